@@ -1,0 +1,1 @@
+"""Portable values, their digests and types, and the documents they arrive in."""

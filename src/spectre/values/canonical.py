@@ -1,0 +1,79 @@
+"""The RFC 8785 form of a value, and its digest."""
+
+from decimal import Decimal
+from hashlib import sha256
+
+import msgspec
+
+from spectre.values.portable import MAX_DEPTH, MAX_INT, MIB, MIN_INT, Value, encode, measure
+
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+
+
+def digest(value: Value) -> str:
+    """The hex SHA-256 of a portable value's RFC 8785 form. Integers beyond 2^53 keep their digits."""
+    measure(value, limit=4096 * MIB, depth=2 * MAX_DEPTH)
+    return digest_of(value)
+
+
+def digest_of(value: Value) -> str:
+    """The digest of a value that is known to be portable."""
+    return sha256(canonical(value)).hexdigest()
+
+
+def sealed(fields: dict[str, Value]) -> dict[str, Value]:
+    """A map with the digest of its other fields under `digest`. One that is intact equals its own sealed form."""
+    body = {name: value for name, value in fields.items() if name != "digest"}
+    return body | {"digest": digest_of(body)}
+
+
+def canonical(value: Value) -> bytes:
+    return _encode_sorted(value) if _is_plain((value,)) else encode(_rewrite(value, as_text=True))
+
+
+def normalize(value: Value) -> Value:
+    """The one value that stands for all those with this digest: keys in order, and 1 for 1.0."""
+    return _rewrite(value, as_text=False)
+
+
+def _is_plain(items: Value) -> bool:
+    """Whether msgspec's sorted form is already canonical: it differs only in floats and in non-ASCII key order."""
+    for item in items:
+        kind = type(item)
+        if kind is dict:
+            if not ("".join(item).isascii() and _is_plain(item.values())):
+                return False
+        elif kind is float or (kind is list and not _is_plain(item)):
+            return False
+    return True
+
+
+def _rewrite(value: Value, as_text: bool) -> Value:
+    kind = type(value)
+    if kind is dict:
+        return {key: _rewrite(value[key], as_text) for key in in_key_order(value)}
+    if kind is list:
+        return [_rewrite(item, as_text) for item in value]
+    if kind is not float:
+        return value
+    text = _number(value)
+    if as_text:
+        return msgspec.Raw(text)
+    return int(text) if text.lstrip("-").isdigit() and MIN_INT <= int(text) <= MAX_INT else value
+
+
+def in_key_order(keys: Value) -> list[str]:
+    return sorted(keys, key=lambda key: key.encode("utf-16-be"))
+
+
+def _number(number: float) -> str:
+    """A float as ECMAScript prints it."""
+    if number == 0:
+        return "0"
+    text = repr(number)
+    if "e" not in text:
+        return text.removesuffix(".0")
+    if 1e-6 <= abs(number) < 1e21:
+        return format(Decimal(text), "f")
+    mantissa, exponent = text.split("e")
+    return f"{mantissa}e{int(exponent):+d}"
