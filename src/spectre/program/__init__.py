@@ -1,0 +1,1 @@
+"""The Program: a workflow as a normalized, finite graph."""

@@ -1,0 +1,139 @@
+"""Closed expressions: they read a value, hold a literal, or build a map or list, and nothing else."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from spectre.errors import Invalid, Problems, join, nearest, quote
+from spectre.values.canonical import in_key_order, normalize
+from spectre.values.fields import Fields, a_list, a_map, one_of
+from spectre.values.paths import MISSING, Path, Tree, parse_path, read
+from spectre.values.portable import Value, measure
+
+MAX_NESTING = 48
+SOURCES = ("input", "state", "last_result")
+ITEM_SOURCES = (*SOURCES, "item", "index")
+_FORMS = {
+    "source": ("kind", "source", "path", "default"),
+    "fixed": ("kind", "value"),
+    "object": ("kind", "fields"),
+    "list": ("kind", "items"),
+}
+
+
+class Source(Struct, frozen=True):
+    source: str
+    path: Path = ()
+    default: Value = MISSING
+
+    def __str__(self) -> str:
+        return join(self.source, *self.path)
+
+
+class Fixed(Struct, frozen=True):
+    value: Value
+
+
+class Object(Struct, frozen=True):
+    fields: "dict[str, Expression]"
+
+
+class List(Struct, frozen=True):
+    items: "tuple[Expression, ...]"
+
+
+Expression: TypeAlias = Source | Fixed | Object | List
+NULL = Fixed(None)
+
+
+def read_expression(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int = 1) -> Expression:
+    """Normalize an authored expression. A faulty part is noted and stands as null."""
+    try:
+        if depth > MAX_NESTING:
+            raise Invalid.at(at, "too_deep", f"an expression is nested deeper than the limit of {MAX_NESTING}")
+        return _read(raw, at, problems, sources, depth)
+    except Invalid as error:
+        problems.extend(error.problems)
+        return NULL
+
+
+def _read(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int) -> Expression:
+    if type(raw) is str:
+        return _read_path(raw, at, sources)
+    if type(raw) is dict and type(raw.get("kind")) is str and raw["kind"] in _FORMS:
+        form = Fields(raw, at, problems, _FORMS[raw["kind"]])
+        match raw["kind"]:
+            case "source":
+                source = form.required("source", one_of(sources), "input")
+                return Source(source, form.optional("path", parse_path, ()), normalize(raw.get("default", MISSING)))
+            case "fixed":
+                if "value" not in raw:
+                    form.fault("value", "missing_field", "'value' is required")
+                return Fixed(normalize(raw.get("value")))
+            case "object":
+                raw, at = form.required("fields", a_map, {}), join(at, "fields")
+            case _:
+                raw, at = form.required("items", a_list, []), join(at, "items")
+    elif type(raw) is dict and raw.keys() == {"fixed"}:
+        return Fixed(normalize(raw["fixed"]))
+
+    def inner(key: Value) -> Expression:
+        return read_expression(raw[key], join(at, key), problems, sources, depth + 1)
+
+    if type(raw) is dict:
+        return Object({key: inner(key) for key in in_key_order(raw)})
+    if type(raw) is list:
+        return List(tuple(inner(index) for index in range(len(raw))))
+    return Fixed(normalize(raw))
+
+
+def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
+    source, dot, rest = text.removesuffix("?").partition(".")
+    if source not in sources:
+        message = f"{quote(text)} is not a path from {', '.join(sources)}; for text, write {{fixed: {quote(text)}}}"
+        raise Invalid.at(at, "invalid_expression", message + (nearest(source, sources) if dot else ""))
+    return Source(source, parse_path(rest, at) if dot else (), None if text.endswith("?") else MISSING)
+
+
+def expression_to_data(expression: Expression) -> dict[str, Value]:
+    match expression:
+        case Source(source, path, default):
+            data = {"kind": "source", "source": source, "path": list(path)}
+            return data if default is MISSING else data | {"default": default}
+        case Fixed(value):
+            return {"kind": "fixed", "value": value}
+        case Object(fields):
+            return {"kind": "object", "fields": {key: expression_to_data(inner) for key, inner in fields.items()}}
+        case List(items):
+            return {"kind": "list", "items": [expression_to_data(inner) for inner in items]}
+
+
+def sources_in(expression: Expression) -> Iterator[Source]:
+    if isinstance(expression, Source):
+        yield expression
+    elif not isinstance(expression, Fixed):
+        for inner in expression.fields.values() if isinstance(expression, Object) else expression.items:
+            yield from sources_in(inner)
+
+
+def evaluate(expression: Expression, scope: Mapping[str, Value]) -> Value:
+    """The value of an expression, which shares its parts with the scope. Refuses a missing path or a passed limit."""
+    value = _build(expression, scope)
+    if isinstance(expression, Object | List):
+        measure(value, "expression")
+    return value
+
+
+def _build(expression: Expression, scope: Mapping[str, Value]) -> Value:
+    if isinstance(expression, Source):
+        root = scope[expression.source]
+        value = root.read(expression.path) if type(root) is Tree else read(root, expression.path)
+        if value is MISSING and (value := expression.default) is MISSING:
+            raise Invalid.at(str(expression), "path_missing", "nothing is at this path")
+        return value
+    if isinstance(expression, Fixed):
+        return expression.value
+    if isinstance(expression, Object):
+        return {key: _build(inner, scope) for key, inner in expression.fields.items()}
+    return [_build(inner, scope) for inner in expression.items]

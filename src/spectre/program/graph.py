@@ -1,0 +1,179 @@
+"""A Program's graph, and the proof that every walk through it ends."""
+
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import TypeAlias
+
+from spectre.errors import Problems, join, quote
+from spectre.program.nodes import Complete, Fail, Node, Repeat, counts_as_step, edges
+
+Links: TypeAlias = Mapping[str, Sequence[str]]
+
+
+class Graph:
+    def __init__(self, entry: str, nodes: Mapping[str, Node]) -> None:
+        self.entry, self.nodes = entry, nodes
+        self.successors = {
+            name: [target for target in dict.fromkeys(edges(node).values()) if target in nodes]
+            for name, node in nodes.items()
+        }
+
+    @cached_property
+    def predecessors(self) -> Links:
+        return _reversed(self.successors)
+
+    @cached_property
+    def order(self) -> list[str]:
+        """The reachable nodes in reverse postorder."""
+        return postorder(self.successors, [self.entry])[::-1]
+
+    @cached_property
+    def dominators(self) -> dict[str, str]:
+        """Each reachable node's immediate dominator, by the method of Cooper, Harvey and Kennedy."""
+        rank = {name: index for index, name in enumerate(self.order)}
+        parents = {0: 0}
+        changed = True
+        while changed:
+            changed = False
+            for index, name in enumerate(self.order[1:], 1):
+                # Latest first, so that many edges into one node climb the tree once between them.
+                common, *others = sorted(
+                    (rank[before] for before in self.predecessors[name] if rank.get(before) in parents), reverse=True
+                )
+                for other in others:
+                    while common != other:
+                        common, other = (parents[common], other) if common > other else (common, parents[other])
+                changed |= parents.get(index) != common
+                parents[index] = common
+        return {self.order[index]: self.order[parent] for index, parent in parents.items() if index}
+
+    @cached_property
+    def _spans(self) -> dict[str, range]:
+        """For each node, the positions that its strict descendants take in a walk of the dominator tree."""
+        children = _reversed({name: [self.dominators[name]] if name != self.entry else [] for name in self.order})
+        spans: dict[str, range] = {}
+        for position, name in enumerate(postorder(children, [self.entry])):
+            spans[name] = range(min((spans[child].start for child in children[name]), default=position), position)
+        return spans
+
+    def strictly_dominates(self, outer: str, inner: str) -> bool:
+        return self._spans[inner].stop in self._spans[outer]
+
+    def reachable_from(self, name: str) -> list[Node]:
+        return [self.nodes[found] for found in postorder(self.successors, [name])]
+
+
+def postorder(links: Links, roots: Iterable[str]) -> list[str]:
+    seen: set[str] = set()
+    order: list[str] = []
+    stack = [("", iter(roots))]
+    while stack:
+        for target in stack[-1][1]:
+            if target not in seen:
+                seen.add(target)
+                stack.append((target, iter(links[target])))
+                break
+        else:
+            order.append(stack.pop()[0])
+    return order[:-1]
+
+
+def components(links: Links) -> list[list[str]]:
+    """The strongly connected components, each before those that it leads to."""
+    backward = _reversed(links)
+    placed: set[str] = set()
+    found = []
+    for root in reversed(postorder(links, links)):
+        if root not in placed:
+            placed.add(root)
+            members = [root]
+            for member in members:
+                fresh = [before for before in dict.fromkeys(backward[member]) if before not in placed]
+                placed.update(fresh)
+                members.extend(fresh)
+            found.append(members)
+    return found
+
+
+def _reversed(links: Links) -> Links:
+    backward: dict[str, list[str]] = {name: [] for name in links}
+    for name, targets in links.items():
+        for target in targets:
+            backward[target].append(name)
+    return backward
+
+
+def check_graph(graph: Graph, places: Mapping[str, str], unread: set[str], problems: Problems) -> None:
+    """Note what could keep a loop from ending. `unread` holds the nodes whose edges could not all be read."""
+    nodes, known = graph.nodes, set(places)
+    broken = set(unread)
+    for name, node in nodes.items():
+        for edge, target in edges(node).items():
+            if target not in nodes:
+                broken.add(name)
+            if target and target not in known:
+                hint = problems.nearest(target, known)
+                problems.add(join(places[name], edge), "unknown_node", f"no node is called {quote(target)}{hint}")
+    _check_cycles(graph, places, problems)
+    ends = [name for name, node in nodes.items() if isinstance(node, Complete | Fail) or name in broken]
+    for name in sorted(nodes.keys() - set(postorder(graph.predecessors, ends))):
+        problems.add(places[name], "no_end", f"no path from {quote(name)} reaches a `complete` or `fail` node")
+    if graph.entry not in nodes:
+        return
+    # A broken edge may have been meant for any node, so it would only make true nodes look unreachable.
+    if broken.isdisjoint(graph.order):
+        for name in sorted(nodes.keys() - set(graph.order)):
+            problems.add(places[name], "unreachable_node", f"no path from the entry reaches {quote(name)}")
+    _check_resets(graph, places, problems)
+
+
+def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -> None:
+    nodes = graph.nodes
+    without_bodies = {
+        name: [target for target in graph.successors[name] if not isinstance(node, Repeat) or target == node.next]
+        for name, node in nodes.items()
+    }
+    without_steps = {name: [] if counts_as_step(node) else graph.successors[name] for name, node in nodes.items()}
+    reported: set[str] = set()
+    for links, code, advice in [
+        (without_bodies, "unbounded_cycle", "must go through the `body` of a `repeat` node"),
+        (without_steps, "cycle_without_step", "must pass a step, decide, infer, each or wait node"),
+    ]:
+        for members in components(links):
+            if (len(members) > 1 or members[0] in links[members[0]]) and reported.isdisjoint(members):
+                reported.update(members)
+                names = ", ".join(map(quote, sorted(members)[:8]))
+                problems.add(places[members[0]], code, f"the cycle through {names} {advice}")
+
+
+def _check_resets(graph: Graph, places: Mapping[str, str], problems: Problems) -> None:
+    component = {name: members[0] for members in components(graph.successors) for name in members}
+    resetter: dict[str, str | None] = {graph.entry: None}
+    for name in graph.order[1:]:
+        parent, node = graph.dominators[name], graph.nodes[name]
+        outer = resetter[name] = parent if isinstance(graph.nodes[parent], Repeat) else resetter[parent]
+        if (
+            isinstance(node, Repeat)
+            and outer is not None
+            and component.get(node.body) == component[name] == component[outer]
+            and not _reaches(graph, node.body, name, inside=outer)
+        ):
+            message = (
+                f"the body of {quote(name)} comes back only through {quote(outer)}, which resets its count; "
+                "put the outer repeat first"
+            )
+            problems.add(places[name], "repeat_order", message)
+
+
+def _reaches(graph: Graph, start: str, goal: str, inside: str) -> bool:
+    """Whether a path leads from `start` to `goal` among the nodes that `inside` strictly dominates."""
+    queue, seen = deque([start]), {start}
+    while queue:
+        name = queue.popleft()
+        if name == goal:
+            return True
+        if graph.strictly_dominates(inside, name):
+            queue.extend(target for target in graph.successors[name] if target not in seen)
+            seen.update(graph.successors[name])
+    return False

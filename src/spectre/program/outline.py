@@ -1,0 +1,141 @@
+"""Reading a Program's document, as far as it can be read."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from spectre.errors import Problems, join, quote
+from spectre.program.expressions import Source, read_expression
+from spectre.program.graph import Graph, check_graph
+from spectre.program.node_forms import ANY, read_node, without_aliases
+from spectre.program.nodes import Budget, CallNode, DeclaredMigration, Infer, Node
+from spectre.values.canonical import normalize
+from spectre.values.cost import cost_to_data, to_cost
+from spectre.values.fields import Fields, a_map, a_name, a_string, a_version, an_integer, one_of
+from spectre.values.paths import parse_path
+from spectre.values.portable import Value, kind_of
+from spectre.values.types import Type
+
+MAX_NODES = 10_000
+FIELDS = (
+    *("schema_version", "id", "version", "entry", "input", "state", "update", "initial", "nodes", "budget"),
+    *("mutable_paths", "migrations", "metadata", "digest", "security", "$schema"),
+)
+_MAP = Type("map")
+
+
+class Outline:
+    """A Program's parts, with placeholders where `problems` got a fault, so that its bindings can still be checked.
+
+    `at` is the Program's path in its document, and `places` has the path of each node.
+    """
+
+    def __init__(self, data: Value, at: str, problems: Problems) -> None:
+        fields = Fields(data, at, problems, FIELDS)
+        self.at = at
+        self.places: dict[str, str] = {}
+        fields.optional("schema_version", one_of([1]), 1)
+        self.id = fields.required("id", a_name, "")
+        self.version = fields.required("version", a_version, 1)
+        self.entry = fields.required("entry", a_name, "")
+        self.input = fields.optional("input", Type, ANY)
+        self.state = fields.optional("state", Type, _MAP)
+        self.update = fields.optional("update", Type, _MAP)
+        self.initial = (
+            read_expression(fields.data["initial"], join(at, "initial"), problems, ["input"])
+            if "initial" in fields.data
+            else Source("input")
+        )
+        self.budget = _read_program_budget(fields)
+        self.mutable_paths = tuple(sorted(set(fields.each("mutable_paths", parse_path))))
+        self.migrations = _read_migrations(fields)
+        self.metadata: dict[str, Value] = normalize(fields.optional("metadata", a_map, {}))
+        self.claimed_digest = fields.optional("digest", a_string, None)
+        if fields.data.get("security") not in (None, {}, []):
+            fields.fault("security", "host_owned", "security belongs to the host's Authority; leave it empty")
+        self.nodes = self._read_nodes(fields)
+        if self.places and self.entry and self.entry not in self.places:
+            hint = problems.nearest(self.entry, self.places)
+            fields.fault("entry", "unknown_node", f"no node is called {quote(self.entry)}{hint}")
+        check_graph(self.graph, self.places, self.places.keys() - self.nodes.keys(), problems)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.entry, self.nodes)
+
+    @cached_property
+    def operations(self) -> frozenset[str]:
+        """The operations that a loop of this Program can call."""
+        return frozenset(node.operation_ref for node in self.nodes.values() if isinstance(node, CallNode))
+
+    @cached_property
+    def prompt_refs(self) -> frozenset[str]:
+        return frozenset(node.prompt_ref for node in self.nodes.values() if isinstance(node, Infer))
+
+    def _read_nodes(self, fields: Fields) -> dict[str, Node]:
+        nodes = {}
+        for key, data, at in _node_entries(fields):
+            own = Fields(data, at, fields.problems, data if type(data) is dict else ())
+            if key is None:
+                node_id = own.required("id", a_name, "")
+            else:
+                node_id = own.read(key, at, a_name, "")
+                if own.data.get("id", key) != key:
+                    own.fault("id", "conflicting_id", f"differs from the node's key {quote(key)}")
+            node = read_node(node_id, data, at, fields.problems) if own.is_map else None
+            if node_id in self.places:
+                own.fault("id", "duplicate_node", f"another node is already called {quote(node_id)}")
+            elif node_id:
+                self.places[node_id] = at
+                if node is not None:
+                    nodes[node_id] = node
+        return dict(sorted(nodes.items()))
+
+
+def _node_entries(fields: Fields) -> Iterator[tuple[str | None, Value, str]]:
+    raw = fields.required("nodes", lambda raw, _: raw, None)
+    if raw is None:
+        return
+    if type(raw) not in (list, dict):
+        fields.fault("nodes", "wrong_type", f"must be a list or a map of nodes, and is {kind_of(raw)}")
+    elif not raw:
+        fields.fault("nodes", "missing_field", "a Program needs at least one node")
+    elif len(raw) > MAX_NODES:
+        fields.fault("nodes", "too_many_nodes", f"{len(raw):,} nodes are more than the limit of {MAX_NODES:,}")
+    elif type(raw) is dict:
+        yield from ((key, data, join(fields.at, "nodes", key)) for key, data in raw.items())
+    else:
+        yield from ((None, data, at) for data, at in fields.items("nodes"))
+
+
+def _read_program_budget(fields: Fields) -> Budget:
+    data = fields.required("budget", a_map, None)
+    return Budget() if data is None else read_budget(data, join(fields.at, "budget"), fields.problems, whole=True)
+
+
+def read_budget(data: Value, at: str, problems: Problems, *, whole: bool) -> Budget:
+    fields = Fields(data, at, problems, Budget.__struct_fields__)
+    count = fields.required if whole else fields.optional
+    return Budget(
+        steps=count("steps", an_integer(), None),
+        attempts=count("attempts", an_integer(), None),
+        retries=fields.optional("retries", an_integer(0), None),
+        cost=fields.optional("cost", to_cost, None),
+        duration_ms=fields.optional("duration_ms", an_integer(), None),
+    )
+
+
+def budget_to_data(budget: Budget) -> dict[str, Value]:
+    limits = {name: limit for name in budget.__struct_fields__ if (limit := getattr(budget, name)) is not None}
+    return limits | ({} if budget.cost is None else {"cost": cost_to_data(budget.cost)})
+
+
+def _read_migrations(fields: Fields) -> tuple[DeclaredMigration, ...]:
+    known = ("from", "to", "operation_ref")
+    migrations: dict[tuple[str, str], DeclaredMigration] = {}
+    for data, at in fields.items("migrations"):
+        own = Fields(without_aliases(data, at, known, fields.problems), at, fields.problems, known)
+        source, target = own.required("from", a_version, ""), own.required("to", a_version, "")
+        if (key := (str(source), str(target))) in migrations:
+            own.fault("from", "duplicate_migration", f"another migration goes from {source} to {target}")
+        migrations[key] = DeclaredMigration(source, target, own.required("operation_ref", a_name, ""))
+    return tuple(migrations[key] for key in sorted(migrations))
