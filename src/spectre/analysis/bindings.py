@@ -1,0 +1,60 @@
+"""Whether each operation that a Program names exists, suits its node, and is allowed."""
+
+from msgspec.structs import asdict
+
+from spectre.contracts.authority import Authority
+from spectre.contracts.inference import governed
+from spectre.contracts.operations import Contract, Registry
+from spectre.errors import Problems, join, quote
+from spectre.program.node_forms import written_name
+from spectre.program.nodes import CallNode, Infer
+from spectre.program.outline import Outline
+
+
+def check_bindings(program: Outline, registry: Registry, authority: Authority, problems: Problems) -> None:
+    allowed = [name for name, known in registry.contracts.items() if not authority.objection(name, known.side_effect)]
+
+    def bind(name: str, use: str, at: str) -> None:
+        if not name:
+            return
+        if (contract := registry.contracts.get(name)) is None:
+            hint = problems.nearest(name, allowed)
+            if name.startswith("core.") and "core.value" not in registry.contracts:
+                hint = "; the host registers core operations with Agent(..., builtins=True)"
+            problems.add(at, "unknown_operation", f"the Agent has no operation {quote(name)}{hint}")
+        elif objection := authority.objection(name, contract.side_effect):
+            problems.add(at, "authority_denied", objection)
+        elif fault := misuse(contract, use):
+            problems.add(at, *fault)
+
+    for node in program.nodes.values():
+        if isinstance(node, CallNode):
+            place = program.places[node.id]
+            bind(node.operation_ref, node.kind, join(place, written_name(node.kind, "operation_ref")))
+            if isinstance(node, Infer) and registry.profiles:
+                wanted = governed(node.constraints, authority)
+                if not any(profile.fits(wanted) for profile in registry.profiles):
+                    message = f"no model profile meets these constraints with privacy {wanted.privacy}"
+                    problems.add(join(place, "constraints"), "no_profile", message)
+    for migration in program.migrations:
+        bind(migration.operation_ref, "migration", join(program.at, "migrations"))
+    for name, most in asdict(authority.limits).items():
+        if (asked := getattr(program.budget, name)) is not None and asked > most:
+            message = f"asks for {asked}, and the Authority allows {most}"
+            problems.add(join(program.at, "budget", name), "budget_exceeds_authority", message)
+
+
+def misuse(contract: Contract, use: str) -> tuple[str, str] | None:
+    """The code and message of why an operation cannot serve a kind of node, or a migration."""
+    name = quote(contract.name)
+    if contract.cognitive != (use == "infer"):
+        advice = "is cognitive, so it needs an `infer` node" if contract.cognitive else "is not cognitive; use `step`"
+        return "wrong_operation_kind", f"{name} {advice}"
+    if use in ("decide", "migration") and contract.side_effect != "none":
+        return "not_pure", f"{name} is {contract.side_effect}, and a {use} needs side_effect none"
+    if use in ("decide", "migration", "each") and contract.skill_state == "write":
+        return "not_pure", f"{name} writes Skill state, which only a `step` may do"
+    returned = contract.output_schema.get("type")
+    if use == "decide" and isinstance(returned, str) and returned != "boolean":
+        return "not_a_predicate", f"{name} returns {returned}, and a predicate returns a boolean"
+    return None

@@ -1,0 +1,135 @@
+"""What the host allows. Narrowing is the only way to combine two Authorities, so data can never widen one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
+
+from msgspec import Struct
+from msgspec.structs import asdict, astuple
+
+from spectre.errors import Invalid, Problems, quote
+from spectre.program.nodes import PRIVACIES, Budget, Privacy
+from spectre.program.outline import budget_to_data, read_budget
+from spectre.values.fields import Reader, a_name, one_of
+from spectre.values.portable import Value, check_integer
+
+SideEffect: TypeAlias = Literal["none", "idempotent", "reconcilable", "non_idempotent"]
+Trust: TypeAlias = Literal["untrusted", "trusted"]
+Priority: TypeAlias = Literal["low", "normal", "high"]
+SIDE_EFFECTS: tuple[SideEffect, ...] = get_args(SideEffect)
+TRUSTS: tuple[Trust, ...] = get_args(Trust)
+PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+T = TypeVar("T")
+
+
+class Limits(Struct, frozen=True, array_like=True):
+    """A budget with every limit filled in."""
+
+    steps: int = 100_000
+    attempts: int = 200_000
+    retries: int = 100_000
+    cost: Decimal = Decimal(1_000)
+    duration_ms: int = 86_400_000
+
+    def overridden_by(self, budget: Budget) -> "Limits":
+        return Limits(**asdict(self) | {name: limit for name, limit in asdict(budget).items() if limit is not None})
+
+    def within(self, other: "Limits") -> "Limits":
+        return Limits(*map(min, astuple(self), astuple(other)))
+
+
+class Authority:
+    """Limits on what Programs may do. What is left out is not narrowed; on an Agent it takes its default."""
+
+    def __init__(
+        self,
+        *,
+        operations: Iterable[str] | None = None,
+        side_effects: Iterable[SideEffect] | None = None,
+        budget: Mapping[str, int | float | str | Decimal] | None = None,
+        privacy: Privacy | None = None,
+        max_calls: Mapping[str, int] | None = None,
+        require_sufficient_budget: bool = False,
+        max_trust: Trust | None = None,
+        max_priority: Priority | None = None,
+    ) -> None:
+        problems = Problems()
+        self.budget = read_budget(dict(budget or {}), "budget", problems, whole=False)
+        problems.refuse("the Authority")
+        self.operations = _set(operations, "operations", a_name)
+        self.side_effects = _set(side_effects, "side_effects", one_of(SIDE_EFFECTS))
+        self.privacy = None if privacy is None else one_of(PRIVACIES)(privacy, "privacy")
+        self.max_calls = {
+            a_name(name, "max_calls"): check_integer(most, f"max_calls.{name}", least=0)
+            for name, most in sorted((max_calls or {}).items())
+        }
+        self.require_sufficient_budget = bool(require_sufficient_budget)
+        self.max_trust = None if max_trust is None else one_of(TRUSTS)(max_trust, "max_trust")
+        self.max_priority = None if max_priority is None else one_of(PRIORITIES)(max_priority, "max_priority")
+        self.limits = Limits().overridden_by(self.budget)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Authority) and self.to_data() == other.to_data()
+
+    def __hash__(self) -> int:
+        return hash((self.operations, self.side_effects, self.budget))
+
+    def __repr__(self) -> str:
+        return f"Authority({', '.join(f'{name}={value!r}' for name, value in self.to_data().items())})"
+
+    def narrowed_by(self, other: "Authority | None") -> "Authority":
+        """This Authority with its defaults filled in, less whatever `other` does not allow."""
+        other = other or Authority()
+        trust, priority = self.max_trust or "untrusted", self.max_priority or "normal"
+        return Authority(
+            operations=_both(frozenset.intersection, self.operations, other.operations),
+            side_effects=_both(frozenset.intersection, self.side_effects, other.side_effects),
+            budget=asdict(self.limits.within(self.limits.overridden_by(other.budget))),
+            privacy=max(self.privacy or PRIVACIES[0], other.privacy or PRIVACIES[0], key=PRIVACIES.index),
+            max_calls=other.max_calls
+            | {name: min(most, other.max_calls.get(name, most)) for name, most in self.max_calls.items()},
+            require_sufficient_budget=self.require_sufficient_budget or other.require_sufficient_budget,
+            max_trust=min(trust, other.max_trust or trust, key=TRUSTS.index),
+            max_priority=min(priority, other.max_priority or priority, key=PRIORITIES.index),
+        )
+
+    def objection(self, operation: str, side_effect: SideEffect) -> str | None:
+        """Why an operation may not be called, if it may not."""
+        if self.operations is not None and operation not in self.operations:
+            return f"the Authority does not allow the operation {quote(operation)}"
+        if self.side_effects is not None and side_effect not in self.side_effects:
+            return f"the Authority does not allow {side_effect} operations such as {quote(operation)}"
+        return None
+
+    def to_data(self) -> dict[str, Value]:
+        """The keyword arguments that make this Authority."""
+        data = {
+            "operations": None if self.operations is None else sorted(self.operations),
+            "side_effects": None if self.side_effects is None else sorted(self.side_effects),
+            "budget": budget_to_data(self.budget) or None,
+            "privacy": self.privacy,
+            "max_calls": dict(self.max_calls) or None,
+            "require_sufficient_budget": self.require_sufficient_budget or None,
+            "max_trust": self.max_trust,
+            "max_priority": self.max_priority,
+        }
+        return {name: value for name, value in data.items() if value is not None}
+
+    @classmethod
+    def from_data(cls, data: Value) -> "Authority":
+        try:
+            return cls(**data)
+        except (TypeError, ValueError, AttributeError) as error:
+            raise Invalid.at("authority", "invalid_authority", f"is not an Authority: {error}") from None
+
+
+def _set(items: Iterable[Any] | None, at: str, reader: Reader[T]) -> frozenset[T] | None:
+    if isinstance(items, str):
+        raise Invalid.at(at, "wrong_type", f"must be a list; did you mean [{quote(items)}]?")
+    return None if items is None else frozenset(reader(item, at) for item in items)
+
+
+def _both(combine: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return combine(first, second)

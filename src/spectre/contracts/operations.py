@@ -1,0 +1,98 @@
+"""What the host says about an operation."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Literal, Protocol, TypeAlias, get_args
+
+from msgspec import Struct
+
+from spectre.contracts.authority import Authority, SideEffect
+from spectre.contracts.inference import Profile
+from spectre.program.nodes import CallNode, Infer
+from spectre.values.cost import ZERO
+from spectre.values.portable import Value, check_integer
+
+SkillStateAccess: TypeAlias = Literal["read", "write"]
+SKILL_STATE_ACCESS: tuple[SkillStateAccess, ...] = get_args(SkillStateAccess)
+DEFAULT_TIMEOUT_MS = 300_000
+
+
+class Retry(Struct, frozen=True):
+    """Up to `max_attempts` attempts. The delay doubles from its base to its maximum, with jitter down to half."""
+
+    max_attempts: int = 3
+    base_delay_ms: int = 100
+    max_delay_ms: int = 30_000
+
+    def __post_init__(self) -> None:
+        check_integer(self.max_attempts, "max_attempts")
+        check_integer(self.base_delay_ms, "base_delay_ms", least=0)
+        check_integer(self.max_delay_ms, "max_delay_ms", least=0)
+
+
+class NotApplied:
+    """A reconciler's answer that no earlier attempt took effect, or still can."""
+
+
+class Terms(Struct, frozen=True, array_like=True):
+    """How a visit is paid for and recovered. They are journaled with it, so that a redeploy cannot change them."""
+
+    side_effect: SideEffect = "none"
+    cost: Decimal = ZERO
+    timeout_ms: int = DEFAULT_TIMEOUT_MS
+    max_attempts: int = 1
+    base_delay_ms: int = 0
+    max_delay_ms: int = 0
+    writes_skill_state: bool = False
+
+    @property
+    def has_effect(self) -> bool:
+        return self.side_effect != "none"
+
+    def longest_delay_ms(self, failures: int) -> int:
+        """The back-off after so many failed attempts, before jitter."""
+        return min(self.max_delay_ms, self.base_delay_ms << min(max(failures - 1, 0), 60))
+
+
+class Contract(Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    side_effect: SideEffect
+    cost: Decimal
+    timeout_ms: int
+    retry: Retry
+    input_schema: Value
+    """A JSON Schema, which may hold `$ref`s to its own `$defs`. Empty where anything goes."""
+    output_schema: Value
+    cognitive: bool = False
+    skill_state: SkillStateAccess | None = None
+
+    def terms(self, node: CallNode | None = None) -> Terms:
+        """The terms of a visit at a node, whose constraints can only lower them."""
+        attempts, timeout = self.retry.max_attempts, self.timeout_ms
+        if isinstance(node, Infer):
+            attempts = min(attempts, node.constraints.max_attempts or attempts)
+        base, longest = self.retry.base_delay_ms, self.retry.max_delay_ms
+        return Terms(self.side_effect, self.cost, timeout, attempts, base, longest, self.skill_state == "write")
+
+
+class Registry(Protocol):
+    """An Agent as the pure core sees it: declarations and checks, with no way to call an operation."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def authority(self) -> Authority: ...
+
+    @property
+    def contracts(self) -> Mapping[str, Contract]: ...
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]: ...
+
+    def check_input(self, operation: str, value: Value) -> None:
+        """Raise `Invalid` unless the operation takes this value."""
+
+    def check_output(self, operation: str, value: Value) -> Value:
+        """The value as the operation would have returned it. Raises `Invalid` if it could not have."""

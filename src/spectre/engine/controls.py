@@ -1,0 +1,142 @@
+"""The host's requests of a loop. Each gives the events to journal, none if it changes nothing, or refuses."""
+
+from collections.abc import Mapping
+
+from spectre.contracts.operations import Registry
+from spectre.engine.events import Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped
+from spectre.engine.state import Loop, Signal, Visit
+from spectre.engine.transitions import is_blocked
+from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
+from spectre.program.nodes import CallNode, Wait
+from spectre.program.program import Program
+from spectre.values.paths import parse_path
+from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, copy, encode, measure
+
+MAX_EARLY_SIGNALS = 100
+REVOKED = "definition_revoked"
+
+
+def _require_open(loop: Loop) -> None:
+    if loop.end:
+        raise Conflict(f"the loop has already ended as {loop.end}", code="loop_finished")
+    if loop.stopping:
+        raise Conflict("the loop is stopping, and ends once its visits are settled", code="loop_stopping")
+
+
+def pause(loop: Loop, now: int) -> list[Event]:
+    _require_open(loop)
+    return [] if loop.paused else [Paused(now)]
+
+
+def resume(program: Program, loop: Loop, now: int, registry: Registry | None, repeat_effects: bool) -> list[Event]:
+    _require_open(loop)
+    if loop.hold and loop.hold.code == REVOKED:
+        raise Denied("the loop's Definition is revoked, so it can only be stopped", code=REVOKED)
+    if not (loop.paused or loop.hold):
+        if is_blocked(loop):
+            raise Conflict("the loop is blocked, not paused; resolve it", code="loop_blocked")
+        return []
+    if loop.restored and not repeat_effects and (risky := _unrepeatable(program, loop, registry)):
+        raise Conflict(
+            f"this loop was restored, and its original may have gone on to call {', '.join(map(quote, risky))}; "
+            "resume it with repeat_effects once you know that it did not",
+            code="would_repeat_effects",
+            details={"operations": risky},
+        )
+    return [Resumed(now)]
+
+
+def _unrepeatable(program: Program, loop: Loop, registry: Registry | None) -> list[str]:
+    """The operations ahead that are non-idempotent, or not known to be otherwise."""
+    contracts = registry.contracts if registry else {}
+    ahead = {node.operation_ref for node in program.graph.reachable_from(loop.node) if isinstance(node, CallNode)}
+    return sorted(name for name in ahead if name not in contracts or contracts[name].side_effect == "non_idempotent")
+
+
+def stop(loop: Loop, now: int) -> list[Event]:
+    if loop.stopping:
+        return []
+    _require_open(loop)
+    return [Stopped(now)]
+
+
+def amend(program: Program, loop: Loop, now: int, changes: Mapping[str, Value]) -> list[Event]:
+    _require_open(loop)
+    if not isinstance(changes, Mapping):
+        raise Invalid.at("changes", "wrong_type", "must be a map from paths to values")
+    measure(dict(changes), "changes")
+    program.update.check(dict(changes), "changes")
+    problems = Problems()
+    parsed = [(parse_path(written, "changes"), copy(value)) for written, value in changes.items()]
+    for path, _ in parsed:
+        if not any(path[: len(mutable)] == mutable for mutable in program.mutable_paths):
+            allowed = ", ".join(quote(join(*mutable)) for mutable in program.mutable_paths) or "none"
+            problems.add(join(*path), "immutable_path", f"is not at or below a mutable path (here: {allowed})")
+    problems.refuse("the amendment")
+    if loop.visits or (loop.fan and loop.fan.started):
+        raise Conflict(f"a visit to {quote(loop.node)} is unsettled, and its input is fixed", code="visit_unsettled")
+    return [Amended(now, tuple(parsed))] if parsed else []
+
+
+def open_attempts(visit: Visit) -> list[int]:
+    """The attempts by which a blocked visit may be named. One that was already overruled no longer counts."""
+    return [attempt for attempt in visit.doubts if attempt > visit.overruled] or [visit.attempt]
+
+
+def blocked_item(loop: Loop, attempt_id: str | None, retry: bool) -> int:
+    """The item that a resolution is for."""
+    if loop.end or retry:
+        _require_open(loop)
+    blocked = {
+        loop.attempt_id(item, attempt): item
+        for item, visit in sorted(loop.visits.items())
+        if visit.phase == "blocked"
+        for attempt in {*open_attempts(visit), visit.attempt}
+    }
+    if not blocked:
+        raise Conflict("no visit of this loop is blocked, so there is nothing to resolve", code="not_blocked")
+    choices = f"the blocked attempts are {', '.join(blocked)}"
+    if attempt_id is not None:
+        if attempt_id not in blocked:
+            raise Conflict(f"attempt {quote(attempt_id)} is not blocked; {choices}", code="stale_attempt")
+        return blocked[attempt_id]
+    item, *others = set(blocked.values())
+    # An order to retry that is sent twice must not buy two attempts.
+    if others or (retry and loop.visits[item].overruled):
+        raise Conflict(f"name the attempt to resolve; {choices}", code="attempt_required")
+    return item
+
+
+def resolve(loop: Loop, resolution: Resolved) -> list[Event]:
+    if resolution.status == "retry" and loop.attempts >= loop.limits.attempts:
+        raise Conflict("the loop's attempts are used up; resolve it with a result or an error", code="budget_exhausted")
+    return [resolution]
+
+
+def signal(program: Program, loop: Loop, now: int, signal: Signal) -> list[Event]:
+    if signal.signal_id is not None and any(seen.signal_id == signal.signal_id for seen in loop.signals + loop.inbox):
+        return []
+    _require_open(loop)
+    size = measure(signal.payload, "payload")
+    names = {node.signal for node in program.nodes.values() if isinstance(node, Wait) and node.signal}
+    if signal.name not in names:
+        hint = nearest(signal.name, names) or f"; it waits for {', '.join(map(quote, sorted(names))) or 'none'}"
+        raise Invalid.at("name", "unknown_signal", f"this Program has no signal {quote(signal.name)}{hint}")
+    answers_now = loop.waiting is not None and loop.waiting.signal == signal.name
+    ahead = [program.nodes[loop.node]] if answers_now else program.graph.reachable_from(loop.node)
+    waits = [node for node in ahead if isinstance(node, Wait) and node.signal == signal.name]
+    if not waits:
+        raise Conflict(f"the loop is past its last wait for {quote(signal.name)}", code="wait_over")
+    if not any(node.payload.accepts(signal.payload) for node in waits):
+        waits[0].payload.check(signal.payload, "payload")
+    if signal.wait_id is not None:
+        current = loop.waiting.wait_id if loop.waiting and answers_now else loop.next_wait_id(signal.name)
+        taken = not answers_now and any(
+            early.name == signal.name and early.wait_id in (None, current) for early in loop.inbox
+        )
+        if signal.wait_id != current or taken:
+            raise Conflict(f"wait {quote(signal.wait_id)} is over, or is not this loop's", code="wait_over")
+    if not answers_now and (len(loop.inbox) >= MAX_EARLY_SIGNALS or len(encode(loop.inbox)) + size > MAX_VALUE_BYTES):
+        limit = f"{MAX_EARLY_SIGNALS} early signals, or {MAX_VALUE_BYTES // MIB} MiB of them"
+        raise Conflict(f"a loop keeps at most {limit}; send it once the loop waits", code="too_many_signals")
+    return [Signalled(now, signal)]

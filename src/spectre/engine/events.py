@@ -1,0 +1,154 @@
+"""What can happen to a loop. The journal is a list of these; time and chance arrive in them as data."""
+
+from decimal import Decimal
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from spectre.contracts.authority import Limits
+from spectre.contracts.operations import Terms
+from spectre.engine.state import Counter, Signal
+from spectre.values.paths import Path
+from spectre.values.portable import Value
+
+CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
+OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
+
+
+class Origin(Struct, frozen=True):
+    """Where a rerun begins: another loop, as it stood before one of its steps."""
+
+    loop_id: str
+    step: int
+    node: str
+    state: Value
+    last_result: Value
+    counters: dict[str, Counter]
+    signals: tuple[Signal, ...]
+
+
+class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", tag=str.lower):
+    at: int
+    """Milliseconds since 1970, by the store's clock."""
+
+
+class Started(_Event, frozen=True):
+    engine: Literal[1]
+    """The version of the rules by which this journal is read."""
+    nonce: str
+    limits: Limits
+    input: Value
+    seal: Value = None
+    """The rest of the Materialization, which the engine does not read."""
+    origin: Origin | None = None
+
+
+class Proceeded(_Event, frozen=True):
+    """A worker took the loop on from between two nodes."""
+
+
+class Intent(_Event, frozen=True):
+    timeout_ms: int
+    item: int = 0
+    terms: Terms | None = None
+    """Given with a visit's first intent."""
+
+
+class Refused(_Event, frozen=True):
+    """A dispatch that was not made. Unless it is `fatal`, `on_error` may follow."""
+
+    code: str
+    message: str
+    item: int = 0
+    fatal: bool = True
+
+
+class Asked(_Event, frozen=True):
+    """The reconciler was asked."""
+
+    item: int = 0
+
+
+class Outcome(_Event, frozen=True):
+    """The end of an attempt, the reconciler's answer, or the late result of an attempt that had timed out.
+
+    `error` means that it did not happen, `unknown` that it may have, and `invalid` that its result broke the contract.
+    """
+
+    status: OutcomeStatus
+    item: int = 0
+    value: Value = None
+    code: str = ""
+    message: str = ""
+    retryable: bool = False
+    elapsed_ms: int = 0
+    cost: Decimal | None = None
+    receipt: Value = None
+    jitter: int = 0
+    """The percentage to take off the back-off that follows."""
+
+
+class Recovered(_Event, frozen=True):
+    """A worker took over from one that did not give the loop back."""
+
+
+class TimedOut(_Event, frozen=True):
+    """A wait's deadline passed."""
+
+
+class Held(_Event, frozen=True):
+    """The loop may record no more intents. With an `item`, that visit's result could not be committed."""
+
+    code: str
+    message: str
+    item: int | None = None
+
+
+class Paused(_Event, frozen=True):
+    restored: bool = False
+
+
+class Resumed(_Event, frozen=True):
+    pass
+
+
+class Stopped(_Event, frozen=True):
+    """A stop was asked for. The loop ends once its visits are settled."""
+
+
+class Amended(_Event, frozen=True):
+    changes: tuple[tuple[Path, Value], ...]
+
+
+class Resolved(_Event, frozen=True):
+    """Someone settled a blocked visit with a result or an error, or ordered another attempt."""
+
+    status: Literal["ok", "error", "retry"]
+    item: int = 0
+    value: Value = None
+    code: str = ""
+    message: str = ""
+    by: str | None = None
+
+
+class Signalled(_Event, frozen=True):
+    signal: Signal
+
+
+Event: TypeAlias = (
+    Started
+    | Proceeded
+    | Intent
+    | Refused
+    | Asked
+    | Outcome
+    | Recovered
+    | TimedOut
+    | Held
+    | Paused
+    | Resumed
+    | Stopped
+    | Amended
+    | Resolved
+    | Signalled
+)

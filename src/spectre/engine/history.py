@@ -1,0 +1,169 @@
+"""A journal, told as what happened; and the point in it from which a rerun begins."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from spectre.engine.events import (
+    Amended,
+    Asked,
+    Event,
+    Held,
+    Intent,
+    Origin,
+    Outcome,
+    Refused,
+    Resolved,
+    Signalled,
+    Started,
+    Stopped,
+    TimedOut,
+)
+from spectre.engine.state import Loop
+from spectre.engine.transitions import advance, begin, is_blocked
+from spectre.engine.views import error_of, moment
+from spectre.engine.visits import call_node
+from spectre.errors import Conflict, Invalid, join, nearest, quote
+from spectre.program.nodes import counts_as_step
+from spectre.program.program import Program
+from spectre.values.portable import Record, Value
+
+_OUTCOMES = {"ok": "result", "invalid": "invalid_result"}
+_KINDS: dict[type, str] = {Stopped: "stop_requested", TimedOut: "timed_out", Asked: "reconciling"}
+_SILENT = "proceeded"
+
+
+class HistoryEntry(Record, frozen=True, omit_defaults=True):
+    """One thing that happened. docs/reference.md lists the kinds."""
+
+    kind: str
+    at: datetime
+    node: str
+    step: int | None = None
+    """The number of the visit's node among those that count as steps, as `rerun_loop` takes it."""
+    operation: str | None = None
+    item: int | None = None
+    attempt_id: str | None = None
+    value: Value = None
+    code: str | None = None
+    message: str | None = None
+    by: str | None = None
+    duration_ms: int | None = None
+    cost: Decimal | None = None
+    receipt: Value = None
+
+
+def walk(program: Program, journal: Iterable[Event]) -> Iterator[tuple[Loop, Event, Loop]]:
+    """Each event, between the states before and after it."""
+    events = iter(journal)
+    started = next(events)
+    assert isinstance(started, Started)
+    loop = begin(program, started)
+    yield loop, started, loop
+    for event in events:
+        before, loop = loop, advance(program, loop, event)
+        yield before, event, loop
+
+
+def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry]:
+    for before, event, after in walk(program, journal):
+        yield from entries(program, before, event, after)
+
+
+def entries(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[HistoryEntry]:
+    """What one transition adds to a loop's history."""
+    at = moment(event.at)
+    kind = _KINDS.get(type(event), type(event).__name__.lower())
+    fields: dict[str, Any] = {"kind": kind, **_particulars(program, before, event, after)}
+    if fields["kind"] != _SILENT:
+        yield HistoryEntry(at=at, node=before.node, **fields)
+    step = before.visit
+    for node in after.trail:
+        counted = counts_as_step(program.nodes[node]) and step < after.visit
+        step += counted
+        yield HistoryEntry("arrived", at, node, step if counted else None)
+    if after.end or (is_blocked(after) and not is_blocked(before)):
+        error = error_of(program, after)
+        code, message = (error.code, error.message) if error else (None, None)
+        yield HistoryEntry(after.end or "blocked", at, after.node, code=code, message=message)
+
+
+def _particulars(program: Program, before: Loop, event: Event, after: Loop) -> dict[str, Any]:
+    match event:
+        case Started(origin=Origin(loop_id=loop_id, step=step)):
+            return {"value": {"rerun_of": loop_id, "from_step": step}}
+        case Amended():
+            return {"value": {join(*path): value for path, value in event.changes}}
+        case Signalled(signal=signal):
+            return {"code": signal.name, "value": signal.payload, "by": signal.by}
+        case Held():
+            return {"code": event.code, "message": event.message}
+        case Intent() | Refused() | Asked() | Outcome() | Resolved():
+            return _of_visit(program, after if isinstance(event, Intent) else before, event)
+        case _:
+            return {}
+
+
+def _of_visit(program: Program, loop: Loop, event: Intent | Refused | Asked | Outcome | Resolved) -> dict[str, Any]:
+    visit = loop.visits.get(event.item)
+    fields = {
+        "step": loop.visit,
+        "operation": call_node(program, loop).operation_ref,
+        "item": event.item if loop.fan else None,
+        "attempt_id": visit and loop.attempt_id(event.item, visit.attempt),
+        **{name: getattr(event, name, None) or None for name in ("code", "message", "by")},
+        **{name: getattr(event, name, None) for name in ("value", "cost", "receipt")},
+    }
+    if isinstance(event, Resolved) and event.status == "retry":
+        fields["kind"] = "retry_ordered"
+    elif isinstance(event, Outcome) and visit:
+        fields["kind"] = _OUTCOMES.get(event.status, event.status)
+        fields["by"] = {"flying": None, "asking": "reconciler"}.get(visit.phase, "late attempt")
+        fields["duration_ms"] = event.elapsed_ms
+    return fields
+
+
+def rerun_origin(
+    program: Program, loop_id: str, journal: Sequence[Event], from_step: int | str | None
+) -> tuple[Origin, list[Value]]:
+    """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
+    points: dict[int, tuple[str, Loop]] = {}  # by step: the loop as it last stood before that step began
+    effects: dict[tuple[int, int], Value] = {}
+    for before, event, loop in walk(program, journal):
+        if loop.arrived and not (loop.visits or (loop.fan and loop.fan.started)):
+            points[loop.visit] = (loop.node, loop)
+        if isinstance(event, Outcome | Resolved) and event.status in ("ok", "invalid"):
+            terms = before.visits[event.item].terms
+            if terms.has_effect or (terms.writes_skill_state and event.status == "ok"):
+                operation, item = call_node(program, before).operation_ref, event.item if before.fan else None
+                effects[before.visit, event.item] = {
+                    "step": before.visit,
+                    "node": before.node,
+                    "operation": operation,
+                    "item": item,
+                }
+    if not loop.end:
+        raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
+    node = program.nodes[loop.node]
+    if counts_as_step(node) and points.get(loop.visit, ("",))[0] != loop.node:
+        points[loop.visit + 1] = (loop.node, loop)  # it ended before this step could begin
+    step = _choose_step(points, from_step, loop)
+    name, then = points[step]
+    origin = Origin(loop_id, step, name, then.state.value, then.last_result, then.counters, then.signals)
+    return origin, [effect for (visit, _), effect in sorted(effects.items()) if visit >= step]
+
+
+def _choose_step(points: dict[int, tuple[str, Loop]], from_step: int | str | None, loop: Loop) -> int:
+    latest = {node: step for step, (node, _) in sorted(points.items())}
+    if from_step is None and points and loop.end != "completed":
+        return max(points)
+    if type(from_step) is int and from_step in points:
+        return from_step
+    if type(from_step) is str and from_step in latest:
+        return latest[from_step]
+    known = ", ".join(f"{step} ({quote(node)})" for node, step in list(latest.items())[:20]) or "none"
+    fault = "say which step to rerun from" if from_step is None else f"the loop has no step {quote(from_step)}"
+    raise Invalid.at(
+        "from_step", "unknown_step", fault + (nearest(str(from_step), latest) or f"; its steps include {known}")
+    )

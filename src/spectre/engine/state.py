@@ -1,0 +1,187 @@
+"""A loop's state. A transition changes a shallow copy, and never anything that the copy holds."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any, Literal, TypeAlias, get_args
+
+import msgspec
+from msgspec import Struct
+
+from spectre.contracts.authority import Limits
+from spectre.contracts.operations import Terms
+from spectre.values.cost import ZERO
+from spectre.values.paths import Tree
+from spectre.values.portable import Record, Value
+
+Status: TypeAlias = Literal["running", "waiting", "paused", "blocked", "completed", "failed", "stopped"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+FINISHED: tuple[Status, ...] = ("completed", "failed", "stopped")
+UNFINISHED: tuple[Status, ...] = ("running", "waiting", "paused", "blocked")
+
+
+class Failure(Record, frozen=True):
+    """Why a loop failed, or is blocked."""
+
+    code: str
+    message: str
+    node: str | None = None
+    details: Value = None
+
+
+class Signal(Record, frozen=True):
+    name: str
+    payload: Value = None
+    by: str | None = None
+    signal_id: str | None = None
+    wait_id: str | None = None
+
+
+class Visit(Struct, frozen=True):
+    """An unsettled visit.
+
+    Its phase is `flying` (an attempt is out), `due` (another may start at `ready_at`), `doubtful` (the reconciler
+    may be asked at `ready_at`), `asking` (it has been) or `blocked` (only a result or a resolution moves it on).
+    """
+
+    terms: Terms
+    phase: Literal["flying", "due", "doubtful", "asking", "blocked"] = "flying"
+    attempt: int = 0
+    failures: int = 0
+    crashes: int = 0
+    questions: int = 0
+    doubts: tuple[int, ...] = ()
+    """The attempts that may have taken effect."""
+    overruled: int = 0
+    """The last attempt after which someone ordered a retry."""
+    retrying: bool = False
+    ready_at: int = 0
+    duration_ms: int = 0
+    """The loop's duration when this attempt began. Parallel attempts overlap instead of adding up."""
+    timeout_ms: int = 0
+    error: Failure | None = None
+
+    @property
+    def is_out(self) -> bool:
+        return self.phase == "flying" or self.phase == "asking"
+
+
+class Chain:
+    """An immutable sequence that is appended to in constant time, by sharing one list with its forerunners."""
+
+    __slots__ = ("_items", "length")
+
+    def __init__(self, items: Iterable[Value] = ()) -> None:
+        self._items = list(items)
+        self.length = len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Chain) and self.items() == other.items()
+
+    def items(self) -> list[Value]:
+        return self._items[: self.length]
+
+    def plus(self, item: Value) -> "Chain":
+        longer = Chain()
+        longer._items = self._items if len(self._items) == self.length else self.items()
+        longer._items.append(item)
+        longer.length = self.length + 1
+        return longer
+
+
+class Fan(Struct, frozen=True):
+    """An `each` under way."""
+
+    items: list[Value]
+    results: Chain
+    """Pairs of index and result, in the order they came."""
+    started: int = 0
+    size: int = 1
+    failures: dict[int, Failure] = {}
+    fatal: int | None = None
+    """The first item whose failure may not follow `on_error`."""
+
+
+class Counter(Struct, frozen=True):
+    passes: int = 0
+    items: list[Value] | None = None
+
+
+class Waiting(Struct, frozen=True):
+    signal: str | None
+    wait_id: str
+    deadline: int | None
+
+
+class Loop(Struct, kw_only=True, omit_defaults=True):
+    nonce: str
+    limits: Limits
+    node: str
+    state: Tree
+    input: Value = None
+    arrived: bool = False
+    """False between nodes, where an amendment still changes what `node` will read."""
+    last_result: Value = None
+    counters: dict[str, Counter] = {}
+    visit: int = 0
+    """How many nodes that count as steps have been reached."""
+    visits: dict[int, Visit] = {}
+    """By item; a node other than `each` has only item 0."""
+    fan: Fan | None = None
+    waiting: Waiting | None = None
+    waits: dict[str, int] = {}
+    inbox: tuple[Signal, ...] = ()
+    signals: tuple[Signal, ...] = ()
+
+    steps: int = 0
+    attempts: int = 0
+    retries: int = 0
+    cost: Decimal = ZERO
+    duration_ms: int = 0
+
+    paused: bool = False
+    stopping: bool = False
+    restored: bool = False
+    careful: bool = False
+    """After a crash, until a visit settles, even a free dispatch waits for its intent to be on disk."""
+    hold: Failure | None = None
+    """Why no intent may be recorded."""
+
+    end: Status | None = None
+    output: Value = None
+    error: Failure | None = None
+    trail: tuple[str, ...] = ()
+    """The nodes that the last transition arrived at."""
+
+    def idempotency_key(self, item: int) -> str:
+        return self._derive(f"visit {self.visit} {item}")
+
+    def next_wait_id(self, signal: str | None) -> str:
+        return self._derive(f"wait {self.waits.get(signal or '', 0)} {signal or ''}")
+
+    def attempt_id(self, item: int, attempt: int) -> str:
+        return f"{self.visit}.{item}.{attempt}" if self.fan else f"{self.visit}.{attempt}"
+
+    def _derive(self, purpose: str) -> str:
+        return sha256(f"{self.nonce} {purpose}".encode()).hexdigest()[:32]
+
+
+def _plain(value: Tree | Chain) -> Value:
+    return value.value if isinstance(value, Tree) else value.items()
+
+
+def _rebuilt(kind: type[Any], value: Value) -> Any:
+    return kind(value)
+
+
+_encoder = msgspec.json.Encoder(enc_hook=_plain)
+_decoder = msgspec.json.Decoder(Loop, dec_hook=_rebuilt)
+
+
+def to_snapshot(loop: Loop) -> bytes:
+    """The input is left out, because the journal's first entry has it."""
+    return _encoder.encode(msgspec.structs.replace(loop, input=None))
+
+
+def from_snapshot(snapshot: bytes, input: Value) -> Loop:
+    return msgspec.structs.replace(_decoder.decode(snapshot), input=input)

@@ -1,0 +1,239 @@
+"""The engine: `begin` and `advance` turn events into state, and `commands` says what that state asks for.
+
+Commands follow from the state alone, so a recovered loop asks for just what an unbroken one would.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, assert_never
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spectre.contracts.authority import Limits
+from spectre.contracts.operations import Terms
+from spectre.engine import flow, visits
+from spectre.engine.events import (
+    BUDGET_EXHAUSTED,
+    CRASHED,
+    Amended,
+    Asked,
+    Event,
+    Held,
+    Intent,
+    Outcome,
+    Paused,
+    Proceeded,
+    Recovered,
+    Refused,
+    Resolved,
+    Resumed,
+    Signalled,
+    Started,
+    Stopped,
+    TimedOut,
+)
+from spectre.engine.state import Failure, Loop, Status
+from spectre.errors import Denied, Invalid
+from spectre.program.expressions import evaluate
+from spectre.program.nodes import Each
+from spectre.program.program import Program
+from spectre.values.cost import EXACT
+from spectre.values.paths import Tree
+from spectre.values.portable import Value
+
+
+class Command(Struct, frozen=True):
+    """Something to do, once the clock reads `ready_at`."""
+
+    kind: Literal["proceed", "call", "reconcile", "time_out"]
+    item: int = 0
+    ready_at: int = 0
+
+
+_PROCEED, _CALL = Command("proceed"), Command("call")
+
+
+def begin(program: Program, started: Started) -> Loop:
+    """A loop before its first node. Refuses an input that the Program cannot start from."""
+    if origin := started.origin:
+        loop = Loop(
+            nonce=started.nonce, limits=started.limits, input=started.input, node=origin.node, state=Tree(origin.state)
+        )
+        return replace(loop, last_result=origin.last_result, counters=origin.counters, signals=origin.signals)
+    state = Tree(initial_state(program, started.input))
+    return Loop(nonce=started.nonce, limits=started.limits, input=started.input, node=program.entry, state=state)
+
+
+def initial_state(program: Program, input: Value) -> Value:
+    program.input.check(input, "input")
+    state = evaluate(program.initial, {"input": input})
+    program.state.check(state, "the initial state")
+    return state
+
+
+def advance(program: Program, before: Loop, event: Event) -> Loop:
+    loop = replace(before, trail=())
+    onward = False  # only a worker's events go on to the next node; a control just records
+    match event:
+        case Intent():
+            visits.dispatch(loop, event)
+        case Outcome():
+            visits.conclude(program, loop, event)
+            onward = True
+        case Proceeded():
+            onward = True
+        case Refused():
+            visits.refuse(program, loop, event)
+            onward = True
+        case Asked():
+            visits.put(loop, event.item, replace(loop.visits[event.item], phase="asking"))
+        case TimedOut():
+            flow.time_out(program, loop)
+            onward = True
+        case Recovered():
+            loop.careful = True
+        case Held():
+            loop.hold = Failure(event.code, event.message)
+            if event.item is not None:
+                visits.put(loop, event.item, replace(loop.visits[event.item], phase="due", ready_at=0))
+        case Paused():
+            loop.paused, loop.restored = True, loop.restored or event.restored
+        case Resumed():
+            loop.paused, loop.restored, loop.hold = False, False, None
+        case Stopped():
+            loop.paused, loop.stopping = False, True
+        case Amended():
+            _amend(program, loop, event)
+        case Resolved():
+            visits.resolve(program, loop, event)
+        case Signalled():
+            loop.inbox += (event.signal,)
+            flow.take_signal(program, loop)
+        case Started():
+            raise Invalid("a loop starts only once", code="corrupt")
+        case _:
+            assert_never(event)
+    if loop.stopping and not loop.end:
+        visits.wind_down(loop)
+    elif onward and not loop.paused:
+        flow.flow(program, loop, event.at)
+    return loop
+
+
+def replay(program: Program, loop: Loop, events: Iterable[Event]) -> Loop:
+    for event in events:
+        loop = advance(program, loop, event)
+    return loop
+
+
+def _amend(program: Program, loop: Loop, event: Amended) -> None:
+    for path, value in event.changes:
+        loop.state = loop.state.write(path, value)
+    program.state.check(loop.state.value, "state")
+    if loop.fan:  # none of its items has started, so it arrives again and reads them anew
+        loop.steps, loop.visit = loop.steps - len(loop.fan.items), loop.visit - 1
+        flow.leave(loop, loop.node)
+
+
+def commands(program: Program, loop: Loop) -> list[Command]:
+    """Of an `each`'s unstarted items only the next is named; ask again once it has its intent."""
+    if loop.end or loop.paused:
+        return []
+    if not loop.arrived:
+        return [_PROCEED]
+    if loop.waiting:
+        return [] if loop.waiting.deadline is None else [Command("time_out", 0, loop.waiting.deadline)]
+    may_call = not (loop.hold or loop.stopping)
+    if not (loop.visits or loop.fan):
+        return [_CALL] if may_call else []
+    found, blocked = [], False
+    for item, visit in loop.visits.items():
+        if visit.phase == "doubtful":
+            found.append(Command("reconcile", item, visit.ready_at))
+        elif visit.phase == "due" and may_call:
+            found.append(Command("call", item, visit.ready_at))
+        blocked |= visit.phase == "blocked"
+    if (fan := loop.fan) and may_call and not (blocked or fan.failures) and fan.started < len(fan.items):
+        node = program.nodes[loop.node]
+        if isinstance(node, Each) and len(loop.visits) < node.concurrency:
+            found.append(Command("call", fan.started))
+    return found
+
+
+def wake_at(program: Program, loop: Loop) -> int | None:
+    """When the loop next needs a worker: 0 for now, None for only after a control."""
+    if any(visit.is_out for visit in loop.visits.values()):
+        return 0
+    return min((command.ready_at for command in commands(program, loop)), default=None)
+
+
+def status_of(loop: Loop) -> Status:
+    if loop.end:
+        return loop.end
+    if is_blocked(loop):
+        return "blocked"
+    return "paused" if loop.paused else "waiting" if loop.waiting else "running"
+
+
+def is_blocked(loop: Loop) -> bool:
+    if loop.hold and loop.arrived and not loop.waiting:
+        return all(visit.phase in ("blocked", "due") for visit in loop.visits.values())
+    return bool(loop.visits) and all(visit.phase == "blocked" for visit in loop.visits.values())
+
+
+def input_of(program: Program, loop: Loop, item: int) -> Value:
+    """A visit's input. Nothing can change the state while a visit is unsettled, so it is the same for each attempt."""
+    expression = visits.call_node(program, loop).input
+    return (
+        flow.read(expression, loop, item=loop.fan.items[item], index=item) if loop.fan else flow.read(expression, loop)
+    )
+
+
+def propose(
+    program: Program, loop: Loop, item: int, now: int, *, terms: Terms, limits: Limits, prepare: Callable[[Value], Any]
+) -> tuple[Intent | Refused, Any]:
+    """Answer a `call` command with an intent and the operation's argument, or with the reason for none.
+
+    `prepare` turns an input into that argument, and raises `Invalid` for a broken contract or `Denied`.
+    """
+    visit = loop.visits.get(item)
+    if shortfall := _shortfall(loop, visit.terms if visit else terms, bool(visit and visit.retrying), limits):
+        return Refused(now, BUDGET_EXHAUSTED, f"the budget of {shortfall} is used up", item), None
+    argument = None
+    # An `each` checks every item's input before it dispatches its first.
+    for index in [*range(1, len(loop.fan.items)), 0] if loop.fan and not loop.fan.started else (item,):
+        fatal = True
+        try:
+            if path := getattr(program.nodes[loop.node], "save_as", None):
+                loop.state.existing(path)  # no effect is made for a result that cannot be saved
+            value = input_of(program, loop, index)
+            fatal = False
+            argument = prepare(value)
+        except Denied as error:
+            return Refused(now, error.code, error.message, item), None
+        except Invalid as error:
+            return Refused(now, error.code if fatal else "invalid_input", error.message, index, fatal), None
+    timeout_ms = min((visit.terms if visit else terms).timeout_ms, limits.duration_ms - loop.duration_ms)
+    return Intent(now, timeout_ms, item, None if visit else terms), argument
+
+
+def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str | None:
+    if loop.attempts >= limits.attempts:
+        return f"{limits.attempts} attempts"
+    if loop.steps > limits.steps:
+        return f"{limits.steps} steps"
+    if retrying and loop.retries >= limits.retries:
+        return f"{limits.retries} retries"
+    if EXACT.add(loop.cost, terms.cost) > limits.cost:
+        return f"{limits.cost} in cost"
+    return f"{limits.duration_ms} ms" if loop.duration_ms >= limits.duration_ms else None
+
+
+def recovery(loop: Loop, last_commit: int) -> list[Event]:
+    """The events that account for a worker's death. No attempt of its began after its last commit."""
+    message = "its worker died or lost its lease while the attempt was in flight"
+    lost = [item for item, visit in loop.visits.items() if visit.is_out]
+    return [
+        Recovered(last_commit),
+        *(Outcome(last_commit, "unknown", item, code=CRASHED, message=message) for item in lost),
+    ]

@@ -1,0 +1,105 @@
+"""What a loop looks like from outside."""
+
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from msgspec.structs import replace
+
+from spectre.engine.controls import open_attempts
+from spectre.engine.state import FINISHED, Failure, Loop, Status
+from spectre.engine.transitions import is_blocked
+from spectre.engine.visits import call_node, item_outcomes
+from spectre.program.program import Program
+from spectre.values.portable import Record, Value
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Usage(Record, frozen=True):
+    steps: int
+    attempts: int
+    retries: int
+    cost: Decimal
+    duration_ms: int
+
+
+class WaitingFor(Record, frozen=True):
+    """`signal` is None for a timer, and `deadline` for a wait with no timeout."""
+
+    signal: str | None
+    wait_id: str
+    deadline: datetime | None
+
+
+class LoopSummary(Record, frozen=True, kw_only=True):
+    """A loop without its three values."""
+
+    id: str
+    instance: str
+    work: str
+    status: Status
+    node: str
+    error: Failure | None
+    waiting: WaitingFor | None
+    usage: Usage
+    stopping: bool
+    """A stop was asked for, and a visit is not yet settled."""
+    revision: int
+    definition_ref: str
+    created_at: datetime
+    updated_at: datetime
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED
+
+
+class LoopView(LoopSummary, frozen=True, kw_only=True):
+    input: Value
+    state: Value
+    output: Value
+
+
+def moment(ms: int, microseconds: int = 0) -> datetime:
+    return _EPOCH + timedelta(milliseconds=ms, microseconds=microseconds)
+
+
+def microseconds(when: datetime) -> int:
+    return (when - _EPOCH) // timedelta(microseconds=1)
+
+
+def usage_of(loop: Loop) -> Usage:
+    return Usage(loop.steps, loop.attempts, loop.retries, loop.cost, loop.duration_ms)
+
+
+def waiting_of(loop: Loop) -> WaitingFor | None:
+    if (waiting := loop.waiting) is None:
+        return None
+    return WaitingFor(waiting.signal, waiting.wait_id, None if waiting.deadline is None else moment(waiting.deadline))
+
+
+def error_of(program: Program, loop: Loop) -> Failure | None:
+    """Why the loop failed, or why it is blocked and which attempts a resolution may name."""
+    if loop.end or not is_blocked(loop):
+        return loop.error
+    blocked = {item: visit for item, visit in sorted(loop.visits.items()) if visit.phase == "blocked"}
+    if not blocked:
+        return loop.hold and replace(loop.hold, node=loop.node)
+    first = next(iter(blocked.values()))
+    assert first.error is not None
+    details: dict[str, Value] = {
+        "operation": call_node(program, loop).operation_ref,
+        "side_effect": first.terms.side_effect,
+        "attempt_ids": [loop.attempt_id(item, n) for item, visit in blocked.items() for n in open_attempts(visit)],
+        "visits": [
+            {
+                "attempt_id": loop.attempt_id(item, visit.attempt),
+                "item": item if loop.fan else None,
+                "idempotency_key": loop.idempotency_key(item),
+            }
+            for item, visit in blocked.items()
+        ],
+    }
+    if loop.fan:
+        details["items"] = item_outcomes(loop.fan, blocked)
+    return replace(first.error, details=details)

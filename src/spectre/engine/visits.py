@@ -1,0 +1,239 @@
+"""A visit's life, from its first intent until it is settled.
+
+    flying --ok--------------------------------------------> settled
+    flying --error--> due, if it may be retried, else failed (blocked, while an earlier attempt is in doubt)
+    flying --unknown--> none, idempotent: due      reconcilable: doubtful      non_idempotent: blocked
+    doubtful --> asking --> settled, due (not applied), doubtful (no answer) or blocked
+    blocked --resolution--> settled, failed or due
+
+An attempt with an effect that ends unknown leaves a doubt, and a visit in doubt never just fails.
+"""
+
+from msgspec.structs import replace
+
+from spectre.engine.events import BUDGET_EXHAUSTED, CRASHED, TIMEOUT, Intent, Outcome, Refused, Resolved
+from spectre.engine.flow import fail, keep, leave
+from spectre.engine.state import Failure, Fan, Loop, Visit
+from spectre.errors import Invalid, quote
+from spectre.program.nodes import CallNode, Decide
+from spectre.program.program import Program
+from spectre.values.cost import EXACT
+from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, kind_of, measure, too_large
+
+CRASHES_BEFORE_ISOLATION, CRASHES_BEFORE_BLOCKING = 2, 3
+MOST_QUESTIONS = 3
+
+
+def call_node(program: Program, loop: Loop) -> CallNode:
+    return program.nodes[loop.node]  # type: ignore[return-value]  # only such a node has visits
+
+
+def put(loop: Loop, item: int, visit: Visit) -> None:
+    loop.visits = loop.visits | {item: visit}
+
+
+def dispatch(loop: Loop, intent: Intent) -> None:
+    visit = loop.visits.get(intent.item)
+    if visit is None:
+        assert intent.terms is not None
+        visit = Visit(intent.terms)
+        if loop.fan:
+            loop.fan = replace(loop.fan, started=loop.fan.started + 1)
+    loop.attempts += 1
+    loop.retries += visit.retrying
+    if visit.terms.cost:
+        loop.cost = EXACT.add(loop.cost, visit.terms.cost)
+    changes = {"attempt": visit.attempt + 1, "duration_ms": loop.duration_ms, "timeout_ms": intent.timeout_ms}
+    put(loop, intent.item, replace(visit, phase="flying", retrying=False, questions=0, **changes))
+
+
+def refuse(program: Program, loop: Loop, event: Refused) -> None:
+    _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node), event.fatal)
+
+
+def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
+    item, visit = outcome.item, loop.visits[outcome.item]
+    _charge(loop, visit, outcome)
+    if outcome.status == "ok":
+        try:
+            _succeed(program, loop, item, outcome.value)
+        except Invalid as error:
+            _break(program, loop, item, error.message)
+    elif outcome.status == "invalid":
+        _break(program, loop, item, outcome.message)
+    elif visit.phase == "asking":
+        _hear(program, loop, visit, outcome)
+    elif outcome.status == "error":
+        visit = replace(visit, failures=visit.failures + 1, error=Failure(outcome.code, outcome.message, loop.node))
+        _try_again(program, loop, visit, outcome, may=outcome.retryable and not visit.overruled)
+    else:
+        _doubt(program, loop, visit, outcome)
+
+
+def resolve(program: Program, loop: Loop, event: Resolved) -> None:
+    visit = loop.visits[event.item]
+    if event.status == "ok":
+        _succeed(program, loop, event.item, event.value)
+    elif event.status == "error":
+        _fail(program, loop, event.item, Failure(event.code, event.message, loop.node), fatal=False)
+    else:
+        put(loop, event.item, replace(visit, phase="due", ready_at=0, overruled=visit.attempt, retrying=False))
+
+
+def wind_down(loop: Loop) -> None:
+    """Under a stop: drop the visits that only wait for another attempt, and end once none is left."""
+    for item, visit in loop.visits.items():
+        if visit.phase == "due" and visit.doubts:
+            _block(loop, item, visit, "the loop was stopped")
+    loop.visits = {item: visit for item, visit in loop.visits.items() if visit.is_out or visit.doubts}
+    if not loop.visits:
+        leave(loop, loop.node)
+        loop.end = "stopped"
+
+
+def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
+    flying = visit.phase == "flying"
+    if flying:
+        loop.duration_ms = max(loop.duration_ms, visit.duration_ms + min(outcome.elapsed_ms, visit.timeout_ms))
+    if outcome.cost is not None:
+        difference = EXACT.subtract(outcome.cost, visit.terms.cost)
+        if difference > 0 or (flying and outcome.status != "unknown"):
+            loop.cost = EXACT.add(loop.cost, difference)
+
+
+def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None:
+    crashed, terms = outcome.code == CRASHED, visit.terms
+    visit = replace(
+        visit,
+        crashes=visit.crashes + crashed,
+        failures=visit.failures + (not crashed),
+        doubts=(*visit.doubts, visit.attempt) if terms.has_effect else (),
+        error=Failure(outcome.code, outcome.message, loop.node),
+    )
+    if terms.side_effect == "non_idempotent":
+        _block(loop, outcome.item, visit, outcome.message)
+    elif crashed and visit.crashes >= CRASHES_BEFORE_BLOCKING:
+        _block(loop, outcome.item, visit, f"it was in flight through {visit.crashes} crashes", "repeated_crashes")
+    elif terms.side_effect == "reconcilable":
+        # What a dead worker sent may still be on its way until the attempt's timeout.
+        put(loop, outcome.item, replace(visit, phase="doubtful", ready_at=outcome.at + crashed * visit.timeout_ms))
+    else:
+        _try_again(program, loop, visit, outcome, may=True)
+
+
+def _hear(program: Program, loop: Loop, visit: Visit, answer: Outcome) -> None:
+    if answer.status == "not_applied":
+        _try_again(program, loop, replace(visit, doubts=()), answer, may=True)
+    elif (questions := visit.questions + 1) >= MOST_QUESTIONS:
+        _block(loop, answer.item, visit, f"its reconciler gave no answer ({answer.message})")
+    else:
+        ready_at = answer.at + visit.terms.longest_delay_ms(questions)
+        put(loop, answer.item, replace(visit, phase="doubtful", questions=questions, ready_at=ready_at))
+
+
+def _try_again(program: Program, loop: Loop, visit: Visit, outcome: Outcome, may: bool) -> None:
+    item, error = outcome.item, visit.error
+    assert error is not None
+    if error.code == CRASHED and outcome.status != "error":
+        put(loop, item, replace(visit, phase="due", ready_at=0))
+        return
+    put(loop, item, visit)
+    again = may and visit.failures < visit.terms.max_attempts
+    delay = visit.terms.longest_delay_ms(visit.failures) * (100 - outcome.jitter) // 100 if again else 0
+    resumes = visit.duration_ms + min(outcome.elapsed_ms, visit.timeout_ms) + delay
+    if resumes >= loop.limits.duration_ms and (again or error.code == TIMEOUT):
+        message = f"the budget of {loop.limits.duration_ms} ms is used up ({error.message})"
+        _give_up(program, loop, item, Failure(BUDGET_EXHAUSTED, message, loop.node), fatal=True)
+    elif again:
+        loop.duration_ms = max(loop.duration_ms, resumes)
+        put(loop, item, replace(visit, phase="due", ready_at=outcome.at + delay, retrying=True))
+    else:
+        _give_up(program, loop, item, error, fatal=False)
+
+
+def _give_up(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:
+    if (visit := loop.visits.get(item)) and visit.doubts:
+        _block(loop, item, visit, f"{error.code}: {error.message}")
+    else:
+        _fail(program, loop, item, error, fatal)
+
+
+def _break(program: Program, loop: Loop, item: int, fault: str) -> None:
+    visit, name = loop.visits[item], quote(call_node(program, loop).operation_ref)
+    if visit.terms.has_effect:
+        error = Failure("invalid_result", f"the effect of {name} happened, but its result is not usable: {fault}")
+        doubts = tuple(sorted({*visit.doubts, visit.attempt}))
+        put(loop, item, replace(visit, phase="blocked", doubts=doubts, error=replace(error, node=loop.node)))
+    else:
+        error = Failure("invalid_result", f"the result of {name} is not usable: {fault}", loop.node)
+        _fail(program, loop, item, error, fatal=False)
+
+
+def _block(loop: Loop, item: int, visit: Visit, reason: str, code: str = "outcome_unknown") -> None:
+    doubt = "may or may not have taken effect" if visit.doubts else "is not run again"
+    error = Failure(code, f"{quote(loop.node)} {doubt}: {reason}", loop.node)
+    put(loop, item, replace(visit, phase="blocked", error=error))
+
+
+def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
+    """Settle a visit with a result. Raises `Invalid`, having changed nothing, if the result cannot be used."""
+    node = call_node(program, loop)
+    if isinstance(node, Decide):
+        if type(value) is not bool:
+            raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
+        leave(loop, node.on_true if value else node.on_false)
+    elif fan := loop.fan:
+        size = fan.size + measure(value, "result", depth=MAX_DEPTH - 1) + 1
+        if size > MAX_VALUE_BYTES:
+            raise too_large("the results together", MAX_VALUE_BYTES, size)
+        _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, value]), size=size))
+    else:
+        keep(program, loop, node.save_as, value, node.next)
+    loop.careful = False
+
+
+def _fail(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:
+    loop.careful = False
+    if fan := loop.fan:
+        first_fatal = min(item, item if fan.fatal is None else fan.fatal) if fatal else fan.fatal
+        _settle_item(program, loop, item, replace(fan, failures=fan.failures | {item: error}, fatal=first_fatal))
+    else:
+        _fail_node(program, loop, error, fatal)
+
+
+def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
+    node = call_node(program, loop)
+    assert not isinstance(node, Decide)
+    others = loop.visits.copy()
+    others.pop(item, None)
+    if others or not (fan.failures or fan.started == len(fan.items)):
+        loop.fan, loop.visits = fan, others
+    elif fan.failures:
+        error = fan.failures[min(fan.failures) if fan.fatal is None else fan.fatal]
+        _fail_node(program, loop, replace(error, details={"items": item_outcomes(fan, {})}), fan.fatal is not None)
+    else:
+        results = dict(fan.results.items())
+        keep(program, loop, node.save_as, [results[index] for index in range(len(results))], node.next)
+
+
+def _fail_node(program: Program, loop: Loop, error: Failure, fatal: bool) -> None:
+    node = call_node(program, loop)
+    if fatal or node.on_error is None:
+        fail(loop, error)
+        return
+    try:
+        summary = {"code": error.code, "message": error.message, "node": node.id}
+        keep(program, loop, node.save_error_as, summary, node.on_error)
+    except Invalid as fault:
+        fail(loop, Failure(fault.code, f"{fault.message}, while saving the error {quote(error.code)}", node.id))
+
+
+def item_outcomes(fan: Fan, blocked: dict[int, Visit]) -> list[Value]:
+    outcomes: list[Value] = [{"index": index, "status": "not_started"} for index in range(len(fan.items))]
+    for index, _ in fan.results.items():
+        outcomes[index]["status"] = "ok"
+    for index, error in fan.failures.items():
+        outcomes[index] |= {"status": "error", "code": error.code, "message": error.message}
+    for index, visit in blocked.items():
+        outcomes[index] |= {"status": "unknown", "code": visit.error and visit.error.code}
+    return outcomes
