@@ -1,0 +1,1 @@
+"""The rules of activation, state branches, retention and lifecycle."""

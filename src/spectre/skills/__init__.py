@@ -1,0 +1,1 @@
+"""Skills, Definitions, and the sealed selection of a Work."""

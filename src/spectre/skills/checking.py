@@ -1,0 +1,60 @@
+"""Checking whatever an author sends, without raising."""
+
+from os import PathLike
+
+from spectre.analysis.bounds import Bounds
+from spectre.contracts.authority import Authority
+from spectre.contracts.operations import Registry
+from spectre.errors import Invalid, Problem, Problems
+from spectre.program.dsl import Work, declaration
+from spectre.program.program import Program
+from spectre.skills.definitions import check_skill
+from spectre.skills.skill import Skill, around, is_skill
+from spectre.values.documents import MAX_DOCUMENT_BYTES, Source, parse, read_file
+from spectre.values.portable import Record, Value, measure
+
+
+class CheckResult(Record, frozen=True):
+    ok: bool
+    problems: list[Problem]
+    warnings: list[Problem] = []
+    digest: str | None = None
+    bounds: Bounds | None = None
+    """For a Skill, the highest of each figure over its Works."""
+    works: dict[str, Bounds] = {}
+
+
+def check(subject: Value, registry: Registry, authority: Authority | None) -> CheckResult:
+    problems, warnings = Problems(), Problems()
+    try:
+        source = _source(subject)
+    except Invalid as error:
+        return CheckResult(False, error.problems)
+    document = source.data
+    if not isinstance(document, Program | Skill):
+        document = Skill(document, problems) if is_skill(document) else Program(document, "", problems)
+    skill = document if isinstance(document, Skill) else around(document, problems)
+    works = check_skill(skill, registry, registry.authority.narrowed_by(authority), problems, warnings)
+    found, risks = (sorted(source.locate(notes), key=lambda note: note.line or 0) for notes in (problems, warnings))
+    bounds = _highest(list(works.values())) if works and len(works) == len(skill.programs) else None
+    return CheckResult(not found, found, risks, document.digest or None, bounds, works)
+
+
+def _source(subject: Value) -> Source:
+    if isinstance(subject, Program | Skill):
+        return Source(subject)
+    if isinstance(subject, str | bytes | PathLike):
+        return parse(read_file(subject) if isinstance(subject, PathLike) else subject)
+    data = declaration(subject) if isinstance(subject, type) and issubclass(subject, Work) else subject
+    measure(data, limit=MAX_DOCUMENT_BYTES)
+    return Source(data)
+
+
+def _highest(bounds: list[Bounds]) -> Bounds:
+    calls: dict[str, int] = {}
+    for each in bounds:
+        calls |= {name: max(count, calls.get(name, 0)) for name, count in each.calls.items()}
+    figures = {
+        name: max(getattr(each, name) for each in bounds) for name in ("steps", "attempts", "cost", "duration_ms")
+    }
+    return Bounds(**figures, calls=calls)

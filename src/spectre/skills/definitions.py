@@ -1,0 +1,145 @@
+"""Mounting Skills under an Authority, into a Definition; and Candidates, which publish one."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from spectre.analysis.bounds import Bounds
+from spectre.analysis.check import check_program
+from spectre.contracts.authority import Authority
+from spectre.contracts.operations import Registry
+from spectre.errors import Conflict, Invalid, NotFound, Problems, join, nearest, quote
+from spectre.program.program import Program
+from spectre.skills.routes import Route, select
+from spectre.skills.skill import Skill
+from spectre.values.canonical import digest_of
+from spectre.values.portable import Record, Value
+
+
+class Definition:
+    """An immutable set of mounted Skills with their Authority. A `shortcut` wraps what the host started directly."""
+
+    def __init__(self, agent: str, skills: Iterable[Skill], authority: Authority, shortcut: bool = False) -> None:
+        self.agent, self.authority, self.shortcut = agent, authority, shortcut
+        self.skills = {skill.id: skill for skill in sorted(skills, key=lambda skill: skill.id)}
+        self.ref = digest_of(self._heading() | {"skills": [skill.digest for skill in self.skills.values()]})
+
+    def _heading(self) -> dict[str, Value]:
+        return {
+            "schema_version": 1,
+            "agent": self.agent,
+            "authority": self.authority.to_data(),
+            "shortcut": self.shortcut,
+        }
+
+    def to_data(self) -> dict[str, Value]:
+        return self._heading() | {"skills": [skill.to_data() for skill in self.skills.values()], "ref": self.ref}
+
+    @classmethod
+    def from_data(cls, data: Value) -> "Definition":
+        problems = Problems()
+        try:
+            skills = [Skill(skill, problems) for skill in data["skills"]]
+            definition = cls(data["agent"], skills, Authority.from_data(data["authority"]), data["shortcut"])
+            intact = definition.ref == data["ref"] and data["schema_version"] == 1
+        except (KeyError, TypeError):
+            intact = False
+        if problems or not intact:
+            raise Invalid("a Definition does not match its digest", code="digest_mismatch", problems=problems)
+        return definition
+
+    def find(self, name: str) -> tuple[Skill, Program]:
+        """A Work by `skill/work`, or by its id alone where only one Skill has it."""
+        skill_id, _, work = name.partition("/")
+        if (skill := self.skills.get(skill_id)) and work in skill.programs:
+            return skill, skill.programs[work]
+        owners = [skill for skill in self.skills.values() if name in skill.programs]
+        if len(owners) == 1:
+            return owners[0], owners[0].programs[name]
+        known = self.works()
+        hint = nearest(name, known) or f"; it has {', '.join(map(quote, known[:20]))}"
+        raise NotFound(f"the Definition has no single Work {quote(name)}{hint}", code="unknown_work")
+
+    def works(self) -> list[str]:
+        return [f"{skill.id}/{work}" for skill in self.skills.values() for work in skill.programs]
+
+    def route(self, text: str, scope: str | None) -> tuple[Skill, Route, dict[str, str]]:
+        skills = [skill for skill in self.skills.values() if scope is None or not skill.scopes or scope in skill.scopes]
+        return _route(skills, text)
+
+
+class Candidate(Record, frozen=True):
+    """A published Definition, which an Instance may activate."""
+
+    ref: str
+    definition_ref: str
+    agent: str
+    skills: dict[str, int | str]
+    """Each Skill's version, by its id."""
+    provenance: Value
+    published_at: datetime
+
+    @classmethod
+    def of(cls, definition: Definition, provenance: Value, at: datetime) -> "Candidate":
+        ref = digest_of({"definition_ref": definition.ref, "provenance": provenance})
+        versions = {skill.id: skill.version for skill in definition.skills.values()}
+        return cls(ref, definition.ref, definition.agent, versions, provenance, at)
+
+
+def mount(
+    skills: Iterable[Skill], registry: Registry, authority: Authority | None, shortcut: bool = False
+) -> Definition:
+    """Check Skills against the Agent's Authority, narrowed by `authority`. Raises `Invalid` with every problem."""
+    skills = list(skills)
+    effective = registry.authority.narrowed_by(authority)
+    if not skills or len({skill.id for skill in skills}) < len(skills):
+        raise Invalid.at("skills", "duplicate_skill", "a Definition needs at least one Skill, each with its own id")
+    for skill in skills:
+        problems = Problems()
+        rivals = [other for other in skills if other is not skill and _share_a_scope(skill, other)]
+        check_skill(skill, registry, effective, problems, Problems(), rivals)
+        problems.refuse(quote(skill.id))
+    return Definition(registry.name, skills, effective, shortcut)
+
+
+def check_skill(
+    skill: Skill,
+    registry: Registry,
+    authority: Authority,
+    problems: Problems,
+    warnings: Problems,
+    rivals: Iterable[Skill] = (),
+) -> dict[str, Bounds]:
+    """Note what keeps a Skill from being mounted, and give the bounds of each Work that has them."""
+    if skill.digest:
+        _check_examples(skill, [skill, *rivals], problems)
+    bounds = {
+        work: check_program(program, registry, authority, problems, warnings)
+        for work, program in skill.programs.items()
+    }
+    return {work: found for work, found in bounds.items() if found is not None}
+
+
+def _share_a_scope(skill: Skill, other: Skill) -> bool:
+    return not (skill.scopes and other.scopes and set(skill.scopes).isdisjoint(other.scopes))
+
+
+def _route(skills: Iterable[Skill], text: str) -> tuple[Skill, Route, dict[str, str]]:
+    return select(((skill, skill.id, route) for skill in skills for route in skill.routes.values()), text)
+
+
+def _check_examples(skill: Skill, skills: list[Skill], problems: Problems) -> None:
+    # A fallback takes anything, so it proves nothing of a Skill that has other routes.
+    only_fallback = all(route.kind == "fallback" for route in skill.routes.values())
+    for kind, texts in skill.examples.items():
+        for index, text in enumerate(texts):
+            positive, reason = kind == "positive", "no `match` or `prefix` route of this Skill takes it"
+            try:
+                owner, route, _ = _route(skills if positive else [skill], text)
+                taken = owner is skill and (route.kind != "fallback" or (positive and only_fallback))
+            except NotFound:
+                taken = False
+            except Conflict as error:
+                taken, reason = not positive, error.message
+            if taken != positive:
+                reason = reason if positive else "a route of this Skill takes it"
+                problems.add(join("examples", kind, index), "example_failed", f"{quote(text)}: {reason}")

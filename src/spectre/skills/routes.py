@@ -1,0 +1,96 @@
+"""Routes: a phrase, a prefix or the fallback. Matching never backtracks, whatever the author writes."""
+
+import re
+from collections.abc import Iterable
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from spectre.errors import Conflict, Invalid, NotFound, Problems, join, quote
+from spectre.program.expressions import Expression, expression_to_data, read_expression
+from spectre.values.fields import Fields, a_boolean, a_name, a_string
+from spectre.values.portable import Value
+
+RANKS: tuple[Literal["match", "prefix", "fallback"], ...] = ("match", "prefix", "fallback")
+MAX_PHRASE_LENGTH = 500
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+T = TypeVar("T")
+
+
+class Route(Struct, frozen=True):
+    id: str
+    kind: Literal["match", "prefix", "fallback"]
+    phrase: str
+    work: str
+    input: Expression
+
+    def to_data(self) -> dict[str, Value]:
+        rule = True if self.kind == "fallback" else self.phrase
+        return {"id": self.id, self.kind: rule, "work": self.work, "input": expression_to_data(self.input)}
+
+    def match(self, text: str, folded: str) -> dict[str, str] | None:
+        """The parameters, if this route takes the text. Each placeholder takes as little as it can."""
+        if self.kind != "match":
+            return {} if folded.startswith(_fold(self.phrase)) else None
+        first, *rest = _PLACEHOLDER.split(self.phrase)
+        if not folded.startswith(_fold(first)):
+            return None
+        params, start = {}, len(first)
+        for index in range(0, len(rest), 2):
+            literal = _fold(rest[index + 1])
+            end = folded.find(literal, start + 1 if index + 2 < len(rest) else max(start + 1, len(text) - len(literal)))
+            if end < 0:
+                return None
+            params[rest[index]], start = text[start:end].strip(), end + len(literal)
+        return params if start == len(text) else None
+
+
+def _fold(text: str) -> str:
+    """Lower case, with every letter in its place."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
+
+
+def read_route(data: Value, at: str, problems: Problems) -> Route:
+    fields = Fields(data, at, problems, ("id", *RANKS, "work", "input"))
+    fields.optional("fallback", a_boolean, False)
+    kinds = [kind for kind in RANKS if fields.data.get(kind) not in (None, False)]
+    if len(kinds) != 1 and fields.is_map:
+        problems.add(at, "invalid_route", "a route has exactly one of `match`, `prefix` and `fallback: true`")
+    kind = kinds[0] if kinds else "fallback"
+    phrase = "" if kind == "fallback" else fields.required(kind, _a_phrase if kind == "match" else _a_prefix, "")
+    input = read_expression(fields.data.get("input", "input"), join(at, "input"), problems, ["input"])
+    return Route(fields.required("id", a_name, ""), kind, phrase, fields.required("work", a_name, ""), input)
+
+
+def _a_prefix(raw: Value, at: str) -> str:
+    text = " ".join(a_string(raw, at).split())
+    if not 0 < len(text) <= MAX_PHRASE_LENGTH:
+        raise Invalid.at(at, "invalid_route", f"must have 1 to {MAX_PHRASE_LENGTH} characters")
+    return text
+
+
+def _a_phrase(raw: Value, at: str) -> str:
+    parts = _PLACEHOLDER.split(phrase := _a_prefix(raw, at))
+    literals, names = parts[::2], parts[1::2]
+    if any("{" in literal or "}" in literal for literal in literals):
+        raise Invalid.at(at, "invalid_route", "braces go around a placeholder's name, as in {order_id}")
+    if len(set(names)) < len(names) or "" in literals[1:-1]:
+        raise Invalid.at(at, "invalid_route", "placeholders need different names, and something between them")
+    return phrase
+
+
+def select(candidates: Iterable[tuple[T, str, Route]], text: str) -> tuple[T, Route, dict[str, str]]:
+    """The one best route for a text, among routes that come with their owner and its name."""
+    text = " ".join(text.split())
+    folded = _fold(text)
+    matches = [(*found, params) for found in candidates if (params := found[2].match(text, folded)) is not None]
+    for rank in RANKS:
+        best = [match for match in matches if match[2].kind == rank]
+        if len(best) > 1:
+            names = [f"{name}/{route.id}" for _, name, route, _ in best]
+            message = f"the message fits several routes equally: {', '.join(map(quote, names[:20]))}"
+            raise Conflict(message, code="ambiguous_route", details={"routes": names})
+        if best:
+            owner, _, route, params = best[0]
+            return owner, route, params
+    raise NotFound("no route takes this message", code="no_route")
