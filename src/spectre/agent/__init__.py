@@ -1,0 +1,1 @@
+"""The host's registry, and the only code that calls an operation."""

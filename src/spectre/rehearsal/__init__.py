@@ -1,0 +1,1 @@
+"""The engine, fed from recordings instead of operations."""

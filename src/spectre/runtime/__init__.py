@@ -1,0 +1,1 @@
+"""Runtimes, Instances, and the worker that drives loops."""

@@ -1,0 +1,1 @@
+"""Persistence: each query once, over a small dialect for each database."""
