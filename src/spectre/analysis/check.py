@@ -1,16 +1,28 @@
 """One round of every check of a Program against what the host has declared."""
 
 from spectre.analysis.bindings import check_bindings
-from spectre.analysis.bounds import Bounds
+from spectre.analysis.bounds import Bounds, Usage
+from spectre.analysis.budgets import check_budget, check_calls
+from spectre.analysis.cycles import nest
+from spectre.analysis.dataflow import check_data_flow
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Problems
-from spectre.program.outline import Outline
+from spectre.program.program import Program
 
 
 def check_program(
-    program: Outline, registry: Registry, authority: Authority, problems: Problems, warnings: Problems
+    program: Program, registry: Registry, authority: Authority, problems: Problems, warnings: Problems
 ) -> Bounds | None:
     """Note a Program's faults and risks. One with faults of structure gets no further than its bindings."""
     check_bindings(program, registry, authority, problems)
-    return None
+    if not program.digest:
+        return None
+    whole, contracts = nest(program.graph), registry.contracts
+    check_data_flow(program, whole, contracts, problems, warnings)
+    if not program.operations <= contracts.keys():
+        return None
+    usage = Usage(program, whole, contracts)
+    check_calls(program, usage, authority, problems)
+    check_budget(program, usage, contracts, authority, problems, warnings)
+    return usage.bounds()

@@ -1,0 +1,94 @@
+"""Where a Program's bounds pass its budget, or the Authority's limit on calls."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from spectre.analysis.bounds import FIGURES, MOST_COST, MOST_COUNT, Usage
+from spectre.contracts.authority import Authority
+from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract
+from spectre.errors import Problems, join, quote
+from spectre.program.graph import postorder
+from spectre.program.node_forms import written_name
+from spectre.program.nodes import CallNode, Each
+from spectre.program.program import Program
+
+_UNITS = {"steps": "steps", "attempts": "attempts", "retries": "retries", "cost": "in cost", "duration_ms": "ms"}
+
+
+def check_calls(program: Program, usage: Usage, authority: Authority, problems: Problems) -> None:
+    reported = set()
+    for name in program.graph.order:
+        node = program.nodes[name]
+        if isinstance(node, CallNode) and (operation := node.operation_ref) not in reported:
+            most = authority.max_calls.get(operation)
+            if most is not None and usage.calls(operation, name) > most:
+                reported.add(operation)
+                message = f"{quote(operation)} can be called {_amount(usage.calls(operation))} times"
+                at = join(program.places[name], written_name(node.kind, "operation_ref"))
+                problems.add(at, "too_many_calls", f"{message}, and the Authority allows {most:,}")
+
+
+def check_budget(
+    program: Program,
+    usage: Usage,
+    contracts: Mapping[str, Contract],
+    authority: Authority,
+    problems: Problems,
+    warnings: Problems,
+) -> None:
+    limits = authority.limits.overridden_by(program.budget)
+    for figure, unit in _UNITS.items():
+        limit, most = getattr(limits, figure), usage.figure(figure)
+        # An attempt that times out on the budget's last millisecond has used it up.
+        allowed = limit - (figure == "duration_ms")
+        if most <= allowed:
+            continue
+        owner = "the budget is" if getattr(program.budget, figure) is not None else "the Authority's budget is"
+        code, message = "budget_may_run_out", f"a loop can use {_amount(most)} {unit}, and {owner} {limit:,}"
+        if stranded := _after_an_effect(program, usage, contracts, figure, allowed):
+            code = "budget_may_run_out_after_effect"
+            message += f"; it can run out at {quote(stranded[0])}, after {quote(stranded[1])} may have taken effect"
+        if figure == "duration_ms" and usage.figure("declared_ms") <= allowed:
+            # Most Programs mean such a budget as a deadline. It is news only where the deadline can strand an effect.
+            slow = sorted(name for name in program.operations if contracts[name].timeout_ms == DEFAULT_TIMEOUT_MS)
+            theirs = [name for name in slow if not name.startswith("core.")]
+            if not (authority.require_sufficient_budget or (stranded and theirs)):
+                continue
+            code = "default_timeout"
+            message += (
+                f". That takes a call of minutes to {' or '.join(map(quote, (theirs or slow)[:5]))}: "
+                "the host can give each a `timeout_ms` in place of the default five minutes"
+            )
+        if authority.require_sufficient_budget:
+            problems.add(join(program.at, "budget", figure), "insufficient_budget", message)
+        else:
+            warnings.add(join(program.at, "budget", figure), code, message)
+
+
+def _after_an_effect(
+    program: Program, usage: Usage, contracts: Mapping[str, Contract], figure: str, allowed: int | Decimal
+) -> tuple[str, str] | None:
+    """A node at which the budget can run out once an effect may have been made, and that effect's operation."""
+    graph, slot = program.graph, FIGURES.index(figure)
+    effects = {
+        name: node
+        for name in graph.order
+        if isinstance(node := program.nodes[name], CallNode) and contracts[node.operation_ref].side_effect != "none"
+    }
+    later = set(postorder(graph.successors, [target for name in effects for target in graph.successors[name]]))
+    for name in graph.order:
+        if not usage.own[name][slot] or usage.figure(figure, name) <= allowed:
+            continue
+        if name in later:
+            earlier = set(postorder(graph.predecessors, graph.predecessors[name]))
+            return name, next(node.operation_ref for other, node in effects.items() if other in earlier)
+        if effect := effects.get(name):
+            # Steps are taken on arrival. The rest can run out between two dispatches, and time during one.
+            several = isinstance(effect, Each) or contracts[effect.operation_ref].retry.max_attempts > 1
+            if figure == "duration_ms" or (several and figure != "steps"):
+                return name, effect.operation_ref
+    return None
+
+
+def _amount(figure: int | Decimal) -> str:
+    return f"{figure:,}{' or more' * (figure in (MOST_COUNT, MOST_COST))}"

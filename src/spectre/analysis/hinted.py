@@ -1,0 +1,61 @@
+"""JSON Schemas of type hints, amended to say what pydantic really takes and gives: refusals rest on them."""
+
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import PydanticOmit
+
+from spectre.analysis.declared import LENIENT
+
+
+class FaithfulSchema(GenerateJsonSchema):
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        try:
+            return super().generate_inner(schema)
+        except PydanticOmit:
+            if schema["type"].endswith("-field"):  # hidden from the schema, and there all the same
+                return {}
+            raise
+
+    def ser_schema(self, schema: Any) -> JsonSchemaValue | None:
+        """A serializer with no return type may give anything."""
+        found = super().ser_schema(schema)
+        return {} if found is None and schema["type"] in ("function-plain", "function-wrap", "any") else found
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        if self.mode == "serialization" and field["type"] != "typed-dict-field":
+            return field.get("serialization_exclude_if") is None  # a default is written out too
+        return super().field_is_required(field, total)
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._lenient(super().function_before_schema(schema))
+
+    def function_wrap_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._lenient(super().function_wrap_schema(schema))
+
+    def enum_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._lenient(super().enum_schema(schema), bool(schema.get("missing")))
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        if self.mode == "serialization" and schema["cls"].model_config.get("polymorphic_serialization"):
+            return found  # a subclass adds its own fields
+        return self._record(found, schema, schema["schema"])
+
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._record(super().dataclass_schema(schema), schema, schema["schema"])
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._record(super().typed_dict_schema(schema), schema, schema)
+
+    def _record(self, found: JsonSchemaValue, schema: Any, inner: Any) -> JsonSchemaValue:
+        if self.mode == "serialization":
+            return {"additionalProperties": False} | found if "properties" in found else found
+        fields = inner.get("fields", ())
+        aliases = [field.get("validation_alias") for field in (fields.values() if type(fields) is dict else fields)]
+        by_name = schema.get("config", {}).get("validate_by_name")
+        other_names = any(alias and (by_name or type(alias) is not str) for alias in aliases)
+        return self._lenient(found, other_names or schema.get("custom_init", False))
+
+    def _lenient(self, found: JsonSchemaValue, when: bool = True) -> JsonSchemaValue:
+        return found | {LENIENT: True} if when and self.mode == "validation" else found

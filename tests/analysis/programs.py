@@ -1,0 +1,159 @@
+"""Seeded random Programs of every node kind, an Agent for them, and a driver of the pure engine."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from random import Random
+
+from spectre import Agent, Authority, Invalid, Program, Retry
+from spectre.contracts.authority import Limits
+from spectre.engine.events import Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
+from spectre.engine.state import Signal
+from spectre.engine.transitions import advance, begin, commands, propose
+from spectre.program.nodes import Decide
+
+ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}
+NO_LIMITS = Limits(**ROOMY | {"cost": Decimal(ROOMY["cost"])})
+KINDS = ("step", "step", "decide", "decide", "infer", "each", "repeat", "repeat", "repeat", "switch", "wait")
+INPUT = {"choice": "a", "items": [1, 2, 3]}
+
+
+def make_agent():
+    """Untyped operations of every effect class, with different costs, timeouts and retries."""
+    agent = Agent("random", authority=Authority(budget=ROOMY), builtins=True)
+    for name, side_effect, cost, retry in [
+        ("look", "none", "0.1", Retry(2, 7, 10)),
+        ("put", "idempotent", "0.25", Retry(3, 5, 8)),
+        ("send", "reconcilable", 1, Retry(2, 3, 100)),
+        ("pay", "non_idempotent", 3, Retry(1)),
+    ]:
+        agent.operation(name, side_effect=side_effect, cost=cost, timeout_ms=len(name) * 10, retry=retry)(lambda v: v)
+    agent.operation("test", side_effect="none", output="boolean", timeout_ms=5)(lambda v: bool(v))
+    agent.cognitive("ask", output="any", cost="0.01", timeout_ms=90, retry=Retry(2))(lambda request: "a")
+    return agent
+
+
+def random_program(rng: Random, size=8, decorate=None) -> Program:
+    """A Program of at most `size` nodes that passes the checks of structure. Its edges go anywhere.
+
+    `decorate(rng, document)` may change the document first. An `infer` node names the prompt `p`.
+    """
+    while True:
+        document = random_document(rng, size)
+        if decorate:
+            decorate(rng, document)
+        try:
+            return Program.from_data(document)
+        except Invalid:
+            continue
+
+
+def random_document(rng: Random, size=8):
+    """A document that may break the rules of termination. Cycles lead back to a repeat, or from one."""
+    kinds = [rng.choice(KINDS) for _ in range(rng.randint(max(size // 2, 1), size - 1))] + ["complete"]
+    if len(kinds) > 3 and rng.random() < 0.3:
+        kinds[-2] = "fail"
+    names = [f"n{index}" for index in range(len(kinds))]
+    # Every edge but `body` goes up in rank, and `body` goes anywhere.
+    nodes = {name: _node(rng, kind, names, index) for index, (name, kind) in enumerate(zip(names, kinds, strict=True))}
+    repeats = [name for name in names if nodes[name]["kind"] == "repeat"]
+    entry = rng.choice([names[0], *repeats])
+    reached = [entry]
+    for name in reached:
+        node = nodes[name]
+        targets = [*node.values(), *node.get("cases", {}).values()]
+        reached += [target for target in names if target in targets and target not in reached]
+    budget = {"steps": ROOMY["steps"], "attempts": ROOMY["attempts"]}
+    return {"id": "random", "version": 1, "entry": entry, "budget": budget, "nodes": {n: nodes[n] for n in reached}}
+
+
+def _node(rng, kind, names, index):
+    def onward():
+        return names[index + 1] if rng.random() < 0.6 else rng.choice(names[index + 1 :])
+
+    node = {"kind": kind}
+    if kind in ("step", "decide", "infer", "each") and rng.random() < 0.3:
+        node["on_error"] = onward()
+    match kind:
+        case "step":
+            node |= {"operation": rng.choice(["look", "put", "send", "pay"]), "next": onward()}
+        case "decide":
+            node |= {"predicate": "test", "on_true": onward(), "on_false": onward()}
+        case "infer":
+            node |= {"operation": "ask", "prompt": "p", "next": onward()}
+            node |= {"constraints": {"max_attempts": 1}} if rng.random() < 0.5 else {}
+        case "each":
+            items = rng.choice([[], [1], [1, 2], "input.items"])
+            node |= {"operation": rng.choice(["look", "put", "send", "pay"]), "items": items, "max_items": 3}
+            node |= {"concurrency": rng.randint(1, 3), "next": onward()}
+        case "repeat":
+            body = rng.choice(names[:index] if index and rng.random() < 0.85 else names)
+            node |= {"body": body, "next": onward(), "max_iterations": rng.randint(1, 3)}
+            if rng.random() < 0.25:
+                node |= {"items": rng.choice([[], [1, 2], "input.items"]), "max_iterations": 3}
+        case "switch":
+            node |= {"value": "input.choice", "cases": {"a": onward(), "b": onward()}, "default": onward()}
+        case "wait" if rng.random() < 0.3:
+            node |= {"timeout_ms": 10, "next": onward()}
+        case "wait":
+            node |= {"signal": "go", "timeout_ms": 10, "next": onward(), "on_timeout": onward()}
+        case "fail":
+            node |= {"reason": "gave_up"}
+    return node
+
+
+def in_skill(program):
+    """A document for `agent.check`, with the prompt that `infer` nodes name."""
+    data = program.to_data() if isinstance(program, Program) else program
+    return {"id": "random", "version": 1, "programs": [data], "prompts": {"p": {"template": "Answer."}}}
+
+
+def start(program, input=INPUT, limits=NO_LIMITS):
+    return begin(program, Started(0, 1, "nonce", limits, input))
+
+
+def dispatch(program, loop, item, agent):
+    """The intent or refusal that answers a `call` command, and the operation's argument."""
+    node = program.nodes[loop.node]
+    terms, prepare = agent.contracts[node.operation_ref].terms(node), agent.find(node.operation_ref).input.load
+    return propose(program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare)
+
+
+def random_run(program, agent, rng, input=INPUT, *, limits=NO_LIMITS, answer=None, amend=None) -> Iterator[tuple]:
+    """Drive a loop to its end with random outcomes and no crash, yielding (loop before, event, loop after).
+
+    `answer(node, argument)` gives a call's result or a signal's payload, and `amend()` changes to the state, if any.
+    """
+    answer = answer or (lambda node, argument: rng.random() < 0.5 if isinstance(node, Decide) else "a")
+    loop, arguments, luck = start(program, input, limits), {}, rng.choice([0.3, 0.7, 0.95])
+    while not loop.end:
+        node = program.nodes[loop.node]
+        open_visits = [item for item, visit in loop.visits.items() if visit.is_out or visit.phase == "blocked"]
+        choice = rng.choice([*commands(program, loop), *open_visits, *["signal"] * bool(loop.waiting and node.signal)])
+        if amend and not (loop.visits or loop.fan) and (changes := amend()):
+            event = Amended(0, changes)
+        elif choice == "signal":
+            event = Signalled(0, Signal(node.signal, answer(node, None)))
+        elif isinstance(choice, int):
+            event = _conclusion(rng, choice, loop.visits[choice], luck, answer(node, arguments[choice]))
+        elif choice.kind == "call":
+            event, arguments[choice.item] = dispatch(program, loop, choice.item, agent)
+        else:
+            event = {"proceed": Proceeded(0), "time_out": TimedOut(0), "reconcile": Asked(0, choice.item)}[choice.kind]
+        try:
+            after = advance(program, loop, event)
+        except Invalid:  # an amendment, signal or resolution that the host would be refused
+            if isinstance(event, Resolved):
+                return
+            continue
+        yield loop, event, after
+        loop = after
+
+
+def _conclusion(rng, item, visit, luck, value):
+    if visit.phase == "blocked":
+        return Resolved(0, rng.choice(["ok", "error"]), item, value, "no", "resolved as failed")
+    timing = {"elapsed_ms": rng.choice([0, visit.timeout_ms, visit.timeout_ms + 5]), "jitter": rng.choice([0, 0, 50])}
+    if rng.random() < luck:
+        return Outcome(0, "ok", item, value, **timing)
+    status = rng.choice(["not_applied", "unknown"] if visit.phase == "asking" else ["error", "error", "unknown"])
+    return Outcome(0, status, item, code="timeout", message="no luck", retryable=rng.random() < 0.8, **timing)
