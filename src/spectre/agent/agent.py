@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, asynccontextmanager
+from copy import copy as shallow_copy
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack
 
 from spectre.agent.calling import call
 from spectre.agent.context import Context, Report
 from spectre.agent.core import CORE
-from spectre.agent.operation import Operation, Options
+from spectre.agent.operation import Callee, Operation, Options
 from spectre.agent.threads import Threads
 from spectre.contracts.authority import Authority, SideEffect
 from spectre.contracts.inference import InferenceRequest, Plan, Profile, Selector, cheapest, governed
@@ -136,6 +137,20 @@ class Agent:
             message = f"the Agent has no operation {quote(name)}{nearest(name, self._operations)}"
             raise NotFound(message, code="unknown_operation")
         return self._operations[name]
+
+    def with_functions(
+        self, functions: Mapping[str, Callable[..., Any]], reconcilers: Mapping[str, Callable[..., Any]]
+    ) -> "Agent":
+        other = shallow_copy(self)
+        other._operations, other._contracts = dict(self._operations), dict(self._contracts)
+        other._model_backed = self._model_backed - functions.keys()
+        for name in {*functions, *reconcilers}:
+            operation = other._put(shallow_copy(self.find(name)))
+            if name in functions:
+                operation.callee, operation.reconcile = Callee(functions[name], name), None
+            if name in reconcilers:
+                operation.reconciler(reconcilers[name])
+        return other
 
     def check_input(self, operation: str, value: Value) -> None:
         self.find(operation).input.load(value)

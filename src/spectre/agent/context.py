@@ -11,7 +11,6 @@ from spectre.agent.hints import to_portable
 from spectre.contracts.operations import SkillStateAccess
 from spectre.engine.state import Signal
 from spectre.errors import Denied, NotFound
-from spectre.generations.bindings import StateBinding
 from spectre.values.cost import to_cost
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, copy, measure
@@ -27,8 +26,8 @@ class Report:
     cost: Decimal | None = None
     receipt: Value = None
     access: SkillStateAccess | None = None
-    binding: StateBinding | None = None
-    skill_state: Value = MISSING
+    seen_state: Value = MISSING
+    new_state: Value = MISSING
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +72,13 @@ class Context(Generic[Deps]):
         report = self._report
         if report.access is None:
             raise Denied('register the operation with skill_state="read" or "write"', code="skill_state_undeclared")
-        return copy(report.binding and report.binding.state if report.skill_state is MISSING else report.skill_state)
+        return next((copy(state) for state in (report.new_state, report.seen_state) if state is not MISSING), None)
 
     def set_skill_state(self, value: Value) -> None:
         """Replace the Skill's state, in the same commit as this operation's result."""
         if self._report.access != "write":
             raise Denied('register the operation with skill_state="write"', code="skill_state_undeclared")
-        if self._report.binding is None:
+        if self._report.seen_state is MISSING:
             raise NotFound("this Skill was activated without state; give it some with Init", code="no_skill_state")
         measure(value, "skill_state")
-        self._report.skill_state = copy(value)
+        self._report.new_state = copy(value)

@@ -44,7 +44,9 @@ class Hint:
             raise Invalid.at(at, "invalid_type", f"{annotation!r} cannot travel as JSON: {reason}") from None
 
     def schema(self, mode: Literal["validation", "serialization"]) -> Value:
-        return decode(encode(self._adapter.json_schema(mode=mode)))
+        from spectre.analysis.hinted import FaithfulSchema  # it imports pydantic
+
+        return decode(encode(self._adapter.json_schema(mode=mode, schema_generator=FaithfulSchema)))
 
     def load(self, value: Value, at: str = "input") -> Any:
         try:

@@ -33,8 +33,12 @@ class Threads:
         return future
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
-        returned: T
-        returned, raised = await self.attempt(function, *args)
+        returned: T = self.result(await self.attempt(function, *args))
+        return returned
+
+    @staticmethod
+    def result(ending: _Ending) -> Any:
+        returned, raised = ending
         if raised is not None:
             raise raised
         return returned

@@ -9,7 +9,7 @@ from spectre.engine.transitions import is_blocked
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
 from spectre.program.nodes import CallNode, Wait
 from spectre.program.program import Program
-from spectre.values.paths import parse_path
+from spectre.values.paths import Path, parse_path
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, copy, encode, measure
 
 MAX_EARLY_SIGNALS = 100
@@ -66,16 +66,20 @@ def amend(program: Program, loop: Loop, now: int, changes: Mapping[str, Value]) 
         raise Invalid.at("changes", "wrong_type", "must be a map from paths to values")
     measure(dict(changes), "changes")
     program.update.check(dict(changes), "changes")
-    problems = Problems()
     parsed = [(parse_path(written, "changes"), copy(value)) for written, value in changes.items()]
-    for path, _ in parsed:
+    require_amendable(program, loop, parsed)
+    return [Amended(now, tuple(parsed))] if parsed else []
+
+
+def require_amendable(program: Program, loop: Loop, changes: list[tuple[Path, Value]]) -> None:
+    problems = Problems()
+    for path, _ in changes:
         if not any(path[: len(mutable)] == mutable for mutable in program.mutable_paths):
             allowed = ", ".join(quote(join(*mutable)) for mutable in program.mutable_paths) or "none"
             problems.add(join(*path), "immutable_path", f"is not at or below a mutable path (here: {allowed})")
     problems.refuse("the amendment")
     if loop.visits or (loop.fan and loop.fan.started):
         raise Conflict(f"a visit to {quote(loop.node)} is unsettled, and its input is fixed", code="visit_unsettled")
-    return [Amended(now, tuple(parsed))] if parsed else []
 
 
 def open_attempts(visit: Visit) -> list[int]:

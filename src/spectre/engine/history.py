@@ -1,6 +1,6 @@
 """A journal, told as what happened; and the point in it from which a rerun begins."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -125,7 +125,7 @@ def _of_visit(program: Program, loop: Loop, event: Intent | Refused | Asked | Ou
 
 
 def rerun_origin(
-    program: Program, loop_id: str, journal: Sequence[Event], from_step: int | str | None
+    program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None
 ) -> tuple[Origin, list[Value]]:
     """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
     points: dict[int, tuple[str, Loop]] = {}  # by step: the loop as it last stood before that step began

@@ -153,6 +153,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     trail: tuple[str, ...] = ()
     """The nodes that the last transition arrived at."""
 
+    @property
+    def trace_id(self) -> str:
+        return self._derive("trace")
+
     def idempotency_key(self, item: int) -> str:
         return self._derive(f"visit {self.visit} {item}")
 

@@ -131,7 +131,7 @@ def _amend(program: Program, loop: Loop, event: Amended) -> None:
         loop.state = loop.state.write(path, value)
     program.state.check(loop.state.value, "state")
     if loop.fan:  # none of its items has started, so it arrives again and reads them anew
-        loop.steps, loop.visit = loop.steps - len(loop.fan.items), loop.visit - 1
+        loop.steps -= len(loop.fan.items)
         flow.leave(loop, loop.node)
 
 
@@ -229,10 +229,9 @@ def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str 
     return f"{limits.duration_ms} ms" if loop.duration_ms >= limits.duration_ms else None
 
 
-def recovery(loop: Loop, last_commit: int) -> list[Event]:
-    """The events that account for a worker's death. No attempt of its began after its last commit."""
+def recovery(lost: Iterable[int], last_commit: int) -> list[Event]:
+    """The events that account for a worker's death with these items out. None began after its last commit."""
     message = "its worker died or lost its lease while the attempt was in flight"
-    lost = [item for item, visit in loop.visits.items() if visit.is_out]
     return [
         Recovered(last_commit),
         *(Outcome(last_commit, "unknown", item, code=CRASHED, message=message) for item in lost),

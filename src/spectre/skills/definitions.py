@@ -59,6 +59,14 @@ class Definition:
         hint = nearest(name, known) or f"; it has {', '.join(map(quote, known[:20]))}"
         raise NotFound(f"the Definition has no single Work {quote(name)}{hint}", code="unknown_work")
 
+    def find_only(self, name: str | None) -> tuple[Skill, Program]:
+        """The Work of that name or, given none, the only one."""
+        if name is None and len(works := self.works()) > 1:
+            raise Invalid.at(
+                "work_id", "missing_field", f"say which Work to start: {', '.join(map(quote, works[:20]))}"
+            )
+        return self.find(works[0] if name is None else name)
+
     def works(self) -> list[str]:
         return [f"{skill.id}/{work}" for skill in self.skills.values() for work in skill.programs]
 
@@ -117,6 +125,12 @@ def check_skill(
         for work, program in skill.programs.items()
     }
     return {work: found for work, found in bounds.items() if found is not None}
+
+
+def require_allowed(program: Program, registry: Registry, authority: Authority) -> None:
+    problems = Problems()
+    check_program(program, registry, authority, problems, Problems())
+    problems.refuse(quote(program.id))
 
 
 def _share_a_scope(skill: Skill, other: Skill) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Self
 
 from spectre.errors import Invalid, Problems, join, quote
+from spectre.program.dsl import Work
 from spectre.program.nodes import Infer
 from spectre.program.program import Program
 from spectre.skills.prompts import read_fragment
@@ -136,6 +137,19 @@ def around(program: Program, problems: Problems) -> Skill:
     """The Skill that holds just this Program."""
     name = program.id.replace("/", "_").replace("*", "_") or "_"
     return Skill({"id": name, "version": program.version}, problems, [program])
+
+
+def as_skill(document: Skill | Program | type[Work]) -> Skill:
+    if isinstance(document, Skill):
+        return document
+    if not isinstance(document, Program | type):
+        raise Invalid.at(
+            "work", "wrong_type", "must be a Program, a Work class or a Skill; read a file with Program.load"
+        )
+    problems = Problems()
+    skill = around(document if isinstance(document, Program) else Program.from_compiled(document), problems)
+    problems.refuse("the Program")
+    return skill
 
 
 def is_skill(data: Value) -> bool:

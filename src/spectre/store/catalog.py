@@ -1,0 +1,67 @@
+"""Definitions and Candidates, which are immutable and shared by all Instances."""
+
+import msgspec
+
+from spectre.engine.views import microseconds
+from spectre.errors import Conflict, Invalid, NotFound, quote
+from spectre.program.program import Program
+from spectre.skills.definitions import Candidate, Definition
+from spectre.store.database import Transaction
+from spectre.store.records import LoopRow
+from spectre.values.portable import check_name, decode, encode
+
+_CACHED_DEFINITIONS = 256
+
+
+def save_definition(tx: Transaction, definition: Definition) -> None:
+    body = encode(definition.to_data())
+    tx.rows("INSERT INTO spectre.definitions VALUES (?, ?) ON CONFLICT DO NOTHING", definition.ref, body)
+
+
+def definition(tx: Transaction, ref: str) -> Definition:
+    if found := tx.database.definitions.get(ref):
+        return found
+    row = tx.row("SELECT body FROM spectre.definitions WHERE ref = ?", check_name(ref, "definition_ref"))
+    if row is None:
+        raise NotFound(f"the store has no Definition {quote(ref)}", code="unknown_definition")
+    if (found := Definition.from_data(decode(row[0]))).ref != ref:
+        raise Invalid(f"the stored Definition {ref[:12]} does not match its digest", code="digest_mismatch")
+    remember(tx.database.definitions, found)
+    return found
+
+
+def program_of(tx: Transaction, row: LoopRow) -> Program:
+    return definition(tx, row.definition_ref).skills[row.skill_id].programs[row.work]
+
+
+def remember(cache: dict[str, Definition], definition: Definition) -> None:
+    """Only a Definition whose row is committed may be cached."""
+    if len(cache) >= _CACHED_DEFINITIONS:
+        cache.pop(next(iter(cache.copy())), None)
+    cache[definition.ref] = definition
+
+
+def save_candidate(tx: Transaction, candidate: Candidate) -> None:
+    row = (candidate.ref, candidate.definition_ref, microseconds(candidate.published_at), encode(candidate))
+    tx.rows("INSERT INTO spectre.candidates VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", *row)
+
+
+def candidate(tx: Transaction, ref: str) -> Candidate:
+    """By its ref, or by a beginning that no other shares."""
+    found = _candidates(tx, "WHERE ref >= ? AND ref < ? LIMIT 2", check_name(ref, "ref"), f"{ref}~")
+    if len(found) > 1:
+        raise Conflict(f"several Candidates begin with {quote(ref)}; give more of the ref", code="ambiguous_ref")
+    if not found:
+        raise NotFound(f"no Candidate has the ref {quote(ref)}", code="unknown_candidate")
+    return found[0]
+
+
+def candidates(tx: Transaction, definition_ref: str | None = None) -> list[Candidate]:
+    if definition_ref is None:
+        return _candidates(tx, "ORDER BY published_us, ref")
+    return _candidates(tx, "WHERE definition_ref = ? ORDER BY published_us, ref", definition_ref)
+
+
+def _candidates(tx: Transaction, clause: str, *parameters: object) -> list[Candidate]:
+    rows = tx.rows(f"SELECT body FROM spectre.candidates {clause}", *parameters)
+    return [msgspec.json.decode(body, type=Candidate) for (body,) in rows]

@@ -1,0 +1,147 @@
+"""Writing loops: starting them, and fenced commits. Any number share a transaction, and each has its own answer."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import astuple, replace
+
+from spectre.engine.state import FINISHED
+from spectre.engine.views import moment
+from spectre.errors import Conflict, Denied
+from spectre.generations.bindings import with_state
+from spectre.generations.instances import InstanceRecord, require_writable
+from spectre.store import instances, loops
+from spectre.store.database import Transaction, marks
+from spectre.store.records import PRUNED, Commit, Key, LoopRow, SkillWrite
+from spectre.values.portable import Value, encode
+
+_TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at"], "BIGINT")
+_TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
+_INSERT = f"""
+    INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
+    FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)})
+    WHERE true ON CONFLICT DO NOTHING RETURNING instance, id"""
+
+_FENCED = """
+    UPDATE spectre.loops AS loops
+    SET revision = batch.next, progress = batch.progress, updated_at = batch.now {changes}
+    FROM batch(instance TEXT, id TEXT, epoch BIGINT, revision BIGINT, next BIGINT, progress BYTEA, now BIGINT {columns})
+    WHERE loops.instance = batch.instance AND loops.id = batch.id
+      AND loops.epoch = batch.epoch AND loops.revision = batch.revision
+    RETURNING loops.instance, loops.id"""
+# Most commits change no indexed column, and are cheaper for not naming one.
+_STEP = _FENCED.format(changes="", columns="")
+_MOVE = _FENCED.format(
+    changes=""", status = batch.status, signal = batch.signal,
+        owner = CASE WHEN batch.released THEN NULL ELSE loops.owner END,
+        due_at = CASE WHEN batch.released THEN batch.due_at ELSE loops.due_at END""",
+    columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT",
+)
+_APPEND = """
+    INSERT INTO spectre.journal SELECT batch.instance, batch.id, batch.revision, batch.epoch, batch.body
+    FROM batch(instance TEXT, id TEXT, revision BIGINT, epoch BIGINT, body BYTEA)"""
+_SNAPSHOT = """
+    INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body
+    FROM batch(instance TEXT, id TEXT, revision BIGINT, body BYTEA)
+    WHERE true ON CONFLICT (instance, loop_id) DO UPDATE SET revision = excluded.revision, body = excluded.body"""
+
+
+def start(tx: Transaction, starts: Sequence[Commit]) -> list[LoopRow | Denied]:
+    """For each start, the row that now has its id, whether new or old, or why there is none."""
+    records = {
+        name: instances.lock(tx, name, "FOR SHARE") for name in sorted({each.before.instance for each in starts})
+    }
+    answers = [_admit(records[each.before.instance], each) for each in starts]
+    firsts: dict[Key, tuple[LoopRow, Commit]] = {}
+    for answer, each in zip(answers, starts, strict=True):
+        if isinstance(answer, LoopRow):
+            firsts.setdefault(answer.key, (answer, each))
+    made = {key: firsts[key] for key in insert(tx, [firsts[key][0] for key in sorted(firsts)])}
+    append(tx, [each for _, each in made.values()])
+    keys = [each.before.key for each in starts]
+    return [
+        made[key][0] if key in made else loops.find(tx, key) or answer
+        for key, answer in zip(keys, answers, strict=True)
+    ]
+
+
+def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
+    """The new loop's row, pinned to its Skill's selected branch."""
+    row = start.after.row
+    try:
+        record.require(row.definition_ref, None if start.after.definition.shortcut else "active")
+    except Denied as error:
+        return error
+    if record.activation and not start.after.definition.shortcut:
+        pointer = record.activation.bindings.get(row.skill_id)
+        return replace(row, branch_id=pointer and pointer.branch_id)
+    return row
+
+
+def insert(tx: Transaction, rows: Sequence[LoopRow]) -> list[Key]:
+    return tx.batch(_INSERT, [astuple(row) for row in rows])
+
+
+def commit(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
+    """Apply each commit that still has its loop's epoch and revision, and give the keys of those."""
+    steps, moves = [], []
+    for each in sorted(commits, key=lambda each: each.before.key):
+        old, new = each.before, each.after.row
+        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, tx.now)
+        if each.release or old.status != new.status or old.signal != new.signal:
+            moves.append((*fence, new.status, new.signal, each.release, new.due_at))
+        else:
+            steps.append(fence)
+    accepted: set[Key] = {*tx.batch(_STEP, steps), *tx.batch(_MOVE, moves)}
+    append(tx, [each for each in commits if each.before.key in accepted])
+    return accepted
+
+
+def append(tx: Transaction, commits: Sequence[Commit]) -> None:
+    rows = [(each, each.after.row) for each in commits]
+    tx.batch(
+        _APPEND, [(row.instance, row.id, row.revision, row.epoch, each.events) for each, row in rows if each.events]
+    )
+    tx.batch(_SNAPSHOT, [(row.instance, row.id, row.revision, each.snapshot) for each, row in rows if each.snapshot])
+    if any(each.release and row.due_at == 0 for each, row in rows):
+        tx.announce()
+
+
+def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> bool:
+    """Commit a step together with its Skill's new state, or neither. It takes no ownership of the Instance."""
+    row = each.before
+    record = instances.lock(tx, row.instance)
+    (binding,) = instances.bindings(tx, row.instance, skill_id=row.skill_id, branch_id=row.branch_id or "")
+    require_writable(record, binding)
+    if record.held_until > tx.now:
+        raise Conflict("the Instance is held by an owner", code="instance_owned")
+    binding.expect(revision=write.revision)
+    if accepted := bool(commit(tx, [each])):
+        instances.save_bindings(
+            tx, row.instance, [with_state(binding, write.state, record.fencing_token, moment(tx.now))]
+        )
+    return accepted
+
+
+def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
+    tx.rows(
+        """INSERT INTO spectre.evidence SELECT instance, id, ?, ? FROM spectre.loops
+           WHERE instance = ? AND id = ? AND status <> 'pruned' ON CONFLICT DO NOTHING""",
+        *(late["attempt_id"], encode(late), *key),
+    )
+
+
+def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int | None, **equal: str | None) -> int:
+    """Turn finished loops into tombstones."""
+    equal = {column: value for column, value in equal.items() if value is not None}
+    statuses = [status for status in FINISHED if status in statuses] or [""]
+    keys = tx.rows(
+        f"""UPDATE spectre.loops
+            SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL
+            WHERE instance = ? AND status IN ({marks(statuses)}) AND updated_at < ?
+            {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id""",
+        *(b"", instance, *statuses, 2**62 if before is None else before, *equal.values()),
+    )
+    for table in ("journal", "snapshots", "evidence"):
+        gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
+        tx.batch(f"DELETE FROM spectre.{table} WHERE (instance, loop_id) IN ({gone})", keys)
+    return len(keys)

@@ -1,0 +1,95 @@
+"""An Instance's record, its branches of Skill state, and its events."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from spectre.engine.views import moment
+from spectre.generations.bindings import StateBinding
+from spectre.generations.instances import InstanceRecord
+from spectre.skills.handoffs import FlowEvent
+from spectre.store.database import Transaction
+from spectre.values.portable import Value, encode
+
+_record = msgspec.json.Decoder(InstanceRecord).decode
+
+
+def find(tx: Transaction, instance: str, lock: Literal["", "FOR SHARE", "FOR UPDATE"] = "") -> InstanceRecord | None:
+    row = tx.row(f"SELECT body FROM spectre.instances WHERE id = ? {lock}", instance)
+    return _record(row[0]) if row else None
+
+
+def read(tx: Transaction, instance: str) -> InstanceRecord:
+    return find(tx, instance) or InstanceRecord(instance)
+
+
+def lock(tx: Transaction, instance: str, lock: Literal["FOR SHARE", "FOR UPDATE"] = "FOR UPDATE") -> InstanceRecord:
+    """Lock an Instance's row, making it first if it is new."""
+    while (record := find(tx, instance, lock)) is None:
+        create(tx, InstanceRecord(instance))
+    return record
+
+
+def create(tx: Transaction, record: InstanceRecord) -> bool:
+    query = "INSERT INTO spectre.instances VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING id"
+    return bool(tx.rows(query, record.id, encode(record)))
+
+
+def save(tx: Transaction, record: InstanceRecord) -> None:
+    tx.rows("UPDATE spectre.instances SET body = ? WHERE id = ?", encode(record), record.id)
+
+
+def page(tx: Transaction, after: str, limit: int) -> list[InstanceRecord]:
+    rows = tx.rows("SELECT body FROM spectre.instances WHERE id > ? ORDER BY id LIMIT ?", after, limit)
+    return [_record(body) for (body,) in rows]
+
+
+def bindings(tx: Transaction, instance: str, **equal: str) -> list[StateBinding]:
+    """An Instance's branches, oldest first within each Skill; `equal` narrows them by column."""
+    conditions = "".join(f" AND {column} = ?" for column in equal)
+    query = f"SELECT body FROM spectre.skill_states WHERE instance = ?{conditions} ORDER BY skill_id, generation"
+    return [
+        msgspec.json.decode(body, type=StateBinding).verified() for (body,) in tx.rows(query, instance, *equal.values())
+    ]
+
+
+def save_bindings(tx: Transaction, instance: str, changed: Iterable[StateBinding]) -> None:
+    for binding in changed:
+        tx.rows(
+            """INSERT INTO spectre.skill_states VALUES (?, ?, ?, ?, ?, ?)
+               ON CONFLICT (instance, skill_id, branch_id)
+               DO UPDATE SET status = excluded.status, body = excluded.body""",
+            *(instance, binding.skill_id, binding.branch_id, binding.state_generation, binding.status, encode(binding)),
+        )
+
+
+def events(tx: Transaction, instance: str, after: int = 0, limit: int = 2**53) -> list[FlowEvent]:
+    return _events(tx, "sequence > ? ORDER BY sequence LIMIT ?", instance, after, limit)
+
+
+def event_of(tx: Transaction, instance: str, digest: str) -> FlowEvent | None:
+    return next(iter(_events(tx, "digest = ?", instance, digest)), None)
+
+
+def append_event(tx: Transaction, instance: str, handoff: dict[str, Value]) -> FlowEvent:
+    """The Instance must be locked, so that a reader who has seen one event has seen all before it."""
+    ((last,),) = tx.rows("SELECT MAX(sequence) FROM spectre.events WHERE instance = ?", instance)
+    event = FlowEvent((last or 0) + 1, moment(tx.now), handoff)
+    save_event(tx, instance, event)
+    return event
+
+
+def save_event(tx: Transaction, instance: str, event: FlowEvent) -> None:
+    tx.rows(
+        "INSERT INTO spectre.events VALUES (?, ?, ?, ?)",
+        instance,
+        event.sequence,
+        event.handoff["digest"],
+        encode(event),
+    )
+
+
+def _events(tx: Transaction, condition: str, *parameters: object) -> list[FlowEvent]:
+    rows = tx.rows(f"SELECT body FROM spectre.events WHERE instance = ? AND {condition}", *parameters)
+    return [msgspec.json.decode(body, type=FlowEvent) for (body,) in rows]

@@ -1,0 +1,152 @@
+"""A loop as the store holds it, and a commit as the step from one such record to the next."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spectre.engine.events import Event, Started
+from spectre.engine.state import Failure, Loop, to_snapshot
+from spectre.engine.transitions import status_of, wake_at
+from spectre.engine.views import LoopSummary, LoopView, Usage, WaitingFor, error_of, moment, usage_of, waiting_of
+from spectre.program.program import Program
+from spectre.skills.definitions import Definition
+from spectre.values.portable import Value, copy, encode
+
+Key: TypeAlias = tuple[str, str]
+"""An Instance's id and a loop's."""
+
+PRUNED = "pruned"
+SNAPSHOT_AFTER_BYTES = 16_384
+_LISTED_DETAILS_BYTES = 4_096
+decode_events = msgspec.json.Decoder(list[Event]).decode
+
+
+class LoopRow(Struct, frozen=True):
+    """The columns of the `loops` table, in order."""
+
+    instance: str
+    id: str
+    agent: str
+    definition_ref: str
+    skill_id: str
+    work: str
+    program: str
+    input_digest: str
+    writes_state: bool
+    branch_id: str | None = None
+    created_us: int = 0
+    updated_at: int = 0
+    status: Any = "running"
+    signal: str | None = None
+    progress: bytes = b""
+    revision: int = 0
+    epoch: int = 0
+    owner: str | None = None
+    due_at: int | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.instance, self.id
+
+
+COLUMNS = ", ".join(f"loops.{name}" for name in LoopRow.__struct_fields__)
+
+
+class Progress(Struct, frozen=True, array_like=True):
+    """The part of a summary that comes from the loop's state."""
+
+    node: str
+    error: Failure | None
+    waiting: WaitingFor | None
+    usage: Usage
+    stopping: bool
+
+    @classmethod
+    def of(cls, program: Program, loop: Loop) -> "Progress":
+        return cls(loop.node, error_of(program, loop), waiting_of(loop), usage_of(loop), loop.stopping and not loop.end)
+
+    def encode(self) -> bytes:
+        body = encode(self)
+        if self.error and len(body) > _LISTED_DETAILS_BYTES:
+            return encode(replace(self, error=replace(self.error, details=None)))
+        return body
+
+
+_progress = msgspec.json.Decoder(Progress).decode
+
+
+class StoredLoop(Struct, frozen=True):
+    row: LoopRow
+    definition: Definition
+    program: Program
+    started: Started
+    loop: Loop
+    tail_bytes: int = 0
+    """The size of the journal since the last snapshot."""
+    snapshot_bytes: int = 0
+
+    def view(self) -> LoopView:
+        fields = _fields(self.row, Progress.of(self.program, self.loop))
+        if error := fields["error"]:
+            fields["error"] = replace(error, details=copy(error.details))
+        loop = self.loop
+        return LoopView(**fields, input=copy(loop.input), state=copy(loop.state.value), output=copy(loop.output))
+
+
+def summary_of(row: LoopRow) -> LoopSummary:
+    return LoopSummary(**_fields(row, _progress(row.progress)))
+
+
+def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
+    return msgspec.structs.asdict(progress) | {
+        "id": row.id,
+        "instance": row.instance,
+        "work": row.work,
+        "status": row.status,
+        "revision": row.revision,
+        "definition_ref": row.definition_ref,
+        "created_at": moment(0, row.created_us),
+        "updated_at": moment(row.updated_at),
+    }
+
+
+class SkillWrite(Struct, frozen=True):
+    """A new Skill state, from an operation that read the given revision."""
+
+    revision: int
+    state: Value
+
+
+class Commit(Struct, frozen=True):
+    before: LoopRow
+    after: StoredLoop
+    events: bytes | None
+    snapshot: bytes | None
+    release: bool
+
+
+def commit_of(stored: StoredLoop, events: Sequence[Event], loop: Loop, now: int, *, release: bool) -> Commit:
+    """The commit of `events`, which led to `loop`. With `release`, any worker may take the loop once it is due."""
+    body = encode(events) if events else None
+    row = replace(
+        stored.row,
+        status=status_of(loop),
+        signal=loop.waiting.signal if loop.waiting else None,
+        progress=Progress.of(stored.program, loop).encode(),
+        revision=stored.row.revision + bool(events),
+        updated_at=now,
+    )
+    if release:
+        due_at = wake_at(stored.program, loop)
+        row = replace(row, owner=None, due_at=0 if due_at is not None and due_at <= now else due_at)
+    # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
+    tail_bytes = stored.tail_bytes + len(body) if body and stored.row.revision else stored.tail_bytes
+    snapshot = None
+    if not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, loop.state.size, stored.snapshot_bytes):
+        snapshot, tail_bytes = to_snapshot(loop), 0
+    snapshot_bytes = len(snapshot) if snapshot else stored.snapshot_bytes
+    after = StoredLoop(row, stored.definition, stored.program, stored.started, loop, tail_bytes, snapshot_bytes)
+    return Commit(stored.row, after, body, snapshot, release)

@@ -1,0 +1,169 @@
+"""The SQLite dialect: WAL mode and `synchronous=FULL`, safe for several processes on one machine."""
+
+import asyncio
+import os
+import random
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TypeVar
+
+from spectre.agent.threads import Threads
+from spectre.errors import Invalid, SpectreError, StoreUnavailable
+from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
+
+T = TypeVar("T")
+_LOCK_WAIT_SECONDS = 30
+_QUICK_COMMIT_SECONDS = 0.01
+_POSTGRES_ONLY = re.compile(r'FOR (UPDATE|SHARE)( OF \w+)?( SKIP LOCKED)?|COLLATE "C"')
+
+
+@lru_cache(maxsize=512)
+def _translate(query: str) -> str:
+    if match := BATCH.search(query):  # one row at a time, which costs nothing in process
+        numbers = {name: index for index, (name, _) in enumerate(batch_columns(match), 1)}
+        query = re.sub(r"batch\.(\w+)", lambda column: f"?{numbers[column[1]]}", BATCH.sub("", query))
+    query = re.sub(r"RETURNING .*", lambda clause: clause[0].replace("loops.", ""), query)
+    return _POSTGRES_ONLY.sub("", query).replace("spectre.", "spectre_").replace("BYTEA", "BLOB")
+
+
+class _Transaction(Transaction):
+    def __init__(self, database: Database, connection: sqlite3.Connection) -> None:
+        super().__init__(database)
+        self._execute = connection.execute
+
+    def rows(self, query: str, *parameters: object) -> list[Row]:
+        return self._execute(_translate(query), parameters).fetchall()
+
+    def batch(self, query: str, rows: Sequence[Row]) -> list[Row]:
+        query = _translate(query)
+        return [found for row in rows for found in self._execute(query, row).fetchall()]
+
+    def has_schema(self) -> bool:
+        return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = 'spectre_format'"))
+
+    def lock_schema(self) -> None:
+        """A write already has the file to itself."""
+
+    def announce(self) -> None:
+        """Other processes poll."""
+
+
+@dataclass
+class _Lane:
+    """A connection, and the queue for it."""
+
+    connection: sqlite3.Connection
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class SQLite(Database):
+    poll_ms = 100
+
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        self._path = path
+        self._threads = Threads("spectre-store")
+        self._commit_seconds = 0.0
+
+    def time(self) -> int:
+        return time.time_ns() // 1_000_000
+
+    async def open(self) -> None:
+        self._writer = self._reader = self._long_reader = await self._threads.run(self._patiently, self._connect)
+        if self._path != ":memory:":
+            self._reader = await self._threads.run(self._patiently, self._connect)
+            self._long_reader = await self._threads.run(self._patiently, self._connect)
+
+    async def close(self) -> None:
+        for lane in (self._long_reader, self._reader, self._writer):
+            async with lane.turn:
+                lane.connection.close()
+        self._threads.close()
+
+    async def listen(self, wake: Callable[[], None]) -> None:
+        """There are no announcements."""
+
+    async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
+        lane = self._writer if write else self._long_reader if long else self._reader
+        await asyncio.sleep(0)  # a caller that polls in a tight loop must not starve the worker
+        await lane.turn.acquire()
+        handed_over = False
+        try:
+            # A trip to a thread costs more than a quick commit, so only waiting and slow disks take one.
+            if not long and (not write or self._commit_seconds < _QUICK_COMMIT_SECONDS):
+                try:
+                    return self._transact(lane.connection, work, write)
+                except sqlite3.Error as error:
+                    if not _is_busy(error):
+                        raise self._explain(error) from None
+            ending = self._threads.attempt(self._patiently, lambda: self._transact(lane.connection, work, write))
+            ending.add_done_callback(lambda _: lane.turn.release())  # not before, even if the caller is cancelled
+            handed_over = True
+            return Threads.result(await asyncio.shield(ending))  # type: ignore[no-any-return]
+        finally:
+            if not handed_over:
+                lane.turn.release()
+
+    def _connect(self) -> _Lane:
+        connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")  # macOS only: without it, fsync stops at the drive's cache
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return _Lane(connection)
+
+    def _transact(self, connection: sqlite3.Connection, work: Callable[[Transaction], T], write: bool) -> T:
+        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        try:
+            result = work(_Transaction(self, connection))
+            began = time.perf_counter()
+            connection.execute("COMMIT")
+        except BaseException:
+            connection.rollback()
+            raise
+        if write:
+            self._commit_seconds += (time.perf_counter() - began - self._commit_seconds) / 8
+        return result
+
+    def _patiently(self, action: Callable[[], T]) -> T:
+        """SQLite's own wait backs off so far that a busy neighbour can keep the lock; short, even tries are fairer."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while True:
+            try:
+                return action()
+            except sqlite3.Error as error:
+                if not _is_busy(error) or time.monotonic() > deadline:
+                    raise self._explain(error) from None
+            time.sleep(random.uniform(0.0002, 0.003))
+
+    def _explain(self, error: sqlite3.Error) -> SpectreError:
+        place = f"the store {self._path!r}"
+        match _code(error):
+            case sqlite3.SQLITE_NOTADB:
+                return Invalid(f"{place} is not a database; name another file", code="not_a_store")
+            case sqlite3.SQLITE_CANTOPEN:
+                cause = "it is a folder" if os.path.isdir(self._path) else "its folder must exist and be writable"
+                return Invalid(f"cannot open {place}: {cause}", code="not_a_store")
+            case sqlite3.SQLITE_FULL:
+                return StoreUnavailable(f"the disk that holds {place} is full; free some space", code="store_full")
+            case sqlite3.SQLITE_IOERR:
+                return StoreUnavailable(f"cannot write {place} ({error}); is its disk full?", code="store_failed")
+            case sqlite3.SQLITE_BUSY:
+                return StoreUnavailable(f"{place} has been locked by another process for {_LOCK_WAIT_SECONDS} s")
+            case _:
+                return StoreUnavailable(f"cannot use {place}: {error}", code="store_failed")
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _is_busy(error: sqlite3.Error) -> bool:
+    return _code(error) == sqlite3.SQLITE_BUSY

@@ -1,0 +1,150 @@
+"""The store: transactions that outlast a short outage, and commits that concurrent loops share."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from spectre.errors import Denied, Invalid, StoreUnavailable, missing_extra
+from spectre.store import commits, schema
+from spectre.store.database import Database, Transaction, is_outage
+from spectre.store.records import Commit, LoopRow
+from spectre.store.sqlite import SQLite
+
+T = TypeVar("T")
+_PATIENCE_SECONDS = 10
+_WRITES_KEPT_MS = 3_600_000
+_Queued = tuple[Commit, asyncio.Future[Any]]
+
+
+def database_at(location: str | os.PathLike[str] | Database) -> Database:
+    if isinstance(location, Database):
+        return location
+    if not isinstance(location, str | os.PathLike) or not (location := os.fspath(location)) or "\0" in location:
+        raise Invalid("a store is a file's path, a postgresql:// URL or ':memory:'", code="not_a_store")
+    if location.startswith(("postgresql://", "postgres://")):
+        try:
+            from spectre.store.postgres import PostgreSQL
+        except ImportError:
+            raise missing_extra("postgres") from None
+        return PostgreSQL(location)
+    if "://" in location:  # the rest may hold a password
+        message = f"{location.partition('://')[0]!r} is no kind of store; give a file's path or a postgresql:// URL"
+        raise Invalid(message, code="not_a_store")
+    return SQLite(location)
+
+
+async def patiently(action: Callable[[], Awaitable[T]]) -> T:
+    """Try again through a short outage. The action must be safe to repeat."""
+    clock, delay = asyncio.get_running_loop().time, 0.02
+    deadline = clock() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return await action()
+        except StoreUnavailable as error:
+            if not is_outage(error) or clock() > deadline:
+                raise
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 1)
+
+
+class Store:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.now = database.now
+        self._queue: list[_Queued] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._swept_at = 0
+
+    async def open(self) -> None:
+        await self.database.open()
+        try:
+            if not await self.read(schema.is_current):
+                await patiently(lambda: self.database.run(schema.upgrade, write=True))
+        except BaseException:
+            await self.database.close()
+            raise
+
+    async def close(self) -> None:
+        if self._flusher:
+            await asyncio.wait([self._flusher])
+        await self.database.close()
+
+    async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
+        return await patiently(lambda: self.database.run(work, write=False, long=long))
+
+    async def write(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
+        """Make one of the host's writes exactly once: a token in its transaction shows whether it was committed."""
+        token, results = (self.now(), secrets.token_hex(8)), []
+
+        def once(tx: Transaction) -> T:
+            if tx.rows("INSERT INTO spectre.writes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING at", *token):
+                results.append(work(tx))
+                if tx.now > self._swept_at + _WRITES_KEPT_MS // 60:
+                    self._swept_at = tx.now
+                    tx.rows("DELETE FROM spectre.writes WHERE at < ?", tx.now - _WRITES_KEPT_MS)
+            return results[-1]
+
+        return await patiently(lambda: self.database.run(once, write=True, long=long))
+
+    def start(self, first: Commit) -> "asyncio.Future[LoopRow | Denied]":
+        """Commit a loop's first revision, and answer as `commits.start` does."""
+        return self._enqueue(first)
+
+    def commit(self, commit: Commit) -> "asyncio.Future[int | None]":
+        """Answer with the time of the commit, or None if its epoch or revision was stale."""
+        return self._enqueue(commit)
+
+    def _enqueue(self, commit: Commit) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        self._queue.append((commit, future))
+        if self._flusher is None:
+            self._flusher = asyncio.create_task(self._flush())
+        return future
+
+    async def _flush(self) -> None:
+        try:
+            while self._queue:
+                await self._share(None)
+        finally:
+            self._flusher = None
+
+    async def _share(self, batch: list[_Queued] | None) -> None:
+        """Commit a batch or, given none, all that is queued by the time the transaction begins."""
+
+        def work(tx: Transaction) -> list[object]:
+            nonlocal batch
+            if batch is None:
+                batch = self._queue[:]
+            return _write(tx, [commit for commit, _ in batch])
+
+        queued = batch is None
+        answers: list[object] | Exception
+        try:
+            answers = await self.database.run(work, write=True)
+        except Exception as error:
+            answers = error
+        batch = self._queue[:] if batch is None else batch
+        if queued:
+            del self._queue[: len(batch)]
+        if isinstance(answers, Exception) and len(batch) > 1 and not is_outage(answers):
+            for entry in batch:  # so that one bad write fails alone
+                await self._share([entry])
+            return
+        for index, (_, future) in enumerate(batch):
+            if future.done():
+                continue
+            if isinstance(answers, Exception):
+                future.set_exception(answers)
+            else:
+                future.set_result(answers[index])
+
+
+def _write(tx: Transaction, batch: list[Commit]) -> list[object]:
+    starts = [each for each in batch if not each.before.revision]
+    rows = iter(commits.start(tx, starts) if starts else ())
+    accepted = commits.commit(tx, [each for each in batch if each.before.revision])
+    return [
+        next(rows) if not each.before.revision else tx.now if each.before.key in accepted else None for each in batch
+    ]
