@@ -5,8 +5,67 @@ from spectre.agent.context import Context
 from spectre.contracts.authority import Authority
 from spectre.contracts.inference import InferenceRequest, Profile
 from spectre.contracts.operations import NotApplied, Retry
-from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, SpectreError, StoreUnavailable
+from spectre.engine.views import LoopSummary, LoopView
+from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, Problem, SpectreError, StoreUnavailable
+from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, Resume
+from spectre.generations.bindings import StateBinding
 from spectre.program.dsl import Work, decide, each, fail, finish, infer, repeat, step, switch, wait
 from spectre.program.program import Program
+from spectre.rehearsal.rehearse import rehearse
+from spectre.runtime.blocking import Instance, Runtime
+from spectre.runtime.runtime import AsyncInstance, AsyncRuntime
+from spectre.skills.definitions import Candidate
+from spectre.skills.handoffs import Handoff
+from spectre.skills.materialization import Materialization
+from spectre.skills.migrations import Migration
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest
+
+__all__ = [
+    "Abandon",
+    "Agent",
+    "AsyncInstance",
+    "AsyncRuntime",
+    "Authority",
+    "Candidate",
+    "Carry",
+    "Conflict",
+    "Context",
+    "Denied",
+    "Fork",
+    "Handoff",
+    "InferenceRequest",
+    "Init",
+    "Instance",
+    "Invalid",
+    "LoopSummary",
+    "LoopView",
+    "Materialization",
+    "Migrate",
+    "Migration",
+    "NotApplied",
+    "NotFound",
+    "OperationError",
+    "Problem",
+    "Profile",
+    "Program",
+    "Resume",
+    "Retry",
+    "Runtime",
+    "Skill",
+    "SpectreError",
+    "StateBinding",
+    "StoreUnavailable",
+    "Work",
+    "decide",
+    "digest",
+    "each",
+    "fail",
+    "finish",
+    "infer",
+    "rehearse",
+    "repeat",
+    "step",
+    "switch",
+    "wait",
+]

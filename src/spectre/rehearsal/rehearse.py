@@ -1,0 +1,96 @@
+"""Rehearsal: a Program run on recordings alone, with a report that holds digests and no content."""
+
+from msgspec.structs import replace
+
+from spectre.contracts.authority import Limits
+from spectre.contracts.operations import Registry
+from spectre.engine.history import HistoryEntry, entries
+from spectre.engine.state import Loop, Status
+from spectre.engine.transitions import status_of
+from spectre.engine.views import error_of
+from spectre.errors import Invalid, Problems, join
+from spectre.program.dsl import Work
+from spectre.program.program import Program
+from spectre.rehearsal.player import Player
+from spectre.rehearsal.recordings import Tape, read_recordings
+from spectre.skills.materialization import Materialization
+from spectre.values.canonical import digest_of, sealed
+from spectre.values.portable import Record, Value, measure
+
+_TRACED = ("kind", "node", "step", "operation", "item", "attempt_id", "code", "by")
+
+
+class RehearsalReport(Record, frozen=True, kw_only=True):
+    status: Status
+    program_digest: str
+    input_digest: str
+    trace: list[dict[str, Value]]
+    """The history that the loop would have, with each value's digest in its place and no messages."""
+    final_state_digest: str
+    outcome_digest: str
+    """Of the output or, for a loop that did not complete, of its status, error code and node."""
+    consumed_recordings: int
+    effect_dispatches: int = 0
+    digest: str = ""
+
+
+def rehearse(
+    subject: Program | type[Work] | Materialization, input: Value, recordings: Value, *, agent: Registry | None = None
+) -> RehearsalReport:
+    """Run a Program, or a Materialization with its own input, on recordings. No operation is called.
+
+    Recordings that were exported carry each operation's effect class, retries and cost; for others, `agent` has them.
+    """
+    measure(input, "input")
+    if isinstance(subject, Materialization):
+        subject.verify()
+        if input is not None and digest_of(input) != subject.projection["input_digest"]:
+            raise Invalid.at("input", "materialization_drift", "differs from the Materialization's own")
+        program, input, limits = subject.program, subject.input, subject.limits
+    else:
+        program = subject if isinstance(subject, Program) else Program.from_compiled(subject)
+        limits = (agent.authority.limits if agent else Limits()).overridden_by(program.budget)
+    tape = Tape(read_recordings(recordings))
+    player = Player(program, input, limits, tape, agent)
+    trace = [_traced(entry) for step in player.play() for entry in entries(program, *step)]
+    if player.need and not player.loop.end:
+        raise Invalid.at("recordings", "missing_recording", f"none is left for {player.need}")
+    if tape.unused:
+        problems = Problems()
+        for position in sorted(tape.unused):
+            name = (
+                getattr(tape.recordings[position], "operation_ref", None)
+                or type(tape.recordings[position]).__name__.lower()
+            )
+            problems.add(
+                join("recordings", position), "extra_recording", f"the loop never asked for this one ({name!r})"
+            )
+        raise Invalid(str(problems[0]), code="extra_recording", problems=problems)
+    report = RehearsalReport(
+        status=status_of(player.loop),
+        program_digest=program.digest,
+        input_digest=digest_of(input),
+        trace=trace,
+        final_state_digest=digest_of(player.loop.state.value),
+        outcome_digest=digest_of(outcome_of(program, player.loop)),
+        consumed_recordings=len(tape.recordings),
+    )
+    return replace(report, digest=sealed(report.to_data())["digest"])
+
+
+def outcome_of(program: Program, loop: Loop) -> Value:
+    if loop.end == "completed":
+        return loop.output
+    error = error_of(program, loop)
+    return {"status": status_of(loop), "code": error and error.code, "node": loop.node}
+
+
+def _traced(entry: HistoryEntry) -> dict[str, Value]:
+    fields = {name: value for name in _TRACED if (value := getattr(entry, name)) is not None}
+    if entry.kind == "intent" and entry.attempt_id and not entry.attempt_id.endswith(".1"):
+        fields["retry"] = True
+    return fields | {
+        f"{name}_digest": digest_of(value)
+        for name in ("value", "receipt")
+        if (value := getattr(entry, name)) is not None
+    }

@@ -1,0 +1,193 @@
+"""One attempt at a visit, or one question to its reconciler: run it, time it, and report how it ended."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec.structs import replace
+
+from spectre.agent.calling import call
+from spectre.agent.context import Context, Report
+from spectre.agent.operation import Operation
+from spectre.engine.events import TIMEOUT, Outcome
+from spectre.engine.history import HistoryEntry
+from spectre.engine.state import Loop
+from spectre.engine.views import moment
+from spectre.runtime.observers import AttemptInfo, safely
+from spectre.store import instances
+from spectre.store.records import LoopRow, SkillWrite
+from spectre.values.paths import MISSING
+from spectre.values.portable import Value
+
+if TYPE_CHECKING:
+    from spectre.runtime.worker import Worker
+
+
+class Ending(NamedTuple):
+    attempt: "Attempt"
+    outcome: Outcome
+    late: bool = False
+    """It came after the attempt's timeout had been reported."""
+
+
+class Attempt:
+    """`loop` is the state just after its intent. `deliver` gets each ending, and then None once nothing of it runs."""
+
+    def __init__(
+        self,
+        worker: "Worker",
+        row: LoopRow,
+        loop: Loop,
+        item: int,
+        operation: Operation[..., Any],
+        argument: Any,
+        deliver: Callable[["Attempt", Ending | None], None],
+    ) -> None:
+        self.worker, self.row, self.loop, self.item = worker, row, loop, item
+        self.operation, self.argument, self.deliver = operation, argument, deliver
+        self.visit = visit = loop.visits[item]
+        self.asking = visit.phase == "asking"
+        self.callee = operation.reconcile if self.asking else operation.callee
+        terms = visit.terms
+        self.is_free = not (terms.has_effect or terms.cost or terms.writes_skill_state or loop.careful or visit.crashes)
+        """Repeating it costs nothing, so it need not wait for its intent to be on disk."""
+        self.timeout_ms = terms.timeout_ms if self.asking else visit.timeout_ms
+        self.report = Report(access=operation.contract.skill_state)
+        self.timed_out = False
+        self.task: asyncio.Task[None] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.loop.attempt_id(self.item, self.visit.attempt)
+
+    def is_current(self, loop: Loop) -> bool:
+        """Whether its visit is unsettled and has had no later attempt."""
+        visit = loop.visits.get(self.item) if loop.visit == self.loop.visit else None
+        return visit is not None and visit.attempt == self.visit.attempt
+
+    def is_awaited(self, loop: Loop) -> bool:
+        """Whether the loop has it as out, with no outcome yet."""
+        if not self.is_current(loop):
+            return False
+        visit = loop.visits[self.item]
+        return visit.phase == self.visit.phase and visit.questions == self.visit.questions
+
+    def skill_write(self) -> SkillWrite | None:
+        return None if self.report.new_state is MISSING else SkillWrite(self._seen_revision, self.report.new_state)
+
+    def evidence(self, outcome: Outcome) -> dict[str, Value]:
+        """An outcome that could not be committed, as an entry for the loop's history."""
+        return HistoryEntry(
+            "late_result" if outcome.status == "ok" else "late_error",
+            moment(outcome.at),
+            self.loop.node,
+            step=self.loop.visit,
+            operation=self.operation.name,
+            attempt_id=self.id,
+            value=outcome.value,
+            code=outcome.code or None,
+            message=outcome.message or None,
+            cost=outcome.cost,
+            receipt=outcome.receipt,
+        ).to_data()
+
+    def launch(self) -> None:
+        self.worker.attempts += 1
+        self.task = asyncio.create_task(self._run())
+        self.task.add_done_callback(self._gone)
+
+    def cancel(self) -> None:
+        """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
+        self.report.cancelled = True
+        if self.task and self.callee and self.callee.is_async:
+            self.task.cancel()
+
+    async def _run(self) -> None:
+        if self.report.access and self.row.branch_id:
+            which: dict[str, Any] = {"skill_id": self.row.skill_id, "branch_id": self.row.branch_id}
+            (binding,) = await self.worker.persist(
+                partial(instances.bindings, instance=self.row.instance, **which), write=False
+            )
+            self._seen_revision, self.report.seen_state = binding.revision, binding.state
+        watchers = self._watchers() if self.worker.observers else ()
+        events = asyncio.get_running_loop()
+        self._began, outcome = events.time(), None
+        timer = events.call_at(self._began + self.timeout_ms / 1000, self._time_out)
+        try:
+            if self.callee is None:
+                ended = Outcome(0, "unknown", code="no_reconciler", message="the operation has no reconciler")
+            else:
+                context = self._context() if self.callee.takes_context else None
+                ended = await call(self.operation, self.callee, self.argument, context, self.worker.threads)
+            if not self.timed_out and events.time() > timer.when():  # it kept the event loop, and so the timer, waiting
+                self._time_out(running=False)
+            outcome = self._stamped(ended)
+            self.deliver(self, Ending(self, outcome, self.timed_out))
+        finally:
+            timer.cancel()
+            for watcher in watchers:
+                safely(partial(watcher, outcome or (self._timeout() if self.timed_out else None)))
+            self._gone(None)
+
+    def _gone(self, _: object) -> None:
+        """Called as it ends, and again by its task, which may have been cancelled before it began."""
+        if self.task:
+            self.task = None
+            self.worker.attempts -= 1
+            self.deliver(self, None)
+
+    def _time_out(self, running: bool = True) -> None:
+        self.timed_out = True
+        self.deliver(self, Ending(self, self._timeout()))
+        if running:
+            self.cancel()
+
+    def _timeout(self) -> Outcome:
+        return self._stamped(Outcome(0, "unknown", code=TIMEOUT, message=f"it gave no result in {self.timeout_ms} ms"))
+
+    def _stamped(self, outcome: Outcome) -> Outcome:
+        elapsed_ms = round((asyncio.get_running_loop().time() - self._began) * 1000)
+        return replace(
+            outcome,
+            at=self.worker.store.now(),
+            item=self.item,
+            elapsed_ms=max(elapsed_ms, self.timeout_ms) if self.timed_out else elapsed_ms,
+            cost=self.report.cost,
+            receipt=self.report.receipt,
+            jitter=0 if outcome.status == "ok" else random.randint(0, 50),
+        )
+
+    def _context(self) -> Context[Any]:
+        loop, row = self.loop, self.row
+        key = loop.idempotency_key(self.item)
+        return Context(
+            self.worker.deps,
+            key,
+            row.epoch,
+            self.visit.attempt,
+            row.id,
+            row.instance,
+            loop.signals,
+            loop.next_wait_id,
+            self.report,
+        )
+
+    def _watchers(self) -> list[Callable[[Outcome | None], None]]:
+        info = AttemptInfo(
+            instance=self.row.instance,
+            loop_id=self.row.id,
+            trace_id=self.loop.trace_id,
+            work=self.row.work,
+            node=self.loop.node,
+            operation=self.operation.name,
+            side_effect=self.visit.terms.side_effect,
+            attempt_id=self.id,
+            attempt=self.visit.attempt,
+            item=self.item if self.loop.fan else None,
+            reconciling=self.asking,
+            cognitive=self.operation.contract.cognitive,
+        )
+        found = [safely(partial(observer.attempting, info)) for observer in self.worker.observers]
+        return [watcher for watcher in found if callable(watcher)]

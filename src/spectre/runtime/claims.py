@@ -1,0 +1,121 @@
+"""Which loops a worker takes on: any of its Agent's, or only its own."""
+
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from spectre.engine.state import UNFINISHED
+from spectre.errors import Invalid, NotFound
+from spectre.store import catalog, leases
+from spectre.store.database import Transaction
+from spectre.store.records import Key, LoopRow
+
+if TYPE_CHECKING:
+    from spectre.runtime.worker import Worker
+
+_UNFIT_KEPT_MS = 30_000
+_OWN_AT_A_TIME = 200
+
+
+class Claims:
+    """Claims any due loop of the worker's Agent, in turn among Instances."""
+
+    def __init__(self, worker: "Worker") -> None:
+        self.worker, self.agent = worker, worker.agent.name
+        self._unfit: set[str] = set()
+        self._unfit_since = (0, 0)
+        self._last_instance = ""
+
+    def adopt(self, key: Key) -> None:
+        """This Runtime started or controlled the loop."""
+
+    def unfit(self) -> list[str]:
+        """The Programs that need operations which this worker lacks. It looks again now and then."""
+        moment = (self.worker.store.now() // _UNFIT_KEPT_MS, len(self.worker.agent.contracts))
+        if moment != self._unfit_since:
+            self._unfit, self._unfit_since = set(), moment
+        return sorted(self._unfit)
+
+    async def next_due(self) -> int | None:
+        unfit = self.unfit()
+        return await self.worker.store.database.run(lambda tx: leases.next_due(tx, self.agent, unfit), write=False)
+
+    async def take(self, room: int) -> list[LoopRow]:
+        """The rows that were claimed, as they were before."""
+
+        def claim(tx: Transaction) -> list[LoopRow]:
+            rows = self._lock_due(tx, room)
+            for program, row in {row.program: row for row in rows}.items():
+                if missing := self._lacking(tx, row):
+                    self._unfit.add(program)
+                leases.note_shortage(tx, self.agent, program, missing)
+            rows = [row for row in rows if row.program not in self._unfit]
+            leases.claim(tx, rows, self.worker.id, self.worker.lease_ms)
+            return rows
+
+        return await self.worker.store.database.run(claim, write=True)
+
+    def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
+        rows = leases.ready(tx, self.agent, room, self._last_instance, self.unfit(), self._is_free)
+        self._last_instance = rows[-1].instance if rows else self._last_instance
+        return rows
+
+    def _is_free(self, row: LoopRow) -> bool:
+        return row.key not in self.worker.drivers and row.key not in self.worker.starting
+
+    def _lacking(self, tx: Transaction, row: LoopRow) -> list[str]:
+        try:
+            return self.worker.lacking(catalog.program_of(tx, row))
+        except (Invalid, NotFound):
+            return []  # loading the loop reports the damage, and other loops go on
+
+
+class OwnClaims(Claims):
+    """Claims only loops that this Runtime started or controlled, looking at a few hundred at a time."""
+
+    def __init__(self, worker: "Worker") -> None:
+        super().__init__(worker)
+        self._fresh: dict[Key, None] = {}
+        self._resting: dict[Key, None] = {}
+        self._due: dict[Key, None] = {}
+
+    def adopt(self, key: Key) -> None:
+        self._fresh[key] = None
+
+    async def next_due(self) -> int | None:
+        if self._due:
+            return 0
+        keys = list(
+            {
+                **dict.fromkeys(islice(self._fresh, _OWN_AT_A_TIME)),
+                **dict.fromkeys(islice(self._resting, _OWN_AT_A_TIME)),
+            }
+        )
+        for key in keys:  # to the back of the queue, before the read, so that a control during it is not missed
+            self._fresh.pop(key, None)
+            self._resting.pop(key, None)
+            self._resting[key] = None
+        rows = (
+            await self.worker.store.database.run(lambda tx: leases.among(tx, keys, lock=False), write=False)
+            if keys
+            else []
+        )
+        for row in rows:
+            if row.status not in UNFINISHED or row.agent != self.agent:
+                del self._resting[row.key]
+        unfit, now = self.unfit(), self.worker.store.now()
+        times = {
+            row.key: row.due_at
+            for row in rows
+            if row.due_at is not None and row.key in self._resting and row.program not in unfit and self._is_free(row)
+        }
+        self._due = {key: None for key, due_at in times.items() if due_at <= now}
+        if self._fresh:
+            self.worker.wake()
+        return min(times.values(), default=None)
+
+    def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
+        keys = list(islice(self._due, room))
+        for key in keys:
+            del self._due[key]
+        rows = leases.among(tx, keys, lock=True)
+        return [row for row in rows if row.due_at is not None and row.due_at <= tx.now and self._is_free(row)]

@@ -1,0 +1,345 @@
+"""Driving one leased loop: feed the engine what happened, commit, then do what it commands.
+
+The driver runs ahead of the store, in memory. Whenever a commit is refused or in doubt it reads the loop again,
+drops what it had only planned, and tells the engine once more of the attempts that really ended.
+"""
+
+import asyncio
+import logging
+import random
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from spectre.engine.events import Asked, Event, Held, Intent, Outcome, Proceeded, TimedOut
+from spectre.engine.flow import written
+from spectre.engine.history import HistoryEntry, entries
+from spectre.engine.transitions import Command, advance, commands, recovery
+from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
+from spectre.errors import Conflict, Denied, Invalid, NotFound, StoreUnavailable
+from spectre.runtime.attempts import Attempt, Ending
+from spectre.runtime.dispatch import Dispatcher
+from spectre.runtime.observers import log, log_status, safely
+from spectre.store import commits, loops
+from spectre.store.database import Transaction
+from spectre.store.records import Commit, StoredLoop, commit_of, summary_of
+
+if TYPE_CHECKING:
+    from spectre.runtime.worker import Worker
+
+BATCH_MS = 45
+"""How long free results may wait for a commit. It leaves room, under 50 ms, for the commit itself."""
+HOLD_MS = 1_000
+"""Through a back-off longer than this, the loop is given back."""
+_TURN_MS = 20
+
+
+class Driver:
+    def __init__(self, worker: "Worker", stored: StoredLoop, orphaned: bool = False) -> None:
+        self.worker, self.stored, self.program = worker, stored, stored.program
+        self.holds_lease = True
+        self._dispatcher = Dispatcher(worker.agent, stored)
+        self.is_stale = False
+        self._woken: asyncio.Future[None] | None = None
+
+        self._running: dict[Attempt, None] = {}
+        self._intended: list[Attempt] = []
+        """Attempts that start once a commit that holds their intent is known to have landed."""
+        self._endings: list[Ending] = []
+        self._applied: list[Ending] = []
+        """Endings that are in `_events`, and so not yet safe."""
+        self._hold: tuple[Attempt, Denied] | None = None
+        """A writer whose branch no longer takes writes, until the loop has that on record."""
+        self._rewind()
+        self._account_for_the_missing(orphaned)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether the loop is running here, so that this driver will tell its waiters when that ends."""
+        return self.holds_lease and not self.is_stale and self.stored.row.status == "running"
+
+    @property
+    def has_suspect(self) -> bool:
+        visits = (*self.stored.loop.visits.values(), *self._loop.visits.values())
+        return self.holds_lease and any(v.crashes >= CRASHES_BEFORE_ISOLATION and v.phase != "blocked" for v in visits)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a crash now would be counted against one of its visits."""
+        return bool(self._intended or self._endings or self._applied) or any(
+            not each.timed_out for each in self._running
+        )
+
+    def wake(self) -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
+    def refresh(self) -> None:
+        """Someone else may have changed the loop."""
+        self.is_stale = True
+        self.wake()
+
+    def give_up(self) -> None:
+        """The grace period is over: whatever is still in flight is left to be recovered."""
+        for attempt in list(self._running):
+            self._abandon(attempt).cancel()
+        self._intended.clear()
+        self._urgent = True
+        self.wake()
+
+    async def run(self) -> None:
+        while self.holds_lease:
+            if self.is_stale:
+                await self._reload()
+                continue
+            self._absorb()
+            now = self.worker.store.now()
+            wake_at = self._obey(now)
+            in_flight = self._intended or any(attempt.is_current(self._loop) for attempt in self._running)
+            resting = self.worker.closing or self._loop.waiting or wake_at is None or wake_at > now + HOLD_MS
+            if resting and not in_flight:
+                await self._commit(release=True)
+            elif self._urgent or self._intended or (self._events and now >= self._commit_by):
+                await self._commit(release=False)
+            else:
+                await self._sleep(now, min(self._commit_by, wake_at or self._commit_by) if self._events else wake_at)
+        await self._leave()
+
+    def _rewind(self) -> None:
+        self._loop = self.stored.loop
+        self._events: list[Event] = []
+        self._urgent = False
+        self._commit_by = 0
+        self._endings[:0], self._applied = self._applied, []
+
+    def _apply(self, event: Event, urgent: bool = True) -> None:
+        if not self._events:
+            self._commit_by = self.worker.store.now() + BATCH_MS
+        self._loop = advance(self.program, self._loop, event)
+        self._events.append(event)
+        self._urgent |= urgent or self._loop.waiting is not None
+
+    def _absorb(self) -> None:
+        endings, self._endings = self._endings, []
+        for ending in endings:
+            attempt, outcome, late = ending
+            if late:
+                usable = outcome.status in ("ok", "invalid") and attempt.is_current(self._loop)
+                usable = usable and not self._loop.visits[attempt.item].is_out
+            else:
+                usable = attempt.is_awaited(self._loop)
+            if usable:
+                self._applied.append(ending)
+                batched = attempt.is_free and outcome.status == "ok" and not outcome.cost
+                self._apply(self._checked(attempt, outcome) if attempt.report.access else outcome, urgent=not batched)
+            elif late:
+                self.worker.keep_evidence(attempt, ending)
+
+    def _checked(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        """Skill state is written only with a result that the loop can take."""
+        if outcome.status == "ok" and attempt.skill_write():
+            try:
+                written(
+                    self.program,
+                    self._loop.state,
+                    getattr(self.program.nodes[self._loop.node], "save_as", None),
+                    outcome.value,
+                )
+            except Invalid as error:
+                outcome = replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
+                self._applied[-1] = self._applied[-1]._replace(outcome=outcome)
+        return outcome
+
+    def _obey(self, now: int) -> int | None:
+        """Carry out the commands that are due, and say when to look at the others."""
+        while not self.worker.closing:
+            later = []
+            for command in commands(self.program, self._loop):
+                if command.ready_at > now:
+                    later.append(command.ready_at)
+                elif self._must_wait(command):
+                    later.append(now + _TURN_MS)
+                else:
+                    self._carry_out(command, now)
+                    break
+            else:
+                return min(later, default=None)
+        return None
+
+    def _must_wait(self, command: Command) -> bool:
+        if command.kind not in ("call", "reconcile"):
+            return False
+        visit = self._loop.visits.get(command.item)
+        if visit and any(each.item == command.item and each.is_current(self._loop) for each in self._running):
+            return True  # its earlier attempt is past its timeout, but alive
+        suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
+        return not self.worker.admits(
+            self, suspect, first=not (self._running or self._intended), planned=len(self._intended)
+        )
+
+    def _carry_out(self, command: Command, now: int) -> None:
+        if command.kind == "proceed":
+            self._apply(Proceeded(now), urgent=False)
+        elif command.kind == "time_out":
+            self._apply(TimedOut(now))
+        elif command.kind == "reconcile":
+            self._apply(Asked(now, command.item))
+            self._intended.append(self._attempt(command.item, None))
+        else:
+            event, argument = self._dispatcher.propose(self._loop, command.item, now)
+            self._apply(event, urgent=not isinstance(event, Intent))
+            if isinstance(event, Intent):
+                attempt = self._attempt(command.item, argument)
+                if attempt.is_free and not self._urgent and now < self._commit_by:
+                    self._launch(attempt)
+                else:
+                    self._intended.append(attempt)
+
+    def _attempt(self, item: int, argument: object) -> Attempt:
+        operation = self._dispatcher.operation(self._loop)
+        return Attempt(self.worker, self.stored.row, self._loop, item, operation, argument, self._receive)
+
+    def _launch(self, attempt: Attempt) -> None:
+        self._running[attempt] = None
+        attempt.report.cancelled = self._loop.stopping
+        if attempt.asking:
+            try:
+                attempt.argument = self._dispatcher.argument(attempt.loop, attempt.item)
+            except Invalid:  # a redeploy changed the contract, so there is no reconciler for this input
+                attempt.callee = None
+        attempt.launch()
+
+    def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
+        if ending:
+            self._endings.append(ending)
+        else:
+            del self._running[attempt]
+        self.wake()
+
+    def _abandon(self, attempt: Attempt) -> Attempt:
+        del self._running[attempt]
+        attempt.deliver = self.worker.keep_evidence
+        return attempt
+
+    async def _sleep(self, now: int, until: int | None) -> None:
+        events = asyncio.get_running_loop()
+        self._woken = events.create_future()
+        timer = None if until is None else events.call_later(max(until - now, 1) / 1000, self.wake)
+        await self._woken
+        if timer:
+            timer.cancel()
+
+    async def _commit(self, release: bool) -> None:
+        commit = commit_of(self.stored, self._events, self._loop, self.worker.store.now(), release=release)
+        writer = next(
+            (each for each in self._applied if each.outcome.status == "ok" and each.attempt.skill_write()), None
+        )
+        try:
+            at = await (self._commit_with_state(commit, writer) if writer else self.worker.store.commit(commit))
+        except StoreUnavailable as error:
+            await self.worker.endure(error)
+            at = None
+        if at is None:
+            self.is_stale = True
+            return
+        self.worker.outages = 0
+        before, events = self.stored, self._events
+        self.stored = replace(commit.after, row=replace(commit.after.row, updated_at=at))
+        self.holds_lease, self._applied = not release, []
+        self._rewind()
+        intended, self._intended = self._intended, []
+        for attempt in intended:
+            if attempt.is_awaited(self._loop):
+                self._launch(attempt)
+        self._publish(before, events)
+
+    async def _commit_with_state(self, commit: Commit, writer: Ending) -> int | None:
+        attempt, write = writer.attempt, writer.attempt.skill_write()
+        assert write is not None
+        try:
+            accepted = await self.worker.store.database.run(
+                partial(commits.commit_with_state, each=commit, write=write), write=True
+            )
+            return commit.after.row.updated_at if accepted else None
+        except Conflict as error:
+            if error.code == "instance_owned":
+                await asyncio.sleep(self.worker.store.database.poll_ms / 1000)
+                return None
+            # Another loop wrote first. The writer runs again under the same intent, so it spends no budget.
+            self._applied.remove(writer)
+            self._rewind()
+            await asyncio.sleep(random.uniform(0, min(self.worker.attempts + len(self.worker.drivers), 100) / 500))
+            if attempt.is_awaited(self._loop):
+                self._intended.append(self._attempt(attempt.item, self._dispatcher.argument(self._loop, attempt.item)))
+        except Denied as error:
+            self._applied.remove(writer)
+            self._hold = (attempt, error)
+        return None
+
+    async def _reload(self) -> None:
+        self.is_stale, row = False, self.stored.row
+
+        def read(tx: Transaction) -> StoredLoop:
+            return loops.load(tx, loops.row_of(tx, row.key))
+
+        try:
+            stored = await self.worker.persist(read, write=False)
+        except NotFound:  # finished and pruned in the meantime
+            self.holds_lease = False
+            return
+        self.holds_lease = (stored.row.epoch, stored.row.owner) == (row.epoch, row.owner)
+        before, self.stored = self.stored, stored
+        self._rewind()
+        if not self.holds_lease:
+            return
+        for attempt in list(self._running):
+            attempt.report.cancelled |= self._loop.stopping
+            if attempt.is_free and not attempt.is_current(self._loop):
+                self._abandon(attempt).cancel()
+        if self._hold and self._hold[0].is_awaited(self._loop):
+            self._apply(Held(self.worker.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
+        self._account_for_the_missing(False)
+        # An intent that did not land is made anew. If it lands after all, its visit counts as lost, which is safe.
+        self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
+        self._publish(before, [])
+
+    def _account_for_the_missing(self, orphaned: bool) -> None:
+        """An attempt that is on record as out, and is not this driver's, died with its worker."""
+        own = [*self._running, *self._intended, *(ending.attempt for ending in self._endings)]
+        accounted = {attempt.item for attempt in own if attempt.is_awaited(self._loop)}
+        lost = [item for item, visit in self._loop.visits.items() if visit.is_out and item not in accounted]
+        if lost or orphaned:
+            log(logging.INFO, self.stored.row, self._loop.node, "is being recovered")
+            for event in recovery(lost, self.stored.row.updated_at):
+                self._apply(event)
+
+    def _publish(self, before: StoredLoop, events: list[Event]) -> None:
+        if self.stored.row.status != before.row.status and events:
+            log_status(self.stored)
+        if self.worker.observers and events:
+            loop = before.loop
+            added: list[HistoryEntry] = []
+            for event in events:
+                previous, loop = loop, advance(self.program, loop, event)
+                added += entries(self.program, previous, event, loop)
+            for observer in self.worker.observers:
+                safely(partial(observer.committed, summary_of(self.stored.row), added))
+        if self.stored.row.status != "running":
+            self.worker.waiters.answer(self.stored.row.key, self.stored)
+
+    async def _leave(self) -> None:
+        """Without the lease, results are only evidence. This worker takes the loop again only once they are in."""
+        for attempt in list(self._running):
+            attempt.report.cancelled = True
+            if not attempt.is_current(self._loop) and self.stored.row.epoch == attempt.row.epoch:
+                self._abandon(attempt)
+        self.worker.waiters.answer(self.stored.row.key, None)
+        while True:
+            for ending in self._applied + self._endings:
+                if ending.late or ending.attempt.row.epoch != self.stored.row.epoch:
+                    self.worker.keep_evidence(ending.attempt, ending)
+            self._applied, self._endings = [], []
+            if not self._running:
+                return
+            await self._sleep(0, None)

@@ -1,0 +1,106 @@
+"""What a Runtime and its Instances share: the Agent, the store and the worker, opened on first use."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from spectre.agent.agent import Agent
+from spectre.errors import Conflict, Invalid
+from spectre.generations.instances import Claimant
+from spectre.runtime.observers import Observer
+from spectre.runtime.waiters import Waiters
+from spectre.runtime.worker import Worker
+from spectre.skills.definitions import Definition
+from spectre.store.database import Transaction
+from spectre.store.records import LoopRow
+from spectre.store.store import Store
+
+T = TypeVar("T")
+Drive: TypeAlias = Literal["all", "own", "none"]
+
+
+@dataclass(eq=False)
+class Host:
+    registered: Agent | None
+    store: Store
+    drive: Drive
+    lease_ms: int
+    concurrency: int
+    grace_ms: int
+    deps: object
+    observers: Sequence[Observer]
+    worker: Worker | None = None
+    waiters: Waiters = field(default_factory=Waiters)
+    claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
+    shortcuts: dict[Any, Definition] = field(default_factory=dict)
+    state: Literal["new", "open", "closed"] = "new"
+    _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
+    _resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _last_us: int = 0
+
+    @property
+    def agent(self) -> Agent:
+        if self.registered is None:
+            raise Invalid("this needs the Agent, and the Runtime was opened without one", code="agent_required")
+        return self.registered
+
+    async def open(self) -> None:
+        async with self._opening, AsyncExitStack() as stack:
+            if self.state == "closed":
+                raise Conflict("the Runtime is closed", code="runtime_closed")
+            if self.state == "open":
+                return
+            await self.store.open()
+            stack.push_async_callback(self.store.close)
+            if self.registered and self.drive != "none":
+                self.worker = Worker(
+                    self.registered,
+                    self.store,
+                    self.waiters,
+                    own_only=self.drive == "own",
+                    lease_ms=self.lease_ms,
+                    concurrency=self.concurrency,
+                    deps=await stack.enter_async_context(self.registered.dependencies(self.deps)),
+                    observers=self.observers,
+                )
+            self._resources, self.state = stack.pop_all(), "open"
+
+    async def close(self) -> None:
+        async with self._opening, self._resources:
+            try:
+                if self.worker and self.state == "open":
+                    await self.worker.close(self.grace_ms)  # its operations may still use this Runtime
+            finally:
+                self.state = "closed"
+
+    async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
+        if self.state != "open":
+            await self.open()
+        return await self.store.read(work, long=long)
+
+    async def write(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
+        if self.state != "open":
+            await self.open()
+        return await self.store.write(work, long=long)
+
+    def notice(self, row: LoopRow) -> None:
+        if self.worker:
+            self.worker.notice(row)
+        self.waiters.answer(row.key, None)
+
+    def next_creation_us(self) -> int:
+        """The time in microseconds, made to rise, so that loops list in the order they were started."""
+        self._last_us = max(self._last_us + 1, self.store.now() * 1000)
+        return self._last_us
+
+
+class Handle:
+    """The base of the parts of `AsyncInstance`."""
+
+    def __init__(self, host: Host, id: str, claimant: Claimant | None = None) -> None:
+        self.id = id
+        self._host = host
+        self._claimant = claimant or host.claimant

@@ -1,0 +1,81 @@
+"""Feeding past loops to replay, a page at a time."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from spectre.agent.core import CORE
+from spectre.engine.state import FINISHED, Status
+from spectre.engine.views import microseconds
+from spectre.errors import Invalid, NotFound
+from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
+from spectre.runtime.host import Host
+from spectre.runtime.reading import statuses_of
+from spectre.skills.definitions import Definition
+from spectre.store import catalog, loops
+from spectre.store.database import Transaction
+from spectre.store.records import LoopRow
+from spectre.values.portable import check_integer, check_name
+
+_PAGE = 50
+_COMPUTED = {name: function for name, (function, _, _) in CORE.items()}
+
+
+async def replay_loops(
+    host: Host,
+    definition: Definition,
+    instance: str | None,
+    work: str | None,
+    status: Status | Sequence[Status] | None,
+    since: datetime | None,
+    limit: int | None,
+    progress: Callable[[ReplayReport], object] | None,
+) -> ReplayReport:
+    statuses = statuses_of(FINISHED if status is None else status)
+    if not set(statuses) <= set(FINISHED):
+        raise Invalid.at("status", "unknown_value", f"only finished loops are replayed: {', '.join(FINISHED)}")
+    most = 2**53 if limit is None else check_integer(limit, "limit")
+    oldest = 0 if since is None else microseconds(since.astimezone())
+    which: dict[str, Any] = {
+        name: value and check_name(value, name) for name, value in [("instance", instance), ("work", work)]
+    }
+
+    def page(tx: Transaction, after: LoopRow | None, room: int) -> tuple[LoopRow | None, list[ReplayedLoop]]:
+        position = None if after is None else (after.created_us, *after.key)
+        rows = loops.listing(
+            tx, statuses, min(_PAGE, room), position, newest_first=True, agent=definition.agent, **which
+        )
+        rows = [row for row in rows if row.created_us >= oldest]
+        return rows[-1] if rows else None, [found for row in rows if (found := _replay(tx, host, definition, row))]
+
+    report, last = ReplayReport(), None
+    while report.total < most:
+        last, replayed = await host.read(partial(page, after=last, room=most - report.total), long=True)
+        if last is None:
+            break
+        report.same += sum(not (loop.differences or loop.needs) for loop in replayed)
+        report.changed += [loop for loop in replayed if loop.differences and not loop.needs]
+        report.needs_live += [loop for loop in replayed if loop.needs]
+        if progress:
+            progress(report)
+    return report
+
+
+def _replay(tx: Transaction, host: Host, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
+    """None for a loop that the Definition has nothing to do with."""
+    past = catalog.definition(tx, row.definition_ref)
+    try:
+        # A Program that was started or published alone has no Skill to be known by.
+        alone = past.shortcut or row.skill_id == row.work or row.work in definition.skills
+        _, program = definition.find(
+            row.work if alone and row.skill_id not in definition.skills else f"{row.skill_id}/{row.work}"
+        )
+    except NotFound:
+        removed = (Difference("outcome", row.status, "refused (unknown_work)"),)
+        return ReplayedLoop(*row.key, row.work, removed) if row.skill_id in definition.skills else None
+    limits = definition.authority.limits.overridden_by(program.budget)
+    old = past.skills[row.skill_id].programs[row.work]
+    return ReplayedLoop(
+        *row.key, row.work, *compare(old, loops.journal(tx, row.key), program, limits, host.agent, _COMPUTED)
+    )

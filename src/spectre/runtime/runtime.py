@@ -1,0 +1,244 @@
+"""The asynchronous Runtime and Instance: the one implementation."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from typing import Self, TypeAlias, TypedDict, Unpack, get_args
+
+from msgspec import Struct
+
+from spectre.agent.agent import Agent
+from spectre.contracts.authority import Authority
+from spectre.engine.state import Status
+from spectre.engine.views import LoopSummary, moment
+from spectre.errors import Invalid, SpectreError, StoreUnavailable, nearest
+from spectre.generations.activation import Transition
+from spectre.generations.instances import InstanceRecord
+from spectre.program.dsl import Work
+from spectre.program.program import Program
+from spectre.rehearsal.replay import ReplayReport
+from spectre.runtime.activating import Activating
+from spectre.runtime.controlling import Controlling
+from spectre.runtime.host import Drive, Host
+from spectre.runtime.observers import Observer
+from spectre.runtime.reading import list_loops
+from spectre.runtime.replaying import replay_loops
+from spectre.runtime.starting import Starting
+from spectre.skills.definitions import Candidate, Definition, mount
+from spectre.skills.skill import Skill, as_skill
+from spectre.store import catalog, instances, leases
+from spectre.store.checkpoints import Restoration
+from spectre.store.database import Transaction
+from spectre.store.store import Store, database_at
+from spectre.values.documents import parse
+from spectre.values.fields import one_of
+from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure
+
+Publishable: TypeAlias = Skill | Program | type[Work]
+Transitions: TypeAlias = Mapping[str, Transition] | None
+_PAGE = 200
+
+
+class RuntimeOptions(TypedDict, total=False):
+    drive: Drive
+    """`all` (the default) picks up any due loop of the Agent, `own` only those it starts or controls, `none` none."""
+    lease_ms: int
+    concurrency: int
+    """The most loops that it drives at once."""
+    grace_ms: int
+    """How long closing waits for operations in flight."""
+    deps: object
+    clock: Callable[[], float] | None
+    """Seconds since 1970, in place of the store's clock."""
+    observers: Sequence[Observer]
+
+
+class RolloutReport(Struct):
+    activated: int = 0
+    already_active: int = 0
+    refusals: dict[str, dict[str, Value]] = {}
+    """Each refusal's `code`, `message` and `details`, by Instance."""
+
+
+class AsyncInstance(Starting, Controlling, Activating):
+    """One subject's loops, Skill state and events."""
+
+    def __repr__(self) -> str:
+        return f"<AsyncInstance {self.id!r}>"
+
+
+class AsyncRuntime:
+    """An Agent on a store: a file's path, a `postgresql://` URL or `":memory:"`.
+
+    Without an Agent it only reads and controls.
+    """
+
+    def __init__(self, agent: Agent | None, store: str | os.PathLike[str], **options: Unpack[RuntimeOptions]) -> None:
+        if agent is not None and not isinstance(agent, Agent):
+            raise Invalid.at("agent", "wrong_type", "must be an Agent")
+        for name in options.keys() - RuntimeOptions.__annotations__.keys():
+            raise Invalid.at(name, "unknown_field", f"unknown option{nearest(name, RuntimeOptions.__annotations__)}")
+        database = database_at(store)
+        if clock := options.get("clock"):
+            database.clock = lambda: round(clock() * 1000)
+        self.agent = agent
+        self._host = Host(
+            agent,
+            Store(database),
+            drive=one_of(get_args(Drive))(options.get("drive", "all"), "drive"),
+            lease_ms=check_integer(options.get("lease_ms", 15_000), "lease_ms"),
+            concurrency=check_integer(options.get("concurrency", 100), "concurrency"),
+            grace_ms=check_integer(options.get("grace_ms", 10_000), "grace_ms", least=0),
+            deps=options.get("deps"),
+            observers=tuple(options.get("observers", ())),
+        )
+
+    async def __aenter__(self) -> Self:
+        await self._host.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Let operations in flight finish, up to the grace period, and give back the leases."""
+        await self._host.close()
+
+    def instance(self, id: str = "default") -> AsyncInstance:
+        return AsyncInstance(self._host, check_name(id, "instance"))
+
+    async def instances(self, *, limit: int = 100, after: str = "") -> list[str]:
+        """A page of the Instances' ids, in order."""
+        page = after and check_name(after, "after"), check_integer(limit, "limit")
+        return [record.id for record in await self._host.read(lambda tx: instances.page(tx, *page))]
+
+    async def loops(
+        self,
+        *,
+        status: Status | Sequence[Status] | None = None,
+        work: str | None = None,
+        awaiting_signal: bool = False,
+        limit: int = 100,
+        after: LoopSummary | str | None = None,
+        newest_first: bool = False,
+    ) -> list[LoopSummary]:
+        """A page of loops across Instances. With `awaiting_signal`, all that wait for a person or a service."""
+        return await list_loops(self._host, None, status, work, awaiting_signal, limit, after, newest_first)
+
+    async def wait_idle(self) -> None:
+        """Wait until no loop of the Agent is running or due, but for those whose operations this Runtime lacks."""
+        host = self._host
+
+        def is_busy(tx: Transaction) -> bool:
+            return leases.is_busy(tx, host.agent.name, host.worker.claims.unfit() if host.worker else [])
+
+        while await host.read(is_busy):
+            await asyncio.sleep(0.05)
+
+    async def publish(
+        self, *skills: Publishable, authority: Authority | None = None, provenance: Value = None
+    ) -> Candidate:
+        """Mount Skills under the Agent's Authority, narrowed by `authority`. Nothing is activated."""
+        definition = self._mount(skills, authority)
+        measure(provenance, "provenance")
+
+        def write(tx: Transaction) -> Candidate:
+            candidate = Candidate.of(definition, copy(provenance), moment(tx.now))
+            catalog.save_definition(tx, definition)
+            catalog.save_candidate(tx, candidate)
+            return catalog.candidate(tx, candidate.ref)
+
+        return await self._host.write(write)
+
+    async def candidate(self, ref: str) -> Candidate:
+        """By its ref, or by a beginning that no other shares."""
+        return await self._host.read(lambda tx: catalog.candidate(tx, ref))
+
+    async def candidates(self) -> list[Candidate]:
+        """Oldest first."""
+        return await self._host.read(catalog.candidates)
+
+    async def rollout(
+        self,
+        candidate: Candidate | str,
+        *,
+        transitions: Transitions | Callable[[AsyncInstance], Transitions | Awaitable[Transitions]] = None,
+        instances: Iterable[str] | None = None,
+        progress: Callable[[RolloutReport], object] | None = None,
+        force: bool = False,
+    ) -> RolloutReport:
+        """Activate a Candidate on these Instances or, by default, on all that have an Activation of its Agent.
+
+        Each is its own commit, and those already done are passed over, so after an interruption just call it again.
+        """
+        target = await self.candidate(candidate.ref if isinstance(candidate, Candidate) else candidate)
+        report = RolloutReport()
+        async for record in _records(self._host, instances, target.agent):
+            instance = self.instance(record.id)
+            try:
+                if record.activation and record.activation.definition_ref == target.definition_ref:
+                    report.already_active += 1
+                else:
+                    chosen = transitions(instance) if callable(transitions) else transitions
+                    chosen = await chosen if inspect.isawaitable(chosen) else chosen
+                    await instance.activate(
+                        target, expected_generation=record.generation, skill_state_transitions=chosen, force=force
+                    )
+                    report.activated += 1
+            except StoreUnavailable:
+                raise
+            except SpectreError as error:
+                report.refusals[record.id] = error.to_data()
+            if progress:
+                progress(report)
+        return report
+
+    async def restore(self, document: Mapping[str, Value] | str | bytes) -> AsyncInstance:
+        """Load a checkpoint, or its JSON text, as a new Instance whose unfinished loops are paused."""
+        await self._host.open()
+        data = (
+            parse(document, limit=2**40, depth=2 * MAX_DEPTH, yaml=False).data
+            if isinstance(document, str | bytes)
+            else document
+        )
+        restoration = await asyncio.to_thread(Restoration, data, self._host.store.now())
+        await self._host.write(restoration.write, long=True)
+        return self.instance(restoration.instance)
+
+    async def replay(
+        self,
+        candidate: Candidate | str | Publishable | Sequence[Publishable],
+        *,
+        instance: str | None = None,
+        work: str | None = None,
+        status: Status | Sequence[Status] | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+        progress: Callable[[ReplayReport], object] | None = None,
+    ) -> ReplayReport:
+        """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing."""
+        if isinstance(candidate, Candidate | str):
+            ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
+            definition = await self._host.read(lambda tx: catalog.definition(tx, ref))
+        else:
+            definition = self._mount([candidate] if isinstance(candidate, Skill | Program | type) else candidate, None)
+        return await replay_loops(self._host, definition, instance, work, status, since, limit, progress)
+
+    def _mount(self, documents: Iterable[Publishable], authority: Authority | None) -> Definition:
+        return mount(map(as_skill, documents), self._host.agent, authority)
+
+
+async def _records(host: Host, names: Iterable[str] | None, agent: str) -> AsyncIterator[InstanceRecord]:
+    if names is not None:
+        for name in [names] if isinstance(names, str) else names:
+            yield await host.read(partial(instances.read, instance=check_name(name, "instances")))
+        return
+    after = ""
+    while page := await host.read(partial(instances.page, after=after, limit=_PAGE)):
+        after = page[-1].id
+        for record in page:
+            if record.activation and record.activation.agent == agent:
+                yield record
