@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test check test-model simulate chaos bench
+
+demo: $(VENV)/.package
+	$(BIN)/spectre demo
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses auto
+
+check: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+test-model: $(VENV)/.dev
+	$(BIN)/python -m tests.real_model
+
+simulate: $(VENV)/.dev
+	$(BIN)/python -m tests.simulation --schedules 20000
+
+chaos: $(VENV)/.dev
+	$(BIN)/python -m tests.chaos
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.speed
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spectre needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ $(VENV)/.package
