@@ -1,0 +1,1 @@
+"""The `spectre` command: a thin layer over the public Runtime."""

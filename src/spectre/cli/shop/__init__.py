@@ -1,0 +1,1 @@
+"""The example shop, which `spectre demo` runs and `spectre init` copies out."""
