@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, TypeAlias
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Authority, Priority, Trust
+from spectre.errors import Invalid
 from spectre.program.nodes import LEVELS, PRIVACIES, TIERS, Constraints, Level, Privacy, Tier
 from spectre.values.cost import EXACT, to_cost
 from spectre.values.fields import one_of
@@ -21,6 +23,7 @@ Placement: TypeAlias = Literal["instructions", "context", "task"]
 class Profile:
     """A model that the host offers. Prices are for a million tokens, in the unit of budgets.
 
+    Without prices, a call costs what its operation declares.
     `privacy` is the strictest constraint that it meets, and `risk` the highest that it may take on.
     With a `base_url`, `model` is a name on that OpenAI-compatible server, which gets `api_key` and no other key.
     """
@@ -35,8 +38,8 @@ class Profile:
     structured_output: bool = True
     context_tokens: int | None = None
     latency_ms: int | None = None
-    input_price: Decimal | float | str = 0
-    output_price: Decimal | float | str = 0
+    input_price: Decimal | float | str | None = None
+    output_price: Decimal | float | str | None = None
     base_url: str | None = field(default=None, repr=False)
     api_key: str | None = field(default=None, repr=False)
 
@@ -48,10 +51,22 @@ class Profile:
             if getattr(self, name) is not None:
                 check_integer(getattr(self, name), name)
         self.cost(0, 0)
+        if not isinstance(self.model, str) and (self.base_url or self.api_key):
+            raise Invalid.at("model", "wrong_type", "must be a name, since a Model object has its own URL and key")
+        if self.base_url is not None and not _is_base_url(self.base_url):
+            message = "must be an http or https URL with no query, such as http://127.0.0.1:8080/v1"
+            raise Invalid.at("base_url", "invalid_url", message)
+        key = self.api_key
+        if key is not None and not (isinstance(key, str) and key.isascii() and key.isprintable()):
+            raise Invalid.at("api_key", "wrong_type", "must be a string of printable ASCII, with no line break")
+
+    @property
+    def is_priced(self) -> bool:
+        return self.input_price is not None or self.output_price is not None
 
     def cost(self, input_tokens: int, output_tokens: int) -> Decimal:
-        output = EXACT.multiply(to_cost(self.output_price, "output_price"), output_tokens)
-        return EXACT.fma(to_cost(self.input_price, "input_price"), input_tokens, output).scaleb(-6, EXACT)
+        output = EXACT.multiply(to_cost(self.output_price or 0, "output_price"), output_tokens)
+        return EXACT.fma(to_cost(self.input_price or 0, "input_price"), input_tokens, output).scaleb(-6, EXACT)
 
     def fits(self, wanted: Constraints) -> bool:
         """Whether it meets every constraint. A size or latency that it does not state meets none."""
@@ -65,6 +80,16 @@ class Profile:
             and (self.context_tokens or 0) >= (wanted.context_tokens or 0)
             and (wanted.maximum_latency_ms is None or (self.latency_ms or 2**53) <= wanted.maximum_latency_ms)
         )
+
+
+def _is_base_url(text: object) -> bool:
+    if not (isinstance(text, str) and text.isprintable()):
+        return False
+    try:
+        url = urlsplit(text)
+        return url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0 and not url.query + url.fragment
+    except ValueError:
+        return False
 
 
 class Plan(Struct, frozen=True):
@@ -99,5 +124,7 @@ def governed(constraints: Constraints, authority: Authority) -> Constraints:
 
 def cheapest(constraints: Constraints, profiles: Sequence[Profile]) -> Profile | None:
     """The default selector: the cheapest profile, among those of the preferred level if there are any."""
-    preferred = [profile for profile in profiles if profile.level == constraints.preferred_level]
-    return min(preferred or profiles, key=lambda p: (p.cost(1, 1), TIERS.index(p.cost_tier)), default=None)
+    among = [profile for profile in profiles if profile.level == constraints.preferred_level] or profiles
+    if not all(profile.is_priced for profile in among):  # a price that is not stated is not a low one
+        return min(among, key=lambda profile: (TIERS.index(profile.cost_tier), profile.cost(1, 1)))
+    return min(among, key=lambda profile: (profile.cost(1, 1), TIERS.index(profile.cost_tier)), default=None)
