@@ -14,6 +14,8 @@ from spectre.program.nodes import Decide
 ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}
 NO_LIMITS = Limits(**ROOMY | {"cost": Decimal(ROOMY["cost"])})
 KINDS = ("step", "step", "decide", "decide", "infer", "each", "repeat", "repeat", "repeat", "switch", "wait")
+OPERATIONS = ("look", "put", "send", "pay")
+EDGES = ("body", "next", "on_true", "on_false", "default", "on_timeout", "on_error")
 INPUT = {"choice": "a", "items": [1, 2, 3]}
 
 
@@ -32,13 +34,13 @@ def make_agent():
     return agent
 
 
-def random_program(rng: Random, size=8, decorate=None) -> Program:
-    """A Program of at most `size` nodes that passes the checks of structure. Its edges go anywhere.
+def random_program(rng: Random, size=8, decorate=None, *, tangled=True) -> Program:
+    """A Program of about `size` nodes that passes the checks of structure.
 
     `decorate(rng, document)` may change the document first. An `infer` node names the prompt `p`.
     """
     while True:
-        document = random_document(rng, size)
+        document = random_document(rng, size, tangled=tangled)
         if decorate:
             decorate(rng, document)
         try:
@@ -47,58 +49,64 @@ def random_program(rng: Random, size=8, decorate=None) -> Program:
             continue
 
 
-def random_document(rng: Random, size=8):
-    """A document that may break the rules of termination. Cycles lead back to a repeat, or from one."""
-    kinds = [rng.choice(KINDS) for _ in range(rng.randint(max(size // 2, 1), size - 1))] + ["complete"]
-    if len(kinds) > 3 and rng.random() < 0.3:
-        kinds[-2] = "fail"
-    names = [f"n{index}" for index in range(len(kinds))]
-    # Every edge but `body` goes up in rank, and `body` goes anywhere.
-    nodes = {name: _node(rng, kind, names, index) for index, (name, kind) in enumerate(zip(names, kinds, strict=True))}
-    repeats = [name for name in names if nodes[name]["kind"] == "repeat"]
-    entry = rng.choice([names[0], *repeats])
+def random_document(rng: Random, size=8, *, tangled=True):
+    """Nested sequences, branches and loops with early exits.
+
+    If `tangled`, up to three edges are then pointed anywhere, which may break the rules of termination.
+    """
+    nodes = {"done": {"kind": "complete"}, "failed": {"kind": "fail", "reason": "gave_up"}}
+    entry = _block(rng, nodes, size - 2, "done", ["failed"])
+    for _ in range(rng.randint(1, 3) if tangled else 0):
+        node = nodes[rng.choice(list(nodes))]
+        if edges := [edge for edge in EDGES if edge in node]:
+            node[rng.choice(edges)] = rng.choice(list(nodes))
     reached = [entry]
     for name in reached:
-        node = nodes[name]
-        targets = [*node.values(), *node.get("cases", {}).values()]
-        reached += [target for target in names if target in targets and target not in reached]
+        targets = [*(nodes[name].get(edge) for edge in EDGES), *nodes[name].get("cases", {}).values()]
+        reached += [target for target in dict.fromkeys(targets) if target and target not in reached]
     budget = {"steps": ROOMY["steps"], "attempts": ROOMY["attempts"]}
     return {"id": "random", "version": 1, "entry": entry, "budget": budget, "nodes": {n: nodes[n] for n in reached}}
 
 
-def _node(rng, kind, names, index):
-    def onward():
-        return names[index + 1] if rng.random() < 0.6 else rng.choice(names[index + 1 :])
-
-    node = {"kind": kind}
+def _block(rng, nodes, size, after, exits):
+    """Add `size` nodes that lead to `after`, or early to one of `exits`, and give the first."""
+    if size <= 0:
+        return after
+    kind = rng.choice(KINDS if size > 1 else [kind for kind in KINDS if kind != "repeat"])
+    name, inner = f"n{len(nodes)}", rng.randint(kind == "repeat", size - 1)
+    node = nodes[name] = {"kind": kind}
+    if kind not in ("repeat", "decide", "switch"):
+        inner = 0
+    onward = _block(rng, nodes, size - 1 - inner, after, exits)
     if kind in ("step", "decide", "infer", "each") and rng.random() < 0.3:
-        node["on_error"] = onward()
+        node["on_error"] = rng.choice([onward, *exits])
     match kind:
         case "step":
-            node |= {"operation": rng.choice(["look", "put", "send", "pay"]), "next": onward()}
-        case "decide":
-            node |= {"predicate": "test", "on_true": onward(), "on_false": onward()}
+            node |= {"operation": rng.choice(OPERATIONS), "next": onward}
         case "infer":
-            node |= {"operation": "ask", "prompt": "p", "next": onward()}
+            node |= {"operation": "ask", "prompt": "p", "next": onward}
             node |= {"constraints": {"max_attempts": 1}} if rng.random() < 0.5 else {}
         case "each":
-            items = rng.choice([[], [1], [1, 2], "input.items"])
-            node |= {"operation": rng.choice(["look", "put", "send", "pay"]), "items": items, "max_items": 3}
-            node |= {"concurrency": rng.randint(1, 3), "next": onward()}
-        case "repeat":
-            body = rng.choice(names[:index] if index and rng.random() < 0.85 else names)
-            node |= {"body": body, "next": onward(), "max_iterations": rng.randint(1, 3)}
-            if rng.random() < 0.25:
-                node |= {"items": rng.choice([[], [1, 2], "input.items"]), "max_iterations": 3}
+            node |= {"operation": rng.choice(OPERATIONS), "items": rng.choice([[], [1], [1, 2], "input.items"])}
+            node |= {"max_items": 3, "concurrency": rng.randint(1, 3), "next": onward}
+        case "decide":
+            branch = _block(rng, nodes, inner, onward, exits)
+            node |= {"predicate": "test", "on_true": branch, "on_false": rng.choice([onward, *exits])}
         case "switch":
-            node |= {"value": "input.choice", "cases": {"a": onward(), "b": onward()}, "default": onward()}
+            cases = {"a": _block(rng, nodes, inner, onward, exits), "b": rng.choice(exits)}
+            node |= {"value": "input.choice", "cases": cases, "default": onward}
         case "wait" if rng.random() < 0.3:
-            node |= {"timeout_ms": 10, "next": onward()}
+            node |= {"timeout_ms": 10, "next": onward}
         case "wait":
-            node |= {"signal": "go", "timeout_ms": 10, "next": onward(), "on_timeout": onward()}
-        case "fail":
-            node |= {"reason": "gave_up"}
-    return node
+            node |= {"signal": "go", "timeout_ms": 10, "next": onward, "on_timeout": rng.choice([onward, *exits])}
+        case "repeat":
+            body = _block(rng, nodes, inner, name, [*exits, onward, name])
+            node |= {"body": body, "next": onward, "max_iterations": rng.randint(1, 3)}
+            if (style := rng.random()) < 0.25:
+                node |= {"items": rng.choice([[1, 2], "input.items"]), "max_iterations": 3}
+            elif style < 0.5:
+                return body  # the count comes after the work, as in a retry
+    return name
 
 
 def in_skill(program):

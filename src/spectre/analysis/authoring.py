@@ -171,7 +171,7 @@ def _expression(name: str, sources: Collection[str]) -> Schema:
     source = {"source": {"enum": list(sources)}, "path": ref("path"), "default": {}}
     return {
         "description": (
-            f"A string is a dotted path from {', '.join(sources)}; with a final ? it is null where the path is missing. "
+            f"A string is a dotted path from {', '.join(sources)}; a final ? gives null where it is missing. "
             'Text must be written {"fixed": "text"}. Other maps and lists are built from expressions.'
         ),
         "anyOf": [

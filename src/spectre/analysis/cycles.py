@@ -1,14 +1,14 @@
 """A Program's cycles, nested by the repeats that limit them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from spectre.program.expressions import Fixed, List
 from spectre.program.graph import Graph, Links, components
-from spectre.program.nodes import Each, Repeat
+from spectre.program.nodes import Each, Repeat, edges
 
-MAX_NESTING = 64
-"""Each level costs a pass over its nodes, so what lies deeper is taken as one cycle, with a looser count."""
+MAX_NESTING, MAX_MEMBERSHIPS = 64, 100_000
+"""Each cycle costs a pass over its members. Past these limits one is not taken apart, and its count is looser."""
 ENDLESS = 10**50
 """Figures stop growing here, far above any budget."""
 
@@ -28,7 +28,7 @@ class Cycle:
 
 def nest(graph: Graph) -> Cycle:
     """The whole graph, as a cycle that is passed once."""
-    return _cycle(graph, graph.order, graph.successors, ())
+    return _Nesting(graph).cycle(graph.order, graph.successors, 0)
 
 
 def in_order(cycle: Cycle) -> Iterator[str]:
@@ -46,37 +46,36 @@ def most_items(node: Each | Repeat) -> int:
     return limit
 
 
-def _cycle(graph: Graph, members: list[str], links: Links, around: tuple[dict[str, int], ...]) -> Cycle:
-    """`around` has the passes of each cycle that holds this one."""
-    inside, passes = set(members), _passes(graph, members, around) if around else {}
-    links = {name: [target for target in links[name] if target in inside] for name in members}
-    for name in passes:
-        node = graph.nodes[name]
-        assert isinstance(node, Repeat)
-        links[name] = [target for target in links[name] if target == node.next]
-    rank = {name: index for index, name in enumerate(members)}
-    parts: list[str | Cycle] = []
-    for found in components(links):
-        if len(found) == 1 and found[0] not in links[found[0]]:
-            parts.append(found[0])
-        else:
-            found.sort(key=rank.__getitem__)
-            parts.append(_cycle(graph, found, links, (*around, passes)))
-    return Cycle(members, passes, links, parts)
+class _Nesting:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.memberships = graph, 0
+        self.taken: set[str] = set()
+        """The repeats that already limit a cycle."""
 
+    def cycle(self, members: list[str], links: Links, depth: int) -> Cycle:
+        self.memberships += len(members)
+        rank = {name: index for index, name in enumerate(members)}
+        passes = self.passes(rank, depth >= MAX_NESTING or self.memberships > MAX_MEMBERSHIPS) if depth else {}
+        self.taken.update(passes)
+        links = {name: [target for target in links[name] if target in rank] for name in members}
+        for name in passes:
+            links[name] = [target for target in links[name] if target == edges(self.graph.nodes[name])["next"]]
+        parts: list[str | Cycle] = []
+        for found in components(links):
+            cyclic = len(found) > 1 or found[0] in links[found[0]]
+            parts.append(self.cycle(sorted(found, key=rank.__getitem__), links, depth + 1) if cyclic else found[0])
+        return Cycle(members, passes, links, parts)
 
-def _passes(graph: Graph, members: list[str], around: tuple[dict[str, int], ...]) -> dict[str, int]:
-    """The repeats that nothing in a cycle resets or, at the greatest depth, all of them."""
-    passes: dict[str, int] = {}
-    # For each member, how many passes the repeats at or above it in the dominator tree can begin.
-    resets: dict[str, int] = {}
-    inside, taken = set(members), {name for outer in around for name in outer}
-    for name in members:
-        node, above = graph.nodes[name], resets.get(graph.dominators.get(name, ""), 0)
-        resets[name] = above
-        if isinstance(node, Repeat) and node.body in inside and name not in taken:
-            most = min(most_items(node) * (above + 1), ENDLESS)
-            resets[name] += most
-            if not above or len(around) >= MAX_NESTING:
-                passes[name] = most
-    return passes
+    def passes(self, members: Collection[str], of_all: bool) -> dict[str, int]:
+        """The most passes of the repeats that nothing in a cycle resets, or of all its repeats."""
+        passes: dict[str, int] = {}
+        resets: dict[str, int] = {}  # the passes of the repeats at or above each member in the dominator tree
+        for name in members:
+            node = self.graph.nodes[name]
+            above = resets[name] = resets.get(self.graph.dominators.get(name, ""), 0)
+            if isinstance(node, Repeat) and node.body in members and name not in self.taken:
+                most = min(most_items(node) * (above + 1), ENDLESS)
+                resets[name] += most
+                if of_all or not above:
+                    passes[name] = most
+        return passes

@@ -13,7 +13,8 @@ from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Node, 
 from spectre.program.program import Program
 from spectre.values.paths import MISSING, Path
 
-_ALLOWANCE, _ALLOWANCE_PER_NODE = 300_000, 100
+_ALLOWANCE, _ALLOWANCE_PER_NODE = 200_000, 60
+_MOST_HINTS = 100
 _EVERYTHING = -1
 
 
@@ -148,11 +149,12 @@ class _Checker:
 
     def absence(self, source: Source, depth: int, parent: Shape, verb: str) -> str:
         holder, key = quote(join(source.source, *source.path[:depth])), source.path[depth]
-        if parent.kinds - ABSENT - {"any"} or not (parent.map or parent.list):
-            return f"{holder} {'may be' if parent.map or parent.list else 'is'} {Shape(parent.kinds - {'any'})}"
+        unlisted = parent.map if parent.map and parent.map[key] is parent.map.rest else None
+        if not unlisted and (scalar := Shape(parent.kinds - {"any"})).can_exist:
+            return f"{holder} {'may be' if parent.map or parent.list else 'is'} {scalar}"
         hint = ""
-        if parent.map and parent.map[key] is parent.map.rest and len(self.problems) + len(self.warnings) < 100:
-            known = parent.map.listed()
+        if unlisted and len(self.problems) + len(self.warnings) < _MOST_HINTS:
+            known = unlisted.listed()
             hint = self.problems.nearest(key, known) or f"; it has {', '.join(map(quote, list(known)[:12])) or 'none'}"
         return f"{holder} {verb} {quote(key)}{hint}"
 

@@ -1,6 +1,6 @@
 """The shape of a JSON Schema. Keywords that are not read here only narrow a schema, so the shape stays wide enough."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from spectre.analysis.shapes import (
     ANY,

@@ -1,7 +1,8 @@
 """Whether a value of one shape can pass for another."""
 
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spectre.analysis.shapes import ABSENT, NEVER, Parts, Shape, Shapes
 from spectre.errors import Problems, quote

@@ -1,5 +1,7 @@
 """JSON Schemas of type hints, amended to say what pydantic really takes and gives: refusals rest on them."""
 
+from collections.abc import Iterable
+from enum import Flag
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -34,7 +36,13 @@ class FaithfulSchema(GenerateJsonSchema):
         return self._lenient(super().function_wrap_schema(schema))
 
     def enum_schema(self, schema: Any) -> JsonSchemaValue:
-        return self._lenient(super().enum_schema(schema), bool(schema.get("missing")))
+        forgiving = schema["cls"]._missing_.__module__ != "enum" or issubclass(schema["cls"], Flag)
+        return self._lenient(
+            super().enum_schema(schema), forgiving or _has_bit(each.value for each in schema["members"])
+        )
+
+    def literal_schema(self, schema: Any) -> JsonSchemaValue:
+        return self._lenient(super().literal_schema(schema), _has_bit(schema["expected"]))
 
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         found = super().model_schema(schema)
@@ -59,3 +67,8 @@ class FaithfulSchema(GenerateJsonSchema):
 
     def _lenient(self, found: JsonSchemaValue, when: bool = True) -> JsonSchemaValue:
         return found | {LENIENT: True} if when and self.mode == "validation" else found
+
+
+def _has_bit(values: Iterable[object]) -> bool:
+    """In Python true is 1, so pydantic takes either for the other."""
+    return any(value in (0, 1) for value in values)

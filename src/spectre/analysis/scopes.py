@@ -1,6 +1,7 @@
 """What each node can see: the shapes of the state and the last result, followed along every edge."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from heapq import heappop, heappush
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,9 +15,9 @@ from spectre.analysis.shapes import (
     MAX_DEPTH,
     MISSING,
     NEVER,
+    NO_PARTS,
     NULL,
     STRING,
-    Parts,
     Shape,
     Shapes,
     is_index,
@@ -26,7 +27,7 @@ from spectre.analysis.shapes import (
 )
 from spectre.contracts.operations import Contract
 from spectre.program.expressions import Expression, Fixed, List, Object, Source
-from spectre.program.nodes import CallNode, Decide, Each, Node, Repeat, Wait, edges
+from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step, Wait, edges
 from spectre.program.program import Program
 from spectre.values.paths import MISSING as NO_DEFAULT
 from spectre.values.paths import Path
@@ -61,6 +62,7 @@ class Scopes:
         self.entering: dict[str, Scope] = {}
         """For a repeat that is known to start from zero, the arrivals at which it does."""
         self._returning: dict[str, Scope] = {}
+        self._arrivals: dict[str, dict[tuple[str, str], Scope]] = {}
         self._settle(list(in_order(whole)))
 
     def declared(self, schema: Value) -> Shape:
@@ -69,7 +71,7 @@ class Scopes:
         return self._known[id(schema)]
 
     def root(self, source: str, scope: Scope) -> Shape:
-        return {"input": self._input, "index": INTEGER, **scope._asdict()}[source]  # type: ignore[no-any-return]
+        return self._input if source == "input" else INTEGER if source == "index" else getattr(scope, source)
 
     def value(self, expression: Expression, scope: Scope) -> Shape:
         """What an expression gives, if it gives anything."""
@@ -130,53 +132,62 @@ class Scopes:
         if contract.name == "core.append":
             item = shapes.union(shapes.item(shapes.child(given, "0")), shapes.child(given, "1").present)
             return shapes.list_of(item, filled=True) if item.can_exist and item.depth < MAX_DEPTH - 1 else ANY_LIST
+        if given.list and not given.kinds and any(term.kinds == STRING.kinds for term in given.list.listed().values()):
+            return STRING
         kinds = shapes.item(given).kinds
         return ANY if "any" in kinds else of("integer", *kinds & {"fraction", "string"})
 
     def _settle(self, order: list[str]) -> None:
-        """Always take the earliest node whose scope grew, so that an inner cycle settles before what follows it."""
+        """Always take the earliest node whose scope changed, so that an inner cycle settles before what follows it."""
         program, rank = self._program, {name: index for index, name in enumerate(order)}
         state = self.value(program.initial, Scope(ANY, NULL))
         if program.state.spec != "any" and state.kinds == ANY.kinds:
             state = self.declared(program.state.schema)
-        self._arrive(program.entry, "", Scope(self._amended(state, self._mutable), NULL))
+        self._arrive(program.entry, "", "", Scope(self._amended(state, self._mutable), NULL))
         queue, queued = [rank[program.entry]], {program.entry}
         while queue:
             queued.remove(name := order[heappop(queue)])
-            for target, scope in self._leave(program.nodes[name], self.at[name]):
-                if self._arrive(target, name, scope) and target not in queued:
+            if not isinstance(node := program.nodes[name], Repeat):
+                self.at[name] = reduce(self._either, self._arrivals[name].values())
+            for edge, target in edges(node).items():
+                scope = self._leave(node, edge, self.at[name])
+                if scope and self._arrive(target, name, edge, scope) and target not in queued:
                     queued.add(target)
                     heappush(queue, rank[target])
 
-    def _arrive(self, name: str, source: str, scope: Scope) -> bool:
-        """Widen a node's scope, and say whether it grew."""
-        self._shapes.spend(1)
+    def _arrive(self, name: str, source: str, edge: str, scope: Scope) -> bool:
+        """Whether this is news. Every cycle has a repeat, whose scope only widens, so the news comes to an end."""
+        self._shapes.spend(3)
+        if not isinstance(self._program.nodes[name], Repeat):
+            arrivals = self._arrivals.setdefault(name, {})
+            before, arrivals[source, edge] = arrivals.get((source, edge)), scope
+            return scope != before
         tables = [self.at]
         if name in self._own_cycles:
             tables.append(self._returning if source in self._own_cycles[name] else self.entering)
         grew = False
         for table in tables:
             before = table.get(name)
-            table[name] = Scope(*map(self._shapes.union, before, scope)) if before else scope
+            table[name] = self._either(before, scope) if before else scope
             grew |= table[name] != before
         return grew
 
-    def _leave(self, node: Node, scope: Scope) -> Iterator[tuple[str, Scope]]:
-        for edge, target in edges(node).items():
-            if isinstance(node, Repeat):
-                if edge == "body":
-                    yield target, scope._replace(state=self._write(scope.state, node.save_as, self.saved(node, scope)))
-                elif node.id not in self.entering or not self.has_items(node, self.entering[node.id]):
-                    yield target, scope
-                elif node.id in self._returning:  # it makes at least one pass before it goes on
-                    yield target, self._returning[node.id]
-            elif edge == "on_error" and isinstance(node, CallNode):
-                yield target, Scope(self._write(scope.state, node.save_error_as, ERROR), ERROR)
-            elif edge == "next" and not isinstance(node, Decide) and getattr(node, "signal", True):
-                result = self.saved(node, scope)
-                yield target, Scope(self._write(scope.state, getattr(node, "save_as", None), result), result)
-            else:
-                yield target, scope
+    def _either(self, one: Scope, other: Scope) -> Scope:
+        self._shapes.spend(1)
+        return Scope(self._shapes.union(one.state, other.state), self._shapes.union(one.last_result, other.last_result))
+
+    def _leave(self, node: Node, edge: str, scope: Scope) -> Scope | None:
+        if isinstance(node, Repeat):
+            if edge == "body" and node.save_as is not None:
+                return Scope(self._write(scope.state, node.save_as, self.saved(node, scope)), scope.last_result)
+            if edge == "next" and node.id in self.entering and self.has_items(node, self.entering[node.id]):
+                return self._returning.get(node.id)  # it makes at least one pass before it goes on
+        elif edge == "on_error" and isinstance(node, CallNode):
+            return Scope(self._write(scope.state, node.save_error_as, ERROR), ERROR)
+        elif edge == "next" and (isinstance(node, Step | Infer | Each) or (isinstance(node, Wait) and node.signal)):
+            result = self.saved(node, scope)
+            return Scope(self._write(scope.state, node.save_as, result), result)
+        return scope
 
     def _write(self, state: Shape, path: Path | None, value: Shape) -> Shape:
         if path is None:
@@ -195,7 +206,7 @@ class Scopes:
             return shape
         self._shapes.spend(len(mutable))
         found = [shape]
-        for before in (shape.map, Parts(MISSING) if shape.kinds & ABSENT else None):
+        for before in (shape.map, NO_PARTS if shape.kinds & ABSENT else None):
             if before:
                 for key in mutable:
                     before = before.put(str(key), self._amended(before[str(key)], mutable[key]))
@@ -208,7 +219,8 @@ class Scopes:
 def _counted_afresh(cycle: Cycle) -> Iterator[tuple[str, set[str]]]:
     """The repeats whose count is zero whenever their cycle is entered, each with that cycle's members."""
     for part in cycle.parts:
-        # A cycle's only repeat resets all those inside it. One of several may not.
-        if isinstance(part, Cycle) and len(part.passes) == 1:
+        # A cycle's only repeat resets all those inside it. One of several may not, and one that is itself a member of
+        # an inner cycle resets that cycle's count from within.
+        if isinstance(part, Cycle) and len(part.passes) == 1 and cycle.passes.keys().isdisjoint(part.members):
             yield next(iter(part.passes)), set(part.members)
             yield from _counted_afresh(part)

@@ -1,10 +1,12 @@
 """Shapes: what is known of a value before it exists. A shape allows at least every value that can really occur."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias
 from zlib import crc32
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spectre.values.paths import Path
 from spectre.values.portable import Value
@@ -21,8 +23,7 @@ Trie: TypeAlias = dict[Any, Any]
 _EMPTY: Trie = {}
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Shape:
+class Shape(Struct, frozen=True, eq=False):
     """The alternatives for a value: `kinds`, and a map or a list if it has their parts.
 
     Besides the scalars, a kind is `any` (untyped), `missing` (there may be no value) or `unsaid` (likewise, but no
@@ -54,13 +55,12 @@ class Shape:
         return " or ".join(found + ["a map"] * bool(self.map) + ["a list"] * bool(self.list)) or "nothing"
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Parts:
+class Parts(Struct, frozen=True, eq=False):
     """What a map holds by key, or a list by index. `rest` stands for every key that is not listed."""
 
     rest: Shape
-    depth: int = 1
-    trie: Trie = field(default_factory=lambda: _EMPTY)
+    depth: int
+    trie: Trie
 
     def __getitem__(self, key: str) -> Shape:
         level = self.trie
@@ -108,7 +108,8 @@ def parts(listed: Iterable[tuple[str, Shape]], rest: Shape) -> Parts:
 
 NEVER, ANY, MISSING, UNSAID, UNKNOWN = of(), of("any"), of("missing"), of("unsaid"), of("any", "unsaid")
 NULL, BOOLEAN, INTEGER, STRING = of("null"), of("boolean"), of("integer"), of("string")
-ANY_MAP, ANY_LIST = Shape(map=Parts(UNKNOWN)), Shape(list=Parts(UNKNOWN))
+ANY_MAP, ANY_LIST = Shape(map=parts((), UNKNOWN)), Shape(list=parts((), UNKNOWN))
+NO_PARTS = parts((), MISSING)
 
 
 def record(**fields: Shape) -> Shape:
@@ -129,7 +130,7 @@ class Shapes:
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
         self._unions: dict[tuple[Shape, Shape], Shape] = {}
-        self._merges: dict[tuple[int, int, Shape, Shape], tuple[Trie, Trie, Trie]] = {}
+        self._merges: dict[tuple[Shape, Shape], dict[tuple[int, int], tuple[Trie, Trie, Trie]]] = {}
 
     def spend(self, work: int) -> None:
         self._allowance -= work
@@ -162,6 +163,8 @@ class Shapes:
 
     def child(self, shape: Shape, key: str) -> Shape:
         """What reading one key gives."""
+        if shape.map and not (shape.kinds or shape.list):
+            return shape.map[key]
         found = [shape.map[key]] if shape.map else []
         if shape.list:
             found.append(shape.list[key] if is_index(key) else MISSING)
@@ -178,7 +181,7 @@ class Shapes:
             return value
         key, found = path[0], []
         maps = [shape.map, ANY_MAP.map if "any" in shape.kinds else None]
-        for before in [*maps, Parts(MISSING) if shape.kinds & ABSENT else None]:
+        for before in [*maps, NO_PARTS if shape.kinds & ABSENT else None]:
             if before and (inner := self.write(before[key], path[1:], value)) is not NEVER:
                 found.append(Shape(map=before.put(key, inner)))
         if is_index(key) and "any" in shape.kinds:
@@ -215,19 +218,20 @@ class Shapes:
         return a if rest is a.rest and trie is a.trie else Parts(rest, max(a.depth, b.depth), trie)
 
     def _merge(self, a: Trie, b: Trie, a_rest: Shape, b_rest: Shape, levels: int) -> Trie:
-        if (memo := self._merges.get((id(a), id(b), a_rest, b_rest))) is not None:
-            return memo[0]
-        keys = a | b
-        self.spend(1 if levels else len(keys))
         changes: Trie = {}
-        for key in keys:
-            before, other = a.get(key, _EMPTY if levels else a_rest), b.get(key, _EMPTY if levels else b_rest)
-            if before is not other:
-                after = self._merge(before, other, a_rest, b_rest, levels - 1) if levels else self._union(before, other)
-            else:
-                after = before
-            if after is not before or key not in a:
-                changes[key] = after
-        merged = a | changes if changes else a
-        self._merges[id(a), id(b), a_rest, b_rest] = (merged, a, b)  # held, so that their ids stay theirs
-        return merged
+        if levels:
+            known = self._merges.setdefault((a_rest, b_rest), {})
+            for digit in a | b:
+                before, other = a.get(digit, _EMPTY), b.get(digit, _EMPTY)
+                if before is not other:
+                    if (memo := known.get(pair := (id(before), id(other)))) is None:
+                        after = self._merge(before, other, a_rest, b_rest, levels - 1)
+                        memo = known[pair] = (after, before, other)  # held, so that their ids stay theirs
+                    if memo[0] is not before:
+                        changes[digit] = memo[0]
+        else:
+            for key in a | b:
+                if (shape := self._union(a.get(key, a_rest), b.get(key, b_rest))) is not a.get(key):
+                    changes[key] = shape
+        self.spend(1 + (len(a) + len(b)) // 8)
+        return a | changes if changes else a

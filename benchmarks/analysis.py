@@ -1,0 +1,92 @@
+"""How long a check takes, from YAML text, and how close its bounds are. Run: python -m benchmarks.analysis"""
+
+from collections.abc import Callable
+from random import Random
+from statistics import mean
+from time import process_time
+from typing import Any
+
+import yaml
+
+from tests.analysis.programs import in_skill, make_agent, random_program
+from tests.analysis.search import figures_of, worst_case
+from tests.analysis.shop import FIND, branch, document, make_shop, repeat, step
+
+Nodes = dict[str, Any]
+SMALL_PROGRAMS = 2_000
+
+
+def chain(size: int) -> Nodes:
+    return {f"n{at}": step("count", 1, save_as="count") for at in range(size - 1)}
+
+
+def own_keys(size: int) -> Nodes:
+    reads = [1, *(f"state.k{at}" for at in range(size - 2))]
+    return {f"n{at}": step("count", read, save_as=f"k{at}") for at, read in enumerate(reads)}
+
+
+def shared_handler(size: int) -> Nodes:
+    return {name: node | {"on_error": "done"} for name, node in own_keys(size).items()}
+
+
+def branches_in_a_repeat(size: int) -> Nodes:
+    nodes, pairs = {"loop": repeat(3, "d0", next="done")}, size // 2 - 1
+    for at in range(pairs):
+        onward = f"d{at + 1}" if at + 1 < pairs else "loop"
+        nodes |= {f"d{at}": branch(f"n{at}", onward), f"n{at}": FIND | {"save_as": f"k{at}", "next": onward}}
+    return nodes
+
+
+def nested_repeats(count: int) -> Nodes:
+    nodes: Nodes = {}
+    for at in range(count):
+        nodes[f"r{at}"] = repeat(2, f"n{at}", next=f"r{at - 1}" if at else "done")
+        nodes[f"n{at}"] = step("count", 1, save_as=f"k{at}", next=f"r{min(at + 1, count - 1)}")
+    return nodes
+
+
+def chained_repeats(count: int) -> Nodes:
+    nodes: Nodes = {}
+    for at in range(count):
+        nodes[f"r{at}"] = repeat(2, f"n{at}", next=f"r{at + 1}" if at + 1 < count else "done")
+        nodes[f"n{at}"] = step("count", 1, save_as=f"k{at}", next=f"r{at}")
+    return nodes
+
+
+def time_checks() -> None:
+    agent = make_shop()
+    agent.check(document(chain(10)))  # imports are paid for once
+    workloads: list[tuple[Callable[[int], Nodes], list[int]]] = [
+        *((make, [1_000, 10_000]) for make in (chain, own_keys, shared_handler, branches_in_a_repeat)),
+        *((make, [50, 4_999]) for make in (chained_repeats, nested_repeats)),
+    ]
+    for make, sizes in workloads:
+        for size in sizes:
+            text = yaml.dump(document(make(size)), Dumper=yaml.CSafeDumper, default_flow_style=None)
+            started = process_time()
+            result = agent.check(text)
+            seconds = process_time() - started
+            assert result.ok and result.bounds, result.problems[:3]
+            note = "  (data flow unchecked)" * any(each.code == "data_flow_unchecked" for each in result.warnings)
+            print(f"{make.__name__:22}{size:>7,}{seconds:8.2f} s of CPU, at most {result.bounds.steps:,} steps{note}")
+
+
+def measure_tightness() -> None:
+    agent = make_agent()
+    for tangled in (False, True):
+        exact, reached = 0, []
+        for seed in range(SMALL_PROGRAMS):
+            program = random_program(Random(seed), 9, tangled=tangled)
+            most, worst = figures_of(agent.check(in_skill(program)).bounds), worst_case(program, agent)
+            assert all(worst[name] <= most[name] for name in most), seed
+            exact += all(worst[name] == most[name] for name in most)
+            reached.append(worst["steps"] / most["steps"] if most["steps"] else 1)
+        print(
+            f"{SMALL_PROGRAMS:,} {'tangled' if tangled else 'nested'} Programs of up to 9 nodes: every figure exact in "
+            f"{exact / SMALL_PROGRAMS:.1%}; the worst run takes {mean(reached):.1%} of the bound on steps, on average"
+        )
+
+
+if __name__ == "__main__":
+    time_checks()
+    measure_tightness()
