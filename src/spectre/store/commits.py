@@ -24,7 +24,8 @@ _INSERT = f"""
 _FENCED = """
     UPDATE spectre.loops AS loops
     SET revision = batch.next, progress = batch.progress, updated_at = batch.now {changes}
-    FROM batch(instance TEXT, id TEXT, epoch BIGINT, revision BIGINT, next BIGINT, progress BYTEA, now BIGINT {columns})
+    FROM batch(instance TEXT, id TEXT, epoch BIGINT, revision BIGINT, next BIGINT, progress BYTEA, now BIGINT,
+               events BYTEA {columns})
     WHERE loops.instance = batch.instance AND loops.id = batch.id
       AND loops.epoch = batch.epoch AND loops.revision = batch.revision
     RETURNING loops.instance, loops.id"""
@@ -37,8 +38,8 @@ _MOVE = _FENCED.format(
     columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT",
 )
 _APPEND = """
-    INSERT INTO spectre.journal SELECT batch.instance, batch.id, batch.revision, batch.epoch, batch.body
-    FROM batch(instance TEXT, id TEXT, revision BIGINT, epoch BIGINT, body BYTEA)"""
+    INSERT INTO spectre.journal SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
+    FROM batch(instance TEXT, id TEXT, next BIGINT, epoch BIGINT, events BYTEA) WHERE batch.events IS NOT NULL"""
 _SNAPSHOT = """
     INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body
     FROM batch(instance TEXT, id TEXT, revision BIGINT, body BYTEA)
@@ -86,24 +87,36 @@ def commit(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
     steps, moves = [], []
     for each in sorted(commits, key=lambda each: each.before.key):
         old, new = each.before, each.after.row
-        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, tx.now)
-        if each.release or old.status != new.status or old.signal != new.signal:
+        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, tx.now, each.events)
+        if each.moves:
             moves.append((*fence, new.status, new.signal, each.release, new.due_at))
         else:
             steps.append(fence)
-    accepted: set[Key] = {*tx.batch(_STEP, steps), *tx.batch(_MOVE, moves)}
-    append(tx, [each for each in commits if each.before.key in accepted])
+    accepted: set[Key] = {*tx.batch(_STEP, steps, [_APPEND]), *tx.batch(_MOVE, moves, [_APPEND])}
+    _follow_up(tx, [each for each in commits if each.has_follow_up and each.before.key in accepted])
     return accepted
 
 
+def is_one_statement(commits: Sequence[Commit]) -> bool:
+    first = commits[0].moves
+    return all(each.before.revision and each.moves == first and not each.has_follow_up for each in commits)
+
+
 def append(tx: Transaction, commits: Sequence[Commit]) -> None:
-    rows = [(each, each.after.row) for each in commits]
+    """Write the journal of loops that this transaction has just inserted."""
     tx.batch(
-        _APPEND, [(row.instance, row.id, row.revision, row.epoch, each.events) for each, row in rows if each.events]
+        _APPEND, [(*each.before.key, each.after.row.revision, each.after.row.epoch, each.events) for each in commits]
     )
-    tx.batch(_SNAPSHOT, [(row.instance, row.id, row.revision, each.snapshot) for each, row in rows if each.snapshot])
-    if any(each.release and row.due_at == 0 for each, row in rows):
-        tx.announce()
+    _follow_up(tx, [each for each in commits if each.has_follow_up])
+
+
+def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
+    if commits:
+        tx.batch(
+            _SNAPSHOT, [(*each.before.key, each.after.row.revision, each.snapshot) for each in commits if each.snapshot]
+        )
+        if any(each.release and each.after.row.due_at == 0 for each in commits):
+            tx.announce()
 
 
 def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> bool:

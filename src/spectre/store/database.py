@@ -40,7 +40,14 @@ class Transaction(ABC):
     def rows(self, query: str, *parameters: object) -> list[Row]: ...
 
     @abstractmethod
-    def batch(self, query: str, rows: Sequence[Row]) -> list[Row]: ...
+    def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
+        """Run a query over rows, and the `then` queries over those for which it returned an `instance` and `id`.
+
+        Those use columns of the first query's batch, and end in a WHERE clause.
+        """
+
+    def expect_one_statement(self) -> None:  # noqa: B027
+        """Promise that the work is a single query, which a server can then commit in the same round trip."""
 
     def row(self, query: str, *parameters: object) -> Row | None:
         return next(iter(self.rows(query, *parameters)), None)

@@ -15,34 +15,62 @@ from psycopg_pool import ConnectionPool
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
+from spectre.values.portable import encode
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Row]
 _CONNECTIONS = 8
 _WAIT_SECONDS = 5
 _CLOCK_SECONDS = 10
+_BEGIN_WRITE = b"BEGIN ISOLATION LEVEL READ COMMITTED"
+_BEGIN_READ = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 
 
 @lru_cache(maxsize=512)
 def _translate(query: str, schema: str) -> bytes:
-    if match := BATCH.search(query):  # each column goes as one array, so any number of rows is one statement
-        names, types = zip(*batch_columns(match), strict=True)
-        arrays = ", ".join(f"%b::{kind}[]" for kind in types)
-        query = query.replace(match[0], f"{match[1]} unnest({arrays}) AS batch({', '.join(names)})")
     return query.replace("?", "%s").replace("spectre.", f'"{schema}".').encode()
 
 
+@lru_cache(maxsize=64)
+def _in_one_statement(query: str, *then: str) -> str:
+    """Each column goes as one array, so any number of rows take one round trip."""
+    match = BATCH.search(query)
+    assert match is not None
+    names, types = zip(*batch_columns(match), strict=True)
+    arrays = ", ".join(f"?::{kind}[]" for kind in types)
+    rows = f"WITH batch({', '.join(names)}) AS (SELECT * FROM unnest({arrays}))"
+    first, *others = (BATCH.sub(r"\1 batch", each) for each in (query, *then))
+    if not others:
+        return f"{rows} {first}"
+    taken = "AND (batch.instance, batch.id) IN (SELECT instance, id FROM first)"
+    rest = ", ".join(f"then_{index} AS ({each} {taken})" for index, each in enumerate(others))
+    return f"{rows}, first AS ({first}), {rest} SELECT * FROM first"
+
+
+def _array(column: Sequence[object]) -> str:
+    """An array literal. For numbers and printable names it is JSON's, which is far quicker to make than psycopg's."""
+    items = [f"\\x{item.hex()}" if type(item) is bytes else item for item in column]
+    return f"{{{encode(items)[1:-1].decode()}}}"
+
+
 class _Transaction(Transaction):
-    def __init__(self, database: "PostgreSQL", connection: Connection) -> None:
+    def __init__(self, database: "PostgreSQL", connection: Connection, write: bool) -> None:
         super().__init__(database)
         self._connection, self._schema = connection, database.schema
+        self._begin = _BEGIN_WRITE if write else _BEGIN_READ
+
+    def expect_one_statement(self) -> None:
+        self._begin = b""
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
+        if self._begin:
+            self._connection.execute(self._begin, prepare=False)
+            self._begin = b""
         cursor = self._connection.execute(_translate(query, self._schema), parameters, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
-    def batch(self, query: str, rows: Sequence[Row]) -> list[Row]:
-        return self.rows(query, *map(list, zip(*rows, strict=True))) if rows else []
+    def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
+        return self.rows(_in_one_statement(query, *then), *map(_array, zip(*rows, strict=True))) if rows else []
 
     def has_schema(self) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'format'", self._schema))
@@ -126,9 +154,7 @@ class PostgreSQL(Database):
             with self._pool.connection() as connection:  # commits on leaving, or rolls back
                 if time.monotonic() - self._sampled > _CLOCK_SECONDS:
                     self._sample_clock(connection)
-                level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-                connection.execute(f"BEGIN ISOLATION LEVEL {level}".encode(), prepare=False)
-                return work(_Transaction(self, connection))
+                return work(_Transaction(self, connection, write))
         except psycopg.Error as error:
             raise self._explain(error) from None
 

@@ -127,6 +127,18 @@ class Commit(Struct, frozen=True):
     snapshot: bytes | None
     release: bool
 
+    @property
+    def moves(self) -> bool:
+        """Whether it changes where the loop is listed or queued."""
+        return (
+            self.release or self.before.status != self.after.row.status or self.before.signal != self.after.row.signal
+        )
+
+    @property
+    def has_follow_up(self) -> bool:
+        """Whether it takes a snapshot, or leaves the loop ready for other workers."""
+        return self.snapshot is not None or (self.release and self.after.row.due_at == 0)
+
 
 def commit_of(stored: StoredLoop, events: Sequence[Event], loop: Loop, now: int, *, release: bool) -> Commit:
     """The commit of `events`, which led to `loop`. With `release`, any worker may take the loop once it is due."""

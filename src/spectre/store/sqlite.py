@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import compress
+from operator import itemgetter
 from typing import TypeVar
 
 from spectre.agent.threads import Threads
@@ -18,29 +20,45 @@ from spectre.store.database import BATCH, Database, Row, Transaction, batch_colu
 T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 30
 _QUICK_COMMIT_SECONDS = 0.01
+_COLUMN = re.compile(r"batch\.(\w+)")
 _POSTGRES_ONLY = re.compile(r'FOR (UPDATE|SHARE)( OF \w+)?( SKIP LOCKED)?|COLLATE "C"')
 
 
 @lru_cache(maxsize=512)
 def _translate(query: str) -> str:
-    if match := BATCH.search(query):  # one row at a time, which costs nothing in process
-        numbers = {name: index for index, (name, _) in enumerate(batch_columns(match), 1)}
-        query = re.sub(r"batch\.(\w+)", lambda column: f"?{numbers[column[1]]}", BATCH.sub("", query))
-    query = re.sub(r"RETURNING .*", lambda clause: clause[0].replace("loops.", ""), query)
     return _POSTGRES_ONLY.sub("", query).replace("spectre.", "spectre_").replace("BYTEA", "BLOB")
+
+
+@lru_cache(maxsize=64)
+def _row_by_row(*queries: str) -> list[tuple[str, Callable[[Row], Row]]]:
+    """Each batch query as a statement for one row, which costs nothing in process, and how to pick its parameters."""
+    match = BATCH.search(queries[0])
+    assert match is not None
+    names = [name for name, _ in batch_columns(match)]
+    statements: list[tuple[str, Callable[[Row], Row]]] = []
+    for query in queries:
+        query = re.sub(r"RETURNING .*", lambda clause: clause[0].replace("loops.", ""), BATCH.sub("", query))
+        positions = [names.index(name) for name in _COLUMN.findall(query)]
+        statements.append((_translate(_COLUMN.sub("?", query)), itemgetter(*positions)))
+    return statements
 
 
 class _Transaction(Transaction):
     def __init__(self, database: Database, connection: sqlite3.Connection) -> None:
         super().__init__(database)
-        self._execute = connection.execute
+        self._connection = connection
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
-        return self._execute(_translate(query), parameters).fetchall()
+        return self._connection.execute(_translate(query), parameters).fetchall()
 
-    def batch(self, query: str, rows: Sequence[Row]) -> list[Row]:
-        query = _translate(query)
-        return [found for row in rows for found in self._execute(query, row).fetchall()]
+    def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
+        if not rows:
+            return []
+        (first, pick), *others = _row_by_row(query, *then)
+        answers = [self._connection.execute(first, pick(row)).fetchall() for row in rows]
+        for statement, pick in others:
+            self._connection.executemany(statement, map(pick, compress(rows, answers)))
+        return [found for answer in answers for found in answer]
 
     def has_schema(self) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = 'spectre_format'"))

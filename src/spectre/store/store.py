@@ -142,6 +142,8 @@ class Store:
 
 
 def _write(tx: Transaction, batch: list[Commit]) -> list[object]:
+    if commits.is_one_statement(batch):
+        tx.expect_one_statement()
     starts = [each for each in batch if not each.before.revision]
     rows = iter(commits.start(tx, starts) if starts else ())
     accepted = commits.commit(tx, [each for each in batch if each.before.revision])
