@@ -1,0 +1,3 @@
+from spectre.cli import main
+
+main()

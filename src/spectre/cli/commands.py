@@ -1,0 +1,141 @@
+"""The table of commands, the options that they share, and the one place where errors become output."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from functools import wraps
+from importlib.metadata import version
+from inspect import Parameter, signature
+from itertools import takewhile
+from typing import Annotated, Any, TextIO
+
+import typer
+from typer import Option
+
+from spectre import Invalid, SpectreError
+from spectre.cli import authoring, definitions, demo, driving, loops, rehearsing, serving, state, upkeep
+from spectre.cli.invocation import DEFAULT_STORE, Invocation
+from spectre.cli.output import Output, Styled
+from spectre.cli.refusals import show_refusal
+from spectre.cli.views import DONE, REFUSED
+
+Command = Callable[..., int | None]
+
+_PANELS: dict[str, list[Command]] = {
+    "Begin": [demo.demo, authoring.init],
+    "Write": [authoring.check, authoring.graph, authoring.schema],
+    "Run": [driving.run, driving.send, driving.worker, serving.serve],
+    "Read": [loops.list_loops, loops.show, loops.history],
+    "Control": [loops.pause, loops.resume, loops.stop, loops.amend, loops.resolve, loops.signal, loops.rerun],
+    "Try without effects": [rehearsing.recordings, rehearsing.rehearse, rehearsing.replay],
+    "Upkeep": [upkeep.checkpoint, upkeep.restore, upkeep.prune],
+    "Definitions and state": [
+        definitions.publish,
+        definitions.candidates,
+        definitions.activate,
+        definitions.rollout,
+        definitions.revoke,
+        definitions.purge,
+    ],
+}
+
+
+def _shared(name: str, kind: Any, default: object, help: str, **settings: Any) -> Parameter:
+    option = Option(f"--{name}", help=help, rich_help_panel="Shared options", **settings)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+_JSON = _shared("json", bool, False, "Print one JSON document.")
+_PLACE = [
+    _shared("agent", str | None, None, "app.py:agent or package.module:agent.", envvar="SPECTRE_AGENT"),
+    _shared("store", str, DEFAULT_STORE, "A file, or a postgresql:// URL.", envvar="SPECTRE_STORE"),
+    _shared("instance", str | None, None, "Whose loops and state; `default` unless named.", envvar="SPECTRE_INSTANCE"),
+]
+
+
+def _adapted(command: Command) -> Command:
+    """Put the shared options in place of a command's first parameter, which is an Invocation or just an Output."""
+    first, *own = signature(command).parameters.values()
+    place = _PLACE if first.annotation is Invocation else []
+
+    @wraps(command)
+    def call(invoked: typer.Context, json: bool, **options: Any) -> int | None:
+        out: Output = invoked.obj
+        out.json = json
+        subject = Invocation(out, *(options.pop(each.name) for each in place)) if place else out
+        with redirect_stdout(sys.stderr):
+            return command(subject, **options)
+
+    parameters = [Parameter("invoked", Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context), *own, *place, _JSON]
+    call.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"spectre {version('spectre-runtime')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run workflows that arrive as data: checked beforehand, durable, and never an effect twice."""
+
+
+app = typer.Typer(callback=_root, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(_command.__name__.removesuffix("_loops"), rich_help_panel=_panel)(_adapted(_command))
+_state = typer.Typer(help="Show and change Skill state and its branches.")
+for _command in (state.show, state.branches, state.update, state.retention):
+    _state.command()(_adapted(_command))
+app.add_typer(_state, name="state", rich_help_panel="Definitions and state")
+
+
+def execute(arguments: Sequence[str], stream: TextIO) -> int:
+    """Run a command line, write its answer to `stream`, and give its exit status."""
+    out = Output(stream, json="--json" in takewhile(lambda word: word != "--", arguments))  # for a usage error
+    try:
+        with redirect_stdout(stream), _warnings_shown(out.aside):
+            command = typer.main.get_command(app)
+            status = command.main(arguments or ["--help"], "spectre", standalone_mode=False, obj=out)
+        out.write("")
+        return DONE if status is None else int(status)
+    except SpectreError as error:
+        refusal = error
+    except typer.TyperException as error:
+        name = getattr(getattr(error, "ctx", None), "command_path", "spectre")
+        refusal = Invalid(f"{error.format_message().rstrip('.')}; see `{name} --help`", code="usage")
+    except OSError as error:
+        refusal = SpectreError(str(error), code="os_error")
+    except Exception as error:  # not the user's mistake, so whoever mends it needs the traceback
+        traceback.print_exc()
+        refusal = SpectreError(f"this is a fault in Spectre: {type(error).__name__}", code="internal_error")
+    with suppress(SpectreError):  # there may be nowhere left to write
+        show_refusal(out.aside if out.answered else out, refusal)
+    return REFUSED
+
+
+@contextmanager
+def _warnings_shown(aside: Output) -> Iterator[None]:
+    """Say what the Runtime warns of, such as a store that is down. A blocked loop is shown in full elsewhere."""
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno > logging.WARNING or not hasattr(record, "loop_id"):
+                cause = f": {record.exc_info[1]}" if record.exc_info else ""
+                with suppress(SpectreError):
+                    aside.say(Styled("warning: ", "yellow"), record.getMessage(), cause)
+
+    logger, handler = logging.getLogger("spectre"), Handler(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

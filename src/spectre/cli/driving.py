@@ -1,0 +1,136 @@
+"""Commands that drive loops, and so call operations."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spectre import Instance, LoopSummary, LoopView, NotFound
+from spectre.cli.files import AuthoredFile, json_argument, optional_json, program_in
+from spectre.cli.interruption import Interruption
+from spectre.cli.invocation import Invocation
+from spectre.cli.options import LEASE_MS, Context, File, Generation, Input, LeaseMs, NewId, Work
+from spectre.cli.output import Styled, cut
+from spectre.cli.progress import LoopProgress
+from spectre.cli.views import coloured, exit_status, remark, show_advice, show_loop
+from spectre.engine.history import HistoryEntry
+from spectre.runtime.observers import AttemptInfo
+
+_CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
+
+
+def run(
+    cli: Invocation,
+    file: File,
+    input: Input = None,
+    id: NewId = None,
+    work: Work = None,
+    context: Context = None,
+    lease_ms: LeaseMs = LEASE_MS,
+) -> int:
+    """Start a loop, or continue the one with this id, and drive it until it ends or must wait."""
+    document = AuthoredFile(file).load(cli.agent)
+    work_id = program_in(document, work).id
+    given, values = json_argument("{}" if input is None else input, "--input"), optional_json(context, "--context")
+
+    def start(instance: Instance) -> LoopView:
+        wanted = given
+        if input is None and id is not None:
+            with suppress(NotFound):
+                wanted = instance.loop(id).input
+        return instance.start(document, wanted, id=id, work_id=work_id, context=values)
+
+    return _drive(cli, start, lease_ms, create=True)
+
+
+def send(
+    cli: Invocation,
+    text: Annotated[str, Argument(metavar="TEXT", help="The message.")],
+    id: NewId = None,
+    meta: Annotated[str | None, Option(metavar="JSON", help="What routes read as input.meta.")] = None,
+    context: Context = None,
+    scope: Annotated[str | None, Option(help="Leave out Skills that have only other scopes.")] = None,
+    expected_generation: Generation = None,
+    lease_ms: LeaseMs = LEASE_MS,
+) -> int:
+    """Route a message through the active Definition, and drive the loop that it starts."""
+    about, values = optional_json(meta, "--meta"), optional_json(context, "--context")
+
+    def start(instance: Instance) -> LoopView:
+        sealed = instance.materialize(
+            text, meta=about, context=values, scope=scope, expected_generation=expected_generation
+        )
+        return instance.start_execution(sealed, id=id)
+
+    return _drive(cli, start, lease_ms, create=False)
+
+
+def _drive(cli: Invocation, start: Callable[[Instance], LoopView], lease_ms: int, create: bool) -> int:
+    agent, progress, live = cli.agent, LoopProgress(), sys.stderr.isatty()
+    observers = [progress] if live else []
+    with (
+        Interruption() as interruption,
+        cli.runtime(agent, create=create, drive="own", lease_ms=lease_ms, observers=observers) as runtime,
+    ):
+        instance = runtime.instance(cli.instance_id)
+        view = start(instance)
+        if view.status == "running" and view.usage.attempts:
+            progress.standing = f"{view.id}: it is taken over once its last worker's lease has run out"
+        with progress.shown() if live else nullcontext():
+            view = interruption.wait(lambda: instance.wait_loop(view.id)) or view
+        if interruption.happened:
+            cli.out.aside.say(_CLOSING)
+    if interruption.happened and cli.store != ":memory:":
+        with cli.instance() as instance:  # closing may have committed one more result
+            view = instance.loop(view.id)
+    show_loop(cli, view)
+    return exit_status(view.status)
+
+
+def worker(
+    cli: Invocation,
+    until_idle: Annotated[bool, Option("--until-idle", help="End once no loop is running.")] = False,
+    lease_ms: LeaseMs = LEASE_MS,
+    concurrency: Annotated[int, Option(min=1, help="The most loops to drive at once.")] = 100,
+) -> None:
+    """Drive the Agent's loops on every Instance, and recover those whose worker died."""
+    agent, log = cli.agent, _WorkerLog(cli)
+    with (
+        Interruption() as interruption,
+        cli.runtime(
+            agent, create=True, drive="all", lease_ms=lease_ms, concurrency=concurrency, observers=[log]
+        ) as runtime,
+    ):
+        if not until_idle:
+            cli.out.aside.say(f"Driving the loops of {agent.name}. Ctrl-C ends this worker.")
+        interruption.wait(runtime.wait_idle if until_idle else threading.Event().wait)
+        if interruption.happened:
+            cli.out.aside.say(_CLOSING)
+    cli.out.document({"loops": dict(log.rests), "interrupted": interruption.happened})
+    tally = ", ".join(f"{number:,} {status}" for status, number in log.rests.items())
+    cli.out.say(f"Done: {tally or 'no loop finished, blocked or began to wait'}.")
+
+
+class _WorkerLog:
+    """An observer that prints a line each time a loop comes to rest."""
+
+    def __init__(self, cli: Invocation) -> None:
+        self.cli = cli
+        self.rests: Counter[str] = Counter()
+
+    def attempting(self, attempt: AttemptInfo) -> None:
+        return None
+
+    def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
+        if loop.status == "running" or not any(entry.kind in (loop.status, "arrived") for entry in entries):
+            return
+        self.rests[loop.status] += 1
+        name = Styled(f"{loop.instance}/", "dim"), Styled(loop.id, "bold")
+        reason = f" ({cut(text, 300)})" if (text := remark(loop)) else ""
+        self.cli.out.say(*name, " ", coloured(loop.status), f" at {loop.node} in {loop.work}{reason}")
+        if loop.status == "blocked" or (loop.waiting and loop.waiting.signal):
+            show_advice(self.cli, loop)

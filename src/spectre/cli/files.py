@@ -1,0 +1,134 @@
+"""What users hand in and take out: JSON arguments, times, Programs and Skills, and files to write."""
+
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from spectre import Agent, Invalid, Problem, Program, Skill
+from spectre.cli.output import Output, count
+from spectre.errors import quote
+from spectre.skills.checking import CheckResult
+from spectre.skills.skill import is_skill
+from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
+from spectre.values.portable import MAX_VALUE_BYTES, Value
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def read(name: str, limit: int | None) -> bytes:
+    """A file or, for `-`, standard input. Checkpoints and recordings have no limit."""
+    if limit is not None and name != "-":
+        return read_file(name, limit)
+    try:
+        if name != "-":
+            return Path(name).read_bytes()
+        return sys.stdin.buffer.read(-1 if limit is None else 2 * limit + 3)  # as much as `read_file` takes
+    except OSError as error:
+        raise Invalid.at("", "unreadable", f"cannot read {name!r}: {error.strerror}") from None
+
+
+def json_argument(text: str, option: str) -> Value:
+    """JSON itself, `@file`, or `-` for standard input."""
+    inline = text != "-" and not text.startswith("@")
+    source = text if inline else read(text.removeprefix("@"), MAX_VALUE_BYTES)
+    try:
+        return parse(source, limit=MAX_VALUE_BYTES, yaml=False).data
+    except Invalid as error:
+        hint = """; write JSON in single quotes, as '{"id": 7}' or '"text"', or give @file"""
+        message = f"{option}: {error.message}{hint if inline and error.code == 'syntax' else ''}"
+        raise Invalid(message, code=error.code, problems=error.problems) from None
+
+
+def optional_json(text: str | None, option: str) -> Value:
+    return None if text is None else json_argument(text, option)
+
+
+def assignment(text: str, option: str, form: str) -> tuple[str, Value]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise Invalid(f"{option} takes {form}, not {quote(text)}", code="usage")
+    return name, json_argument(value, f"{option} {name}")
+
+
+def moment(text: str | None, option: str) -> datetime | None:
+    """An ISO date or time, local unless it has an offset, or an age such as `30d`."""
+    if text is None:
+        return None
+    with suppress(ValueError, OverflowError):
+        if age := re.fullmatch(r"([0-9]+)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        return datetime.fromisoformat(text).astimezone()
+    message = f"{option} takes a date or time such as 2027-01-31T09:00, or an age such as 30d, not {quote(text)}"
+    raise Invalid(message, code="usage")
+
+
+class AuthoredFile:
+    """A Program or a Skill, with the text to show its problems in."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.text = name, read(name, MAX_DOCUMENT_BYTES)
+
+    def check(self, agent: Agent) -> CheckResult:
+        return agent.check(self.text)
+
+    def load(self, agent: Agent | None) -> Program | Skill:
+        """With an Agent, faults of binding are found in the same round as those of structure."""
+        if agent and not (result := self.check(agent)).ok:
+            raise RefusedFile(self, result.problems)
+        try:
+            return Skill.parse(self.text) if is_skill(parse(self.text).data) else Program.parse(self.text)
+        except Invalid as error:
+            raise RefusedFile(self, error.problems) from None
+
+    def lines(self) -> list[str]:
+        return re.split(r"\r\n?|\n", self.text.decode(json.detect_encoding(self.text), errors="replace"))
+
+
+class RefusedFile(Invalid):
+    def __init__(self, file: AuthoredFile, problems: Iterable[Problem]) -> None:
+        problems = list(problems)
+        super().__init__(f"{file.name} has {count(len(problems), 'problem')}", problems=problems)
+        self.file = file
+
+
+def program_in(document: Program | Skill, work: str | None) -> Program:
+    """The Program itself, a Skill's only one, or the one named."""
+    programs = {document.id: document} if isinstance(document, Program) else document.programs
+    if work is None and len(programs) == 1:
+        (work,) = programs
+    if work not in programs:
+        raise Invalid(f"choose a Work with --work: {', '.join(map(quote, programs))}", code="unknown_work")
+    return programs[work]
+
+
+def deliver(out: Output, text: str, path: str | None) -> None:
+    """Print a command's product or, given a path, put it there whole or not at all, for its owner alone to read."""
+    if path in (None, "-"):
+        out.write(text)
+        return
+    target = Path(str(path)).resolve()
+    try:
+        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+            target.write_text(text, encoding="utf-8")
+        else:
+            _replace(target, text)
+    except OSError as error:
+        raise Invalid(f"cannot write {path!r}: {error.strerror}", code="unwritable") from None
+    out.say(f"Wrote {path}")
+    out.document({"written": path})
+
+
+def _replace(target: Path, text: str) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".spectre-") as folder:
+        descriptor, draft = tempfile.mkstemp(dir=folder)
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, target)

@@ -1,0 +1,138 @@
+"""What the options that all commands share come to: an Agent, a store and an Instance."""
+
+import importlib
+import importlib.util
+import os
+import re
+import shlex
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Unpack
+from urllib.parse import unquote
+
+from spectre import Agent, Instance, Invalid, NotFound, Runtime, SpectreError
+from spectre.cli.output import Output
+from spectre.errors import quote
+from spectre.runtime.runtime import RuntimeOptions
+
+DEFAULT_STORE, DEFAULT_INSTANCE = "spectre.db", "default"
+
+
+@dataclass
+class Invocation:
+    out: Output
+    agent_name: str | None = None
+    store: str = DEFAULT_STORE
+    named_instance: str | None = None
+    """None if the user named none, which some commands take to mean all of them."""
+
+    @property
+    def instance_id(self) -> str:
+        return DEFAULT_INSTANCE if self.named_instance is None else self.named_instance
+
+    @cached_property
+    def agent(self) -> Agent:
+        if self.agent_name is None:
+            raise Invalid(
+                "this needs the Agent: pass --agent app.py:agent, or set SPECTRE_AGENT", code="agent_required"
+            )
+        return load_agent(self.agent_name)
+
+    @property
+    def agent_if_named(self) -> Agent | None:
+        return None if self.agent_name is None else self.agent
+
+    def runtime(
+        self, agent: Agent | None = None, *, create: bool = False, **options: Unpack[RuntimeOptions]
+    ) -> Runtime:
+        """It drives no loop unless asked to, and makes a missing store only with `create`."""
+        is_file = self.store not in ("", ":memory:") and "://" not in self.store
+        if is_file and not create and not os.path.exists(self.store):
+            message = f"there is no store at {self.store!r}; name yours with --store, or make one with run or publish"
+            raise NotFound(message, code="no_store")
+        options.setdefault("drive", "none")
+        try:
+            return Runtime(agent, self.store, **options)
+        except SpectreError:
+            raise
+        except Exception as error:
+            if agent is None or options["drive"] == "none":
+                raise
+            raise Invalid(f"the Agent's lifespan raised {_explain(error)}", code="lifespan_failed") from None
+
+    @contextmanager
+    def instance(self, agent: Agent | None = None) -> Iterator[Instance]:
+        with self.runtime(agent) as runtime:
+            yield runtime.instance(self.instance_id)
+
+    def command(self, name: str, *arguments: str, options: tuple[str, ...] = (), needs_agent: bool = False) -> str:
+        """A command to paste into the same shell, which reaches the same store and Instance."""
+        flags = list(options)
+        if needs_agent and (self.agent_name is None or self.agent_name != os.environ.get("SPECTRE_AGENT")):
+            flags += ["--agent", self.agent_name or "FILE.py:AGENT"]
+        store, ambient = _without_password(self.store), os.environ.get("SPECTRE_STORE") or DEFAULT_STORE
+        if self.store != ambient or store == self.store != DEFAULT_STORE:  # a password stays in the environment
+            flags += ["--store", store]
+        if {self.instance_id, os.environ.get("SPECTRE_INSTANCE") or DEFAULT_INSTANCE} != {DEFAULT_INSTANCE}:
+            flags += ["--instance", self.instance_id]
+        dashed = any(argument.startswith("-") for argument in arguments)
+        return shlex.join(["spectre", *name.split(), *([*flags, "--", *arguments] if dashed else [*arguments, *flags])])
+
+
+def _without_password(store: str) -> str:
+    if "://" not in store:
+        return store
+    address, _, query = re.sub(r"^(\w+://[^:/@]*):[^/]*@", r"\1@", store).partition("?")
+    kept = [pair for pair in query.split("&") if pair and "password" not in unquote(pair.partition("=")[0])]
+    return f"{address}?{'&'.join(kept)}" if kept else address
+
+
+def load_agent(name: str) -> Agent:
+    """From `app.py:agent` or `package.module:agent`."""
+    place, _, attribute = name.rpartition(":")
+    if not place or not attribute.isidentifier():
+        raise _bad_agent(f"--agent takes app.py:agent or package.module:agent, not {quote(name)}")
+    if place.endswith(".py") and not os.path.isfile(place):
+        raise _bad_agent(f"--agent names the file {place!r}, which does not exist")
+    try:
+        module = _import(place)
+    except (Exception, SystemExit) as error:
+        raise _bad_agent(f"importing {place!r} raised {_explain(error)}") from None
+    if isinstance(found := getattr(module, attribute, None), Agent):
+        return found
+    fault = f"is a {type(found).__name__}, not an Agent" if hasattr(module, attribute) else "does not exist"
+    others = [key for key, value in vars(module).items() if isinstance(value, Agent)]
+    raise _bad_agent(f"{attribute!r} in {place!r} {fault}" + (f"; try --agent {place}:{others[0]}" if others else ""))
+
+
+def _import(place: str) -> ModuleType:
+    """As Python would run it: a file sees its neighbours, and a module is looked for in the working folder."""
+    if not place.endswith(".py"):
+        sys.path.insert(0, os.getcwd())
+        return importlib.import_module(place)
+    path = Path(place).absolute()
+    sys.path.insert(0, str(path.parent))
+    name = f"_spectre_agent_{path.stem}" if path.stem in sys.modules else path.stem
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _bad_agent(message: str) -> Invalid:
+    return Invalid(message, code="invalid_agent")
+
+
+def _explain(error: BaseException) -> str:
+    """An exception from the host's code, with its last line there in place of a traceback."""
+    libraries = (str(Path(__file__).parents[1]), os.path.dirname(os.__file__), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [each for each in frames if not each.filename.startswith(libraries) and "site-packages" not in each.filename]
+    return f"{type(error).__name__}: {error}" + (f" ({own[-1].filename}, line {own[-1].lineno})" if own else "")

@@ -1,0 +1,181 @@
+"""Commands that read and control loops. They drive none: a worker does that."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spectre import Instance, Invalid, LoopSummary, Runtime
+from spectre.cli.files import assignment, json_argument, optional_json
+from spectre.cli.invocation import Invocation
+from spectre.cli.options import By, LoopId, OfWork, RepeatEffects, Revision, Statuses, statuses
+from spectre.cli.output import Styled, cut, when
+from spectre.cli.views import coloured, entry_row, remark, show_loop
+from spectre.values.paths import MISSING
+
+
+def list_loops(
+    cli: Invocation,
+    status: Statuses = None,
+    work: OfWork = None,
+    everywhere: Annotated[bool, Option("--all", help="Of every Instance.")] = False,
+    attention: Annotated[
+        bool, Option("--attention", help="Those blocked or awaiting a signal, on every Instance unless one is named.")
+    ] = False,
+    limit: Annotated[int, Option(min=1, help="The most to show.")] = 100,
+    after: Annotated[str | None, Option(metavar="ID", help="The last loop of the page before.")] = None,
+) -> None:
+    """List loops, newest first."""
+    if attention and status:
+        raise Invalid("--attention chooses the statuses itself; leave out --status", code="usage")
+    across = everywhere or (attention and cli.named_instance is None)
+    with cli.runtime() as runtime:
+        source: Runtime | Instance = runtime if across else runtime.instance(cli.instance_id)
+
+        def page(wanted: list[str] | None, awaiting: bool = False) -> list[LoopSummary]:
+            return source.loops(
+                status=statuses(wanted),
+                work=work,
+                awaiting_signal=awaiting,
+                limit=limit + 1,
+                after=after,
+                newest_first=True,
+            )
+
+        found = page(["blocked"]) + page(None, awaiting=True) if attention else page(status)
+    found.sort(key=lambda loop: (loop.created_at, loop.instance, loop.id), reverse=True)
+    cli.out.document(found[:limit])
+    if not found:
+        cli.out.say("No loops." if across else f"No loops on the Instance {cli.instance_id}. --all looks at every one.")
+        return
+    rows = [
+        (
+            each.instance,
+            each.id,
+            each.work,
+            coloured(each.status),
+            each.node,
+            when(each.updated_at),
+            cut(remark(each), 70),
+        )
+        for each in found[:limit]
+    ]
+    first = 0 if across else 1
+    cli.out.table((row[first:] for row in rows), ("instance", "id", "work", "status", "node", "updated")[first:])
+    if len(found) > limit:
+        cli.out.aside.say("There are more: raise --limit, or give the last id to --after.")
+
+
+def show(cli: Invocation, id: LoopId) -> None:
+    """Show a loop, and what would move it on."""
+    with cli.instance() as instance:
+        show_loop(cli, instance.loop(id), whole=True)
+
+
+def history(
+    cli: Invocation, id: LoopId, last: Annotated[int | None, Option(min=1, help="Only the last so many.")] = None
+) -> None:
+    """Show all that happened to a loop."""
+    with cli.instance() as instance:
+        entries = instance.history(id, last=last)
+    cli.out.document(entries)
+    rows = ((Styled(when(entry.at), "dim"), str(entry.step or ""), *entry_row(entry)) for entry in entries)
+    cli.out.table(rows, ("time", "step", "node", "event"))
+
+
+def pause(cli: Invocation, id: LoopId, expected_revision: Revision = None) -> None:
+    """Start no more operations of a loop until it is resumed."""
+    with cli.instance() as instance:
+        show_loop(cli, instance.pause_loop(id, expected_revision=expected_revision))
+
+
+def resume(
+    cli: Invocation, id: LoopId, repeat_effects: RepeatEffects = False, expected_revision: Revision = None
+) -> None:
+    """Let a paused loop go on."""
+    with cli.instance(cli.agent_if_named) as instance:
+        show_loop(cli, instance.resume_loop(id, repeat_effects=repeat_effects, expected_revision=expected_revision))
+
+
+def stop(cli: Invocation, id: LoopId, expected_revision: Revision = None) -> None:
+    """End a loop, once the operations that it began are settled."""
+    with cli.instance() as instance:
+        show_loop(cli, instance.stop_loop(id, expected_revision=expected_revision))
+
+
+def amend(
+    cli: Invocation,
+    id: LoopId,
+    assignments: Annotated[list[str], Option("--set", metavar="PATH=JSON", help="A new value. May be repeated.")],
+    repeat_effects: RepeatEffects = False,
+    expected_revision: Revision = None,
+) -> None:
+    """Change a loop's state at its mutable paths, and resume it."""
+    changes = dict(assignment(text, "--set", "PATH=JSON") for text in assignments)
+    if len(changes) < len(assignments):
+        raise Invalid("--set names one path twice", code="usage")
+    with cli.instance(cli.agent_if_named) as instance:
+        view = instance.update_and_resume_loop(
+            id, changes, repeat_effects=repeat_effects, expected_revision=expected_revision
+        )
+    show_loop(cli, view)
+
+
+def resolve(
+    cli: Invocation,
+    id: LoopId,
+    result: Annotated[
+        str | None, Option(metavar="JSON", help="It happened, with this result. Needs the Agent.")
+    ] = None,
+    error: Annotated[str | None, Option(metavar="TEXT", help="It did not happen: a code, or a message.")] = None,
+    retry: Annotated[bool, Option("--retry", help="Run it again.")] = False,
+    attempt_id: Annotated[str | None, Option(metavar="ID", help="Refuse unless this attempt is blocked.")] = None,
+    by: By = None,
+    expected_revision: Revision = None,
+) -> None:
+    """Say what became of the operation that blocks a loop."""
+    value = MISSING if result is None else json_argument(result, "--result")
+    with cli.instance(None if result is None else cli.agent) as instance:
+        view = instance.resolve_loop(
+            id,
+            result=value,
+            error=error,
+            retry=retry,
+            attempt_id=attempt_id,
+            by=by,
+            expected_revision=expected_revision,
+        )
+    show_loop(cli, view)
+
+
+def signal(
+    cli: Invocation,
+    id: LoopId,
+    name: Annotated[str, Argument(metavar="NAME", help="The signal.")],
+    payload: Annotated[str | None, Option(metavar="JSON", help="Its payload; null by default.")] = None,
+    signal_id: Annotated[str | None, Option(metavar="ID", help="Sending this id again changes nothing.")] = None,
+    wait_id: Annotated[str | None, Option(metavar="ID", help="Answer only this wait.")] = None,
+    by: By = None,
+    expected_revision: Revision = None,
+) -> None:
+    """Answer a loop's wait, now or when it gets there."""
+    value = optional_json(payload, "--payload")
+    with cli.instance() as instance:
+        view = instance.signal_loop(
+            id, name, value, signal_id=signal_id, wait_id=wait_id, by=by, expected_revision=expected_revision
+        )
+    show_loop(cli, view)
+
+
+def rerun(
+    cli: Invocation,
+    id: LoopId,
+    from_step: Annotated[
+        str | None, Option(metavar="STEP", help="A step's number, or a node; by default the step that failed.")
+    ] = None,
+    new_id: Annotated[str | None, Option(metavar="ID", help="The new loop's id.")] = None,
+    repeat_effects: RepeatEffects = False,
+) -> None:
+    """Start a new loop from the state before a step of a finished one."""
+    step = int(from_step) if from_step and from_step.isdecimal() and len(from_step) < 20 else from_step
+    with cli.instance(cli.agent) as instance:
+        show_loop(cli, instance.rerun_loop(id, from_step=step, new_id=new_id, repeat_effects=repeat_effects))

@@ -1,0 +1,30 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from spectre.engine.state import Status
+from spectre.runtime.reading import statuses_of
+
+File = Annotated[str, Argument(metavar="FILE", help="A Program or a Skill, in YAML or JSON; - for standard input.")]
+LoopId = Annotated[str, Argument(metavar="ID", help="The loop's id.")]
+NewId = Annotated[str | None, Option("--id", metavar="ID", help="The loop's id. If it exists, it is continued.")]
+Work = Annotated[str | None, Option("--work", metavar="WORK", help="Which Work, if the file is a Skill with several.")]
+OfWork = Annotated[str | None, Option("--work", metavar="WORK", help="Only loops of this Work.")]
+Statuses = Annotated[list[str] | None, Option("--status", metavar="STATUS", help="Only this status. May be repeated.")]
+Input = Annotated[str | None, Option("--input", metavar="JSON", help="The Work's input; {} by default.")]
+Context = Annotated[str | None, Option("--context", metavar="JSON", help="Values for the prompts' placeholders.")]
+Provenance = Annotated[str | None, Option("--provenance", metavar="JSON", help="Who or what this came from.")]
+LeaseMs = Annotated[int, Option("--lease-ms", min=1, help="How long others wait before they take a loop over.")]
+Revision = Annotated[int | None, Option("--expected-revision", help="Refuse unless it is at this revision.")]
+Generation = Annotated[int | None, Option("--expected-generation", help="Refuse unless it is at this generation.")]
+RepeatEffects = Annotated[bool, Option("--repeat-effects", help="Go ahead although an effect may happen again.")]
+By = Annotated[str | None, Option("--by", metavar="NAME", help="Who says so, for the history.")]
+Destination = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")]
+
+LEASE_MS = 15_000
+
+
+def statuses(given: list[str] | None) -> list[Status] | None:
+    return statuses_of(given) if given else None  # type: ignore[arg-type]

@@ -1,0 +1,81 @@
+"""Live progress. It goes to standard error, and only if that is a terminal."""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from spectre import LoopSummary
+from spectre.cli.output import Styled, printable
+from spectre.cli.views import entry_row
+from spectre.engine.events import Outcome
+from spectre.engine.history import HistoryEntry
+from spectre.runtime.observers import AttemptInfo
+
+_RECENT = 12
+_UNSHOWN = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")
+
+
+class LoopProgress:
+    """An observer that only takes notes. Drawing has its own thread and pace, so it never slows the loop."""
+
+    def __init__(self) -> None:
+        self.standing = "starting"
+        self._recent: deque[HistoryEntry] = deque(maxlen=_RECENT)
+        self._flying: dict[str, AttemptInfo] = {}
+
+    def attempting(self, attempt: AttemptInfo) -> Callable[[Outcome | None], None]:
+        def landed(outcome: Outcome | None) -> None:
+            self._flying.pop(attempt.attempt_id, None)
+
+        self._flying[attempt.attempt_id] = attempt
+        return landed
+
+    def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
+        self._recent.extend(entry for entry in entries if entry.kind not in _UNSHOWN)
+        self.standing = f"{loop.id}: step {loop.usage.steps:,}, at {loop.node}"
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        from rich.console import Console, Group
+        from rich.live import Live
+        from rich.spinner import Spinner
+        from rich.text import Text
+
+        spinner, ended = Spinner("dots"), False
+
+        def line(entry: HistoryEntry, width: int) -> Text:
+            node, kind, particulars = entry_row(entry)
+            assert isinstance(kind, Styled)
+            text = f"  {printable(str(node)):<{width}}  ", (f"{kind.text:<11}", kind.style), " "
+            return Text.assemble(*text, printable(str(particulars)), no_wrap=True, overflow="ellipsis")
+
+        def draw() -> Group:
+            recent, flying = self._recent.copy(), list(self._flying.copy().values())
+            width = max((len(entry.node) for entry in recent), default=0)
+            calls = (
+                f", calling {flying[0].operation}" + f" and {len(flying) - 1} more" * (len(flying) > 1)
+                if flying
+                else ""
+            )
+            spinner.update(text=Text(printable(self.standing + calls)))
+            return Group(*(line(entry, width) for entry in recent), *([] if ended else [spinner]))
+
+        with Live(console=Console(file=sys.stderr), get_renderable=draw, refresh_per_second=10):
+            try:
+                yield
+            finally:
+                ended = True
+
+
+@contextmanager
+def status_line(first: str) -> Iterator[Callable[[str], None]]:
+    """A spinner beside a line of text, and the function that changes the text."""
+    if not sys.stderr.isatty():
+        yield lambda text: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(file=sys.stderr).status(Text(first)) as status:
+        yield lambda text: status.update(Text(text))

@@ -1,0 +1,53 @@
+"""Showing a refusal, and a document's problems beside the lines that have them."""
+
+from collections.abc import Sequence
+
+from spectre import Problem, SpectreError
+from spectre.cli.files import AuthoredFile, RefusedFile
+from spectre.cli.output import Output, Styled, cut
+
+_MOST_SHOWN = 50
+_HINTS = {
+    "unknown_loop": "`spectre list --all` shows the loops of every Instance.",
+    "unknown_candidate": "`spectre candidates` shows what has been published.",
+    "no_activation": "Publish a Skill with `spectre publish FILE`, and then activate it.",
+    "id_taken": "Choose another --id, or leave out --input to continue that loop.",
+    "would_repeat_effects": "The option for that is --repeat-effects.",
+    "writers_unfinished": "The option for that is --force.",
+    "attempt_required": "The option for that is --attempt-id.",
+    "unknown_step": "The option for that is --from-step.",
+}
+
+
+def show_refusal(out: Output, error: SpectreError) -> None:
+    """People get it on standard error."""
+    if out.json:
+        out.document({"error": error.to_data()})
+        return
+    aside = out.aside
+    aside.say(Styled(f"error[{error.code}]: ", "red"), error.message)
+    if isinstance(error, RefusedFile):
+        show_problems(aside, error.file, error.problems, "red")
+        return
+    others = [text for problem in error.problems if (text := str(problem)) not in error.message]
+    for text in others[:_MOST_SHOWN]:
+        aside.say("  ", text)
+    _show_rest(aside, len(others))
+    if hint := _HINTS.get(error.code):
+        aside.say(hint)
+
+
+def show_problems(out: Output, file: AuthoredFile, problems: Sequence[Problem], style: str, label: str = "") -> None:
+    lines = file.lines() if problems else []
+    for problem in problems[:_MOST_SHOWN]:
+        place = f"{file.name}:{problem.line}" if problem.line else file.name
+        path = f"{cut(problem.path, 200)}: " if problem.path else ""
+        out.say(Styled(f"{place}: ", "bold"), Styled(f"{label}{problem.code}: ", style), path, problem.message)
+        if problem.line and problem.line <= len(lines):
+            out.say(Styled(f"{problem.line:>6} | ", "dim"), cut(lines[problem.line - 1].expandtabs(4), 160))
+    _show_rest(out, len(problems))
+
+
+def _show_rest(out: Output, total: int) -> None:
+    if total > _MOST_SHOWN:
+        out.say(f"and {total - _MOST_SHOWN:,} more; --json has them all")

@@ -1,0 +1,127 @@
+"""Loops as people read them, with the commands that move them on."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from spectre import LoopSummary, LoopView
+from spectre.cli.invocation import Invocation
+from spectre.cli.output import Piece, Styled, brief, count, cut, duration, when
+from spectre.engine.controls import REVOKED
+from spectre.engine.history import HistoryEntry
+
+DONE, FAILED, REFUSED, UNFINISHED = range(4)
+"""The exit statuses."""
+
+_MOST_VISITS = 5
+_VALUE_WIDTH = 500
+_COLOURS = {
+    "green": ("completed", "result"),
+    "red": ("failed", "stopped", "error", "invalid_result"),
+    "yellow": ("blocked", "waiting", "paused", "unknown", "reconciling"),
+    "cyan": ("running",),
+    "dim": ("arrived", "intent"),
+}
+
+
+def exit_status(status: str) -> int:
+    return {"completed": DONE, "failed": FAILED, "stopped": FAILED}.get(status, UNFINISHED)
+
+
+def coloured(word: str) -> Styled:
+    """A status, or the kind of a history entry."""
+    return Styled(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
+
+
+def remark(loop: LoopSummary) -> str:
+    """Why it stands where it does."""
+    if loop.error:
+        code, message = loop.error.code, loop.error.message
+        return code if message in ("", code) else f"{code}: {message}"
+    if waiting := loop.waiting:
+        cause = f"for the signal {waiting.signal}" if waiting.signal else "on a timer"
+        return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
+    return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
+
+
+def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
+    out, usage = cli.out, view.usage
+    out.document(view)
+    if out.json:
+        return
+    out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {view.node} in {view.work}")
+    facts = {"waiting" if view.waiting and not view.error else "reason": cut(remark(view), 2_000)}
+    if view.error and view.error.details is not None and view.status != "blocked":
+        facts["details"] = brief(view.error.details, _VALUE_WIDTH)
+    if whole:
+        facts |= {"input": brief(view.input, _VALUE_WIDTH), "state": brief(view.state, _VALUE_WIDTH)}
+    if view.status == "completed":
+        facts["output"] = brief(view.output, _VALUE_WIDTH)
+    facts["used"] = (
+        f"{count(usage.steps, 'step')}, {count(usage.attempts, 'attempt')}, "
+        f"cost {usage.cost:f}, {duration(usage.duration_ms)}"
+    )
+    if whole:
+        facts |= {"instance": view.instance, "definition": view.definition_ref, "revision": str(view.revision)}
+        facts |= {"created": when(view.created_at), "updated": when(view.updated_at)}
+    out.table(([Styled(name, "dim"), text] for name, text in facts.items() if text), indent="  ")
+    show_advice(cli, view)
+
+
+def show_advice(cli: Invocation, loop: LoopSummary) -> None:
+    for sentence, command in _advice(replace(cli, named_instance=loop.instance), loop):
+        cli.out.say(sentence)
+        if command:
+            cli.out.say("  ", Styled(command, "cyan"))
+
+
+def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
+    details = loop.error.details if loop.status == "blocked" and loop.error else None
+    if details and "visits" in details:
+        yield from _resolutions(cli, loop, details["operation"], details["visits"])
+        for late in details.get("late_results", ()):
+            yield f"Attempt {late['attempt_id']} answered late, with {late['kind']} {brief(late.get('value'))}.", ""
+    elif loop.error and loop.error.code == REVOKED and not loop.finished:
+        yield "To end it:", cli.command("stop", loop.id)
+    elif loop.status == "blocked":
+        yield "Once that is mended:", cli.command("resume", loop.id)
+        yield "To end it:", cli.command("stop", loop.id)
+    elif loop.status == "paused":
+        yield "To let it go on:", cli.command("resume", loop.id)
+    elif loop.status == "waiting" and loop.waiting and loop.waiting.signal:
+        options = ("--wait-id", loop.waiting.wait_id, "--payload", "JSON")
+        yield "To answer it:", cli.command("signal", loop.id, loop.waiting.signal, options=options)
+    elif not loop.finished:
+        options_now = ("--until-idle",) if loop.status == "running" else ()
+        yield "It needs a worker. If none is running:", cli.command("worker", options=options_now, needs_agent=True)
+
+
+def _resolutions(
+    cli: Invocation, loop: LoopSummary, operation: str, visits: list[dict[str, str]]
+) -> Iterator[tuple[str, str]]:
+    for visit in visits[:_MOST_VISITS]:
+
+        def resolve(*how: str, attempt_id: str = visit["attempt_id"]) -> str:
+            options = ("--attempt-id", attempt_id, *how)
+            return cli.command("resolve", loop.id, options=options, needs_agent="--result" in how)
+
+        item = "" if visit["item"] is None else f" for item {visit['item']}"
+        yield f"Find out what {operation} did{item}. Its idempotency key is {visit['idempotency_key']}.", ""
+        yield "If it happened, give its result:", resolve("--result", "JSON")
+        yield "If it did not, and is not to be tried again:", resolve("--error", "not_applied")
+        if not loop.stopping:
+            yield "To run it again:", resolve("--retry")
+    if len(visits) > _MOST_VISITS:
+        yield f"Another {count(len(visits) - _MOST_VISITS, 'item')} must be resolved after these.", ""
+
+
+def entry_row(entry: HistoryEntry) -> list[Piece]:
+    item = "" if entry.item is None else f"[{entry.item}]"
+    particulars = [
+        entry.operation and f"{entry.operation}{item}",
+        entry.code,
+        entry.message != entry.code and entry.message and cut(entry.message, 200),
+        entry.value is not None and brief(entry.value),
+        entry.by and f"by {entry.by}",
+        entry.duration_ms and f"in {duration(entry.duration_ms)}",
+    ]
+    return [entry.node, coloured(entry.kind), " ".join(part for part in particulars if isinstance(part, str) and part)]
