@@ -13,7 +13,7 @@ from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, BindingPointer, InstanceRecord
 from spectre.skills.definitions import Candidate
 from spectre.values.canonical import digest_of
-from spectre.values.portable import Value, check_name, copy, measure
+from spectre.values.portable import Value, check_integer, check_name, copy, measure
 
 
 class Init(Struct, frozen=True):
@@ -57,6 +57,8 @@ class Abandon(Struct, frozen=True):
 
 
 Transition: TypeAlias = Init | Fork | Carry | Migrate | Resume | Abandon
+EVERY_SKILL = "*"
+_ARGUMENT = "skill_state_transitions"
 
 
 def activate(
@@ -70,50 +72,57 @@ def activate(
     """The Instance after an activation, and the bindings that changed, those that went dormant first."""
     target = candidate.definition_ref
     record.require(target, None, "active", "draining")
+    _check(transitions, candidate)
     measure(provenance, "provenance")
-    for skill_id, transition in transitions.items():
-        at = join("skill_state_transitions", skill_id)
-        if skill_id != "*" and skill_id not in candidate.skills:
-            raise Invalid.at(
-                at, "unknown_skill", f"the Definition has no such Skill{nearest(str(skill_id), candidate.skills)}"
-            )
-        if not isinstance(transition, Transition):
-            raise Invalid.at(at, "wrong_type", "must be Init, Fork, Carry, Migrate, Resume or Abandon")
-    chosen = {}
+
+    chosen: list[StateBinding] = []
     for skill_id in candidate.skills:
         own = [binding for binding in bindings if binding.skill_id == skill_id]
-        branches = _Branches(record, skill_id, target, own, now, copy(provenance))
-        wildcard = transitions.get("*")
-        chosen[skill_id] = branches.choose(
-            transitions.get(skill_id, wildcard if wildcard and branches.fits(wildcard) else None)
-        )
-    selected = {skill_id: binding for skill_id, binding in chosen.items() if binding and binding.status == "active"}
+        branches = _Branches(record, skill_id, target, own, now, provenance)
+        if branch := branches.choose(transitions.get(skill_id) or branches.if_it_fits(transitions.get(EVERY_SKILL))):
+            chosen.append(branch)
+    pointers = {branch.skill_id: BindingPointer.to(branch) for branch in chosen if branch.status == "active"}
     superseded = [
-        binding.changed(status="dormant", fencing_token=record.fencing_token, updated_at=now)
+        binding.changed(record.fencing_token, now, status="dormant")
         for binding in bindings
-        if binding.status == "active" and selected.get(binding.skill_id) is not binding
+        if binding.status == "active" and pointers.get(binding.skill_id) != BindingPointer.to(binding)
     ]
     activation = Activation(
         generation=record.generation + 1,
         definition_ref=target,
         candidate_ref=candidate.ref,
         agent=candidate.agent,
-        bindings={
-            name: BindingPointer(b.branch_id, b.state_generation, b.state_schema_ref) for name, b in selected.items()
-        },
-        without_state=[skill_id for skill_id in chosen if skill_id not in selected],
+        bindings=pointers,
+        without_state=[skill_id for skill_id in candidate.skills if skill_id not in pointers],
         fencing_token=record.fencing_token,
         activated_at=now,
         provenance=copy(provenance),
     )
     lifecycle = {ref: "draining" if status == "active" else status for ref, status in record.lifecycle.items()}
-    changed = superseded + [binding for binding in chosen.values() if binding]
-    return replace(record, activation=activation, lifecycle=lifecycle | {target: "active"}), changed
+    return replace(record, activation=activation, lifecycle=lifecycle | {target: "active"}), superseded + chosen
+
+
+def _check(transitions: Mapping[str, Transition], candidate: Candidate) -> None:
+    """Refuse what is wrong with the transitions whatever branches there are."""
+    if not isinstance(transitions, Mapping):
+        raise Invalid.at(_ARGUMENT, "wrong_type", "must be a map from Skill ids to transitions")
+    for skill_id, transition in transitions.items():
+        at = join(_ARGUMENT, skill_id)
+        if skill_id != EVERY_SKILL and skill_id not in candidate.skills:
+            hint = nearest(str(skill_id), candidate.skills)
+            raise Invalid.at(at, "unknown_skill", f"the Definition has no such Skill{hint}")
+        if not isinstance(transition, Transition):
+            raise Invalid.at(at, "wrong_type", "must be Init, Fork, Carry, Migrate, Resume or Abandon")
+        if isinstance(transition, Init | Fork | Migrate):
+            check_name(transition.schema_ref, join(at, "schema_ref"))
+            measure(transition.state, join(at, "state"))
+        if isinstance(transition, Fork | Migrate) and transition.expected_revision is not None:
+            check_integer(transition.expected_revision, join(at, "expected_revision"), least=0)
 
 
 @dataclass
 class _Branches:
-    """One Skill's branches, as the activation of `target` finds them."""
+    """One Skill's branches, as the activation of the Definition `target` finds them."""
 
     record: InstanceRecord
     skill_id: str
@@ -123,69 +132,65 @@ class _Branches:
     provenance: Value
 
     def __post_init__(self) -> None:
-        self.selected = next((binding for binding in self.all if binding.status == "active"), None)
-        self.kept = self.selected if self.selected and self.selected.definition_ref == self.target else None
-        self.dormant = [
-            b for b in self.all if (b.definition_ref, b.status, b.retention) == (self.target, "dormant", "retained")
-        ]
+        self.selected = next((branch for branch in self.all if branch.status == "active"), None)
+        targets = [each for each in self.all if each.definition_ref == self.target and each.retention == "retained"]
+        self.kept = self.selected if self.selected in targets else None  # the target is already active
+        self.dormant = [branch for branch in targets if branch.status == "dormant"]
 
-    def fits(self, transition: Transition) -> bool:
+    def if_it_fits(self, transition: Transition | None) -> Transition | None:
         match transition:
             case Init():
-                return not (self.dormant or self.kept)
+                fits = not (self.dormant or self.kept)
             case Fork():
-                return self.selected is not None and self.selected.state_schema_ref == transition.schema_ref
-            case Carry():
-                return self.selected is not None
+                fits = self.selected is not None and self.selected.state_schema_ref == transition.schema_ref
             case Migrate():
-                return any(binding.branch_id == transition.source_branch_id for binding in self.all)
+                fits = any(branch.branch_id == transition.source_branch_id for branch in self.all)
             case Resume() | Abandon():
-                return any(transition.branch_id in (None, binding.branch_id) for binding in self.dormant)
+                fits = any(transition.branch_id in (None, branch.branch_id) for branch in self.dormant)
+            case Carry() | None:
+                fits = self.selected is not None
+        return transition if fits else None
 
     def choose(self, transition: Transition | None) -> StateBinding | None:
         """The branch that a transition selects, or the one that it abandons."""
+        token = self.record.fencing_token
         match transition:
             case None:
                 if self.dormant and not self.kept:
                     raise self._needs_choice("has dormant state for this Definition")
                 return self.kept
-            case Init():
-                if not self.fits(transition):
+            case Init(schema_ref, state):
+                if self.dormant or self.kept:
                     raise self._needs_choice("already has state for this Definition, so Init is refused")
-                return self._child(None, transition.schema_ref, transition.state, None)
-            case Fork() | Carry():
-                if (source := self.selected) is None:
-                    raise self._refusal(
-                        Conflict, "no_source_branch", "has no selected branch to fork; use Init or Migrate"
-                    )
-                if isinstance(transition, Carry):
-                    return self._child(source, source.state_schema_ref, source.state, None)
-                if not self.fits(transition):
-                    raise self._refusal(
-                        Conflict,
-                        "schema_mismatch",
-                        f"has the schema {quote(source.state_schema_ref)}; use Migrate to change it",
-                    )
-                return self._child(source, transition.schema_ref, transition.state, transition.expected_revision)
-            case Migrate():
-                source = self._retained(transition.source_branch_id)
-                return self._child(source, transition.schema_ref, transition.state, transition.expected_revision)
-            case Resume():
-                return self._dormant(transition.branch_id).changed(status="active", **self._stamp())
-            case Abandon():
-                branch = self._dormant(transition.branch_id)
-                return branch.changed(retention="abandoned", revision=branch.revision + 1, **self._stamp())
+                return self._child(None, schema_ref, state)
+            case Carry():
+                source = self._selected()
+                return self._child(source, source.state_schema_ref, source.state)
+            case Fork(schema_ref, state, expected_revision):
+                if (source := self._selected()).state_schema_ref != schema_ref:
+                    fault = f"has the schema {quote(source.state_schema_ref)}; use Migrate to change it"
+                    raise self._refusal("schema_mismatch", fault)
+                return self._child(source, schema_ref, state, expected_revision)
+            case Migrate(source_branch_id, schema_ref, state, expected_revision):
+                return self._child(self._retained(source_branch_id), schema_ref, state, expected_revision)
+            case Resume(branch_id):
+                return self._dormant(branch_id).changed(token, self.now, status="active")
+            case Abandon(branch_id):
+                return self._dormant(branch_id).changed(token, self.now, retention="abandoned")
             case _:
                 assert_never(transition)
 
+    def _selected(self) -> StateBinding:
+        if self.selected is None:
+            raise self._refusal("no_source_branch", "has no selected branch to fork; use Init or Migrate")
+        return self.selected
+
     def _retained(self, branch_id: str) -> StateBinding:
-        branch = next((binding for binding in self.all if binding.branch_id == branch_id), None)
+        branch = next((branch for branch in self.all if branch.branch_id == branch_id), None)
         if branch is None:
-            raise self._refusal(NotFound, "unknown_branch", f"has no branch {quote(branch_id)}")
+            raise self._refusal("unknown_branch", f"has no branch {quote(branch_id)}", NotFound)
         if branch.retention != "retained":
-            raise self._refusal(
-                Conflict, "branch_not_retained", f"cannot use {quote(branch_id)}, which is {branch.retention}"
-            )
+            raise self._refusal("branch_not_retained", f"cannot use {quote(branch_id)}, which is {branch.retention}")
         return branch
 
     def _dormant(self, branch_id: str | None) -> StateBinding:
@@ -193,55 +198,43 @@ class _Branches:
             raise self._needs_choice("has several dormant branches for this Definition, so one must be named")
         branch = next(iter(self.dormant), None) if branch_id is None else self._retained(branch_id)
         if branch is None or branch not in self.dormant:
-            raise self._refusal(Conflict, "no_dormant_branch", "has no such dormant branch for this Definition")
+            raise self._refusal("no_dormant_branch", "has no such dormant branch for this Definition")
         return branch
 
     def _child(
-        self, parent: StateBinding | None, schema_ref: str, state: Value, expected_revision: int | None
+        self, parent: StateBinding | None, schema_ref: str, state: Value, expected_revision: int | None = None
     ) -> StateBinding:
         if parent and expected_revision is not None:
             parent.expect(revision=expected_revision)
-        at = join("skill_state_transitions", self.skill_id)
-        measure(state, join(at, "state"))
-        generation = 1 + max((binding.state_generation for binding in self.all), default=0)
+        generation = 1 + max((branch.state_generation for branch in self.all), default=0)
         parent_id = parent.branch_id if parent else None
-        identity = [
-            self.record.id,
-            self.skill_id,
-            generation,
-            parent_id,
-            self.target,
-            check_name(schema_ref, join(at, "schema_ref")),
-        ]
         return StateBinding(
             skill_id=self.skill_id,
             state_schema_ref=schema_ref,
             state_generation=generation,
-            branch_id=digest_of(identity)[:16],
+            branch_id=digest_of([self.record.id, self.skill_id, generation, parent_id, self.target, schema_ref])[:16],
             parent_branch_id=parent_id,
             definition_ref=self.target,
             revision=0,
+            fencing_token=self.record.fencing_token,
             status="active",
             retention="retained",
             state=copy(state),
             created_at=self.now,
-            provenance=self.provenance,
-            **self._stamp(),
-        ).changed()
-
-    def _stamp(self) -> dict[str, Value]:
-        return {"fencing_token": self.record.fencing_token, "updated_at": self.now}
-
-    def _refusal(self, kind: type[SpectreError], code: str, fault: str, **details: Value) -> SpectreError:
-        return kind(
-            f"the Skill {quote(self.skill_id)} {fault}", code=code, details={"skill_id": self.skill_id, **details}
-        )
+            updated_at=self.now,
+            provenance=copy(self.provenance),
+        ).sealed()
 
     def _needs_choice(self, fault: str) -> SpectreError:
-        branches = [binding.branch_id for binding in self.dormant]
+        branches = [branch.branch_id for branch in self.dormant]
         choices = ["Resume", "Abandon"] * bool(branches) + ["Fork", "Carry"] * bool(self.selected) + ["Migrate"]
-        listed = ", ".join(
-            f"{b.branch_id} (generation {b.state_generation}, {quote(b.state_schema_ref)})" for b in self.dormant
+        described = ", ".join(
+            f"{branch.branch_id} (generation {branch.state_generation}, {quote(branch.state_schema_ref)})"
+            for branch in self.dormant
         )
-        advice = f"{fault}; dormant branches: {listed or 'none'}; choose one of {', '.join(choices)}"
-        return self._refusal(Conflict, "state_choice_required", advice, branches=branches, choices=choices)
+        advice = f"{fault}; dormant branches: {described or 'none'}; choose one of {', '.join(choices)}"
+        return self._refusal("state_choice_required", advice, branches=branches, choices=choices)
+
+    def _refusal(self, code: str, fault: str, kind: type[SpectreError] = Conflict, **details: Value) -> SpectreError:
+        message = f"the Skill {quote(self.skill_id)} {fault}"
+        return kind(message, code=code, details={"skill_id": self.skill_id, **details})

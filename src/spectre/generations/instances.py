@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.errors import Conflict, Denied, NotFound, quote
-from spectre.generations.bindings import StateBinding, refuse_if_held
-from spectre.values.portable import Record, Value
+from spectre.generations.bindings import StateBinding, refuse_if_held, unpurged
+from spectre.values.portable import Record, Value, check_integer
 
 Lifecycle: TypeAlias = Literal["active", "draining", "revoked", "purged"]
 
@@ -19,22 +19,28 @@ class BindingPointer(Record, frozen=True):
     state_generation: int
     state_schema_ref: str
 
+    @classmethod
+    def to(cls, binding: StateBinding) -> Self:
+        return cls(binding.branch_id, binding.state_generation, binding.state_schema_ref)
+
 
 class Activation(Record, frozen=True, kw_only=True):
+    """An Instance's current Definition, and the state that each of its Skills sees."""
+
     generation: int
     definition_ref: str
     candidate_ref: str
     agent: str
-    bindings: dict[str, BindingPointer]
+    bindings: dict[str, BindingPointer] = {}
     """The selected branch of each Skill that has one."""
-    without_state: list[str]
+    without_state: list[str] = []
     fencing_token: int
     activated_at: datetime
     provenance: Value = None
 
 
 class Claimant(Struct, frozen=True):
-    """Who asks to write. A handle from `own()` has the token that it was given."""
+    """Who asks to write: a Runtime, or a handle from `own()`, which has the token that it was given."""
 
     id: str
     token: int | None = None
@@ -47,14 +53,15 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
     owner: str | None = None
     fencing_token: int = 0
     held_until: int = 0
+    """When the lease of `own()` ends. An owner with no lease gives way to the next who asks."""
 
     @property
     def generation(self) -> int:
         return self.activation.generation if self.activation else 0
 
     def expect_generation(self, expected: int | None) -> None:
-        if expected not in (None, self.generation):
-            message = f"{quote(self.id)} is at generation {self.generation}, not {quote(expected)}"
+        if expected is not None and check_integer(expected, "expected_generation", least=0) != self.generation:
+            message = f"{quote(self.id)} is at generation {self.generation}, not {expected}"
             raise Conflict(message, code="stale_generation", details={"generation": self.generation})
 
     def require_activation(self) -> Activation:
@@ -71,10 +78,12 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
 
 def owned(record: InstanceRecord, claimant: Claimant, now: int, hold_ms: int | None = None) -> InstanceRecord:
     """Take or prove ownership, and with `hold_ms` keep others out for so long."""
-    if claimant.token is not None and (record.owner, record.fencing_token) != (claimant.id, claimant.token):
+    is_held = record.held_until > now
+    # A lapsed lease is lost even if nobody took the Instance, because a step may have written in the gap.
+    if claimant.token is not None and not (is_held and claimant == Claimant(record.owner or "", record.fencing_token)):
         raise Conflict(f"this handle no longer owns {quote(record.id)}; call own() again", code="ownership_lost")
     if record.owner != claimant.id:
-        if record.held_until > now:
+        if is_held:
             message = f"{quote(record.id)} is held by an owner; wait, or write through the handle that own() gave"
             raise Conflict(message, code="instance_owned")
         record = replace(record, owner=claimant.id, fencing_token=record.fencing_token + 1, held_until=0)
@@ -93,22 +102,21 @@ def revoked(record: InstanceRecord, definition_ref: str) -> InstanceRecord:
 def purged(
     record: InstanceRecord, definition_ref: str, bindings: Iterable[StateBinding], loops: list[str]
 ) -> InstanceRecord:
-    name = f"the Definition {definition_ref[:12]}"
-    if record.activation and record.activation.definition_ref == definition_ref:
-        raise Conflict(
-            f"{name} is held by the present Activation", code="definition_held", details={"activation": True}
-        )
-    branches = [
-        each.branch_id for each in bindings if each.definition_ref == definition_ref and each.retention != "purged"
-    ]
-    refuse_if_held(name, "definition_held", branches=branches, loops=loops)
+    """`loops` names the Definition's loops that are not pruned."""
+    record.require(definition_ref, "active", "draining", "revoked", "purged")
+    refuse_if_held(
+        f"the Definition {definition_ref[:12]}",
+        "definition_held",
+        activation=record.activation is not None and record.activation.definition_ref == definition_ref,
+        branches=[each.branch_id for each in unpurged(bindings) if each.definition_ref == definition_ref],
+        loops=loops,
+    )
     return replace(record, lifecycle=record.lifecycle | {definition_ref: "purged"})
 
 
 def require_writable(record: InstanceRecord, binding: StateBinding) -> None:
     """Only the selected branch of the active Definition takes a write."""
-    if record.lifecycle.get(binding.definition_ref) == "revoked":
-        record.require(binding.definition_ref)
+    record.require(binding.definition_ref, "active", "draining")
     if binding.status != "active":
         message = f"the branch {quote(binding.branch_id)} of {quote(binding.skill_id)} is no longer the active one"
         raise Denied(message, code="definition_superseded")

@@ -12,7 +12,7 @@ from spectre.engine.state import STATUSES, UNFINISHED
 from spectre.engine.views import moment
 from spectre.errors import Conflict, NotFound, StoreUnavailable, quote
 from spectre.generations.activation import Transition, activate
-from spectre.generations.bindings import Retention, StateBinding, with_retention, with_state
+from spectre.generations.bindings import Retention, StateBinding, listed, unpurged, with_retention, with_state
 from spectre.generations.instances import (
     Activation,
     Claimant,
@@ -29,10 +29,12 @@ from spectre.runtime.host import Handle
 from spectre.skills.definitions import Candidate
 from spectre.store import catalog, checkpoints, instances, loops
 from spectre.store.database import Transaction
-from spectre.store.records import LoopRow
+from spectre.store.records import Key, LoopRow
 from spectre.values.portable import Value, check_integer, check_name
 
 _NAMED_LOOPS = 100
+"""The most loops that a refusal names."""
+_RENEWALS_PER_LEASE = 4
 
 
 class Activating(Handle):
@@ -46,20 +48,16 @@ class Activating(Handle):
         force: bool = False,
     ) -> Activation:
         """Make a Candidate's Definition the active one and choose each Skill's state, all in one commit."""
+        ref = candidate.ref if isinstance(candidate, Candidate) else candidate
+        transitions = {} if skill_state_transitions is None else skill_state_transitions
 
         def write(tx: Transaction) -> Activation:
-            published = catalog.candidate(tx, candidate.ref if isinstance(candidate, Candidate) else candidate)
-            record = self._take(tx)
+            published, record = catalog.candidate(tx, ref), self._take(tx)
             record.expect_generation(expected_generation)
-            if not force and (rows := loops.listing(tx, UNFINISHED, _NAMED_LOOPS, instance=self.id, writes_state=True)):
-                writers = [row.id for row in rows]
-                names = ", ".join(map(quote, writers[:20]))
-                message = f"unfinished loops may still write Skill state: {names}; let them finish, stop them, or force"
-                raise Conflict(message, code="writers_unfinished", details={"loops": writers})
+            if not force:
+                self._refuse_unfinished_writers(tx)
             bindings = instances.bindings(tx, self.id)
-            record, changed = activate(
-                record, bindings, published, skill_state_transitions or {}, moment(tx.now), provenance
-            )
+            record, changed = activate(record, bindings, published, transitions, moment(tx.now), provenance)
             instances.save_bindings(tx, self.id, changed)
             instances.save(tx, record)
             return record.require_activation()
@@ -83,19 +81,22 @@ class Activating(Handle):
         """A Skill's branches, or every Skill's, oldest first."""
         which = {} if skill_id is None else {"skill_id": check_name(skill_id, "skill_id")}
         found = await self._host.read(lambda tx: instances.bindings(tx, self.id, **which))
-        return [binding for binding in found if include_purged or binding.retention != "purged"]
+        return found if include_purged else unpurged(found)
 
     async def update_skill_state(
         self, skill_id: str, state: Value, *, expected_generation: int, expected_revision: int, state_schema_ref: str
     ) -> StateBinding:
         """Replace the selected branch's value. `expected_generation` is the branch's `state_generation`."""
+        expected = {
+            "state_generation": check_integer(expected_generation, "expected_generation", least=0),
+            "revision": check_integer(expected_revision, "expected_revision", least=0),
+            "state_schema_ref": check_name(state_schema_ref, "state_schema_ref"),
+        }
 
         def write(tx: Transaction) -> StateBinding:
             record, binding = self._take(tx), self._binding(tx, skill_id, None)
             require_writable(record, binding)
-            binding.expect(
-                state_generation=expected_generation, revision=expected_revision, state_schema_ref=state_schema_ref
-            )
+            binding.expect(**expected)
             return self._save(tx, record, with_state(binding, state, record.fencing_token, moment(tx.now)))
 
         return await self._host.write(write)
@@ -104,17 +105,15 @@ class Activating(Handle):
         self, skill_id: str, branch_id: str, retention: Retention, *, expected_revision: int
     ) -> StateBinding:
         """Move a dormant branch forward through retained, gc_eligible, abandoned and purged."""
+        check_integer(expected_revision, "expected_revision", least=0)
 
         def write(tx: Transaction) -> StateBinding:
             record, binding = self._take(tx), self._binding(tx, skill_id, check_name(branch_id, "branch_id"))
             binding.expect(revision=expected_revision)
-            siblings, retained = (
-                instances.bindings(tx, self.id, skill_id=skill_id),
-                self._loops_of(tx, binding.definition_ref),
-            )
-            return self._save(
-                tx, record, with_retention(binding, retention, siblings, retained, record.fencing_token, moment(tx.now))
-            )
+            branches = instances.bindings(tx, self.id, skill_id=skill_id)
+            holders = self._loops_of(tx, binding.definition_ref)
+            moved = with_retention(binding, retention, branches, holders, record.fencing_token, moment(tx.now))
+            return self._save(tx, record, moved)
 
         return await self._host.write(write, long=True)
 
@@ -124,16 +123,8 @@ class Activating(Handle):
         def write(tx: Transaction) -> list[LoopRow]:
             ref = catalog.definition(tx, definition_ref).ref
             instances.save(tx, revoked(self._take(tx), ref))
-            held = []
-            for key in sorted(
-                row.key for row in loops.listing(tx, UNFINISHED, 2**53, instance=self.id, definition_ref=ref)
-            ):
-                stored = loops.load(tx, loops.row_of(tx, key, lock=True))
-                if not (stored.loop.end or (stored.loop.hold and stored.loop.hold.code == REVOKED)):
-                    held.append(
-                        apply(tx, stored, [Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")]).row
-                    )
-            return held
+            unfinished = loops.listing(tx, UNFINISHED, 2**53, instance=self.id, definition_ref=ref)
+            return [_hold(tx, key) for key in sorted(row.key for row in unfinished)]  # the order that all lock in
 
         for row in await self._host.write(write, long=True):
             self._host.notice(row)
@@ -165,9 +156,12 @@ class Activating(Handle):
         async def renew() -> None:
             with suppress(Conflict):  # the handle finds out at its next write
                 while True:
-                    await asyncio.sleep(hold_ms / 4000)
+                    await asyncio.sleep(hold_ms / 1000 / _RENEWALS_PER_LEASE)
                     with suppress(StoreUnavailable):
                         await self._host.write(hold)
+
+        def release(tx: Transaction) -> None:
+            instances.save(tx, released(instances.lock(tx, self.id), claimant))
 
         claimant = await self._host.write(hold)
         renewal = asyncio.create_task(renew())
@@ -175,7 +169,8 @@ class Activating(Handle):
             yield type(self)(self._host, self.id, claimant)
         finally:
             renewal.cancel()
-            await self._host.write(lambda tx: instances.save(tx, released(instances.lock(tx, self.id), claimant)))
+            with suppress(StoreUnavailable):  # the lease runs out by itself
+                await self._host.write(release)
 
     def _take(self, tx: Transaction) -> InstanceRecord:
         return owned(instances.lock(tx, self.id), self._claimant, tx.now)
@@ -189,13 +184,30 @@ class Activating(Handle):
         which = {"status": "active"} if branch_id is None else {"branch_id": check_name(branch_id, "branch_id")}
         if found := instances.bindings(tx, self.id, skill_id=check_name(skill_id, "skill_id"), **which):
             return found[0]
+        skill = f"the Skill {quote(skill_id)}"
         if branch_id is None:
-            raise NotFound(
-                f"the Skill {quote(skill_id)} has no selected state on {quote(self.id)}", code="no_skill_state"
-            )
-        raise NotFound(f"the Skill {quote(skill_id)} has no branch {quote(branch_id)}", code="unknown_branch")
+            raise NotFound(f"{skill} has no selected state on {quote(self.id)}", code="no_skill_state")
+        raise NotFound(f"{skill} has no branch {quote(branch_id)}", code="unknown_branch")
 
     def _loops_of(self, tx: Transaction, definition_ref: str) -> list[str]:
-        return [
-            row.id for row in loops.listing(tx, STATUSES, _NAMED_LOOPS, instance=self.id, definition_ref=definition_ref)
-        ]
+        rows = loops.listing(tx, STATUSES, _NAMED_LOOPS, instance=self.id, definition_ref=definition_ref)
+        return [row.id for row in rows]
+
+    def _refuse_unfinished_writers(self, tx: Transaction) -> None:
+        rows = loops.listing(tx, UNFINISHED, _NAMED_LOOPS, instance=self.id, writes_state=True)
+        if writers := [row.id for row in rows]:
+            advice = "let them finish, stop them, or force"
+            message = f"unfinished loops may still write Skill state: {listed(writers)}; {advice}"
+            raise Conflict(message, code="writers_unfinished", details={"loops": writers})
+
+
+def _hold(tx: Transaction, key: Key) -> LoopRow:
+    """Keep a loop of a revoked Definition from recording another intent."""
+    row = loops.find(tx, key, lock=True)
+    assert row is not None  # even a pruned loop keeps its row
+    if row.status not in UNFINISHED:  # it ended since it was listed
+        return row
+    stored = loops.load(tx, row)
+    if stored.loop.hold and stored.loop.hold.code == REVOKED:
+        return row
+    return apply(tx, stored, [Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")]).row

@@ -13,6 +13,8 @@ from spectre.store.database import Transaction
 from spectre.values.portable import Value, encode
 
 _record = msgspec.json.Decoder(InstanceRecord).decode
+_binding = msgspec.json.Decoder(StateBinding).decode
+_event = msgspec.json.Decoder(FlowEvent).decode
 
 
 def find(tx: Transaction, instance: str, lock: Literal["", "FOR SHARE", "FOR UPDATE"] = "") -> InstanceRecord | None:
@@ -49,12 +51,11 @@ def bindings(tx: Transaction, instance: str, **equal: str) -> list[StateBinding]
     """An Instance's branches, oldest first within each Skill; `equal` narrows them by column."""
     conditions = "".join(f" AND {column} = ?" for column in equal)
     query = f"SELECT body FROM spectre.skill_states WHERE instance = ?{conditions} ORDER BY skill_id, generation"
-    return [
-        msgspec.json.decode(body, type=StateBinding).verified() for (body,) in tx.rows(query, instance, *equal.values())
-    ]
+    return [_binding(body).verified() for (body,) in tx.rows(query, instance, *equal.values())]
 
 
 def save_bindings(tx: Transaction, instance: str, changed: Iterable[StateBinding]) -> None:
+    """In order, since the table allows no moment at which a Skill has two active branches."""
     for binding in changed:
         tx.rows(
             """INSERT INTO spectre.skill_states VALUES (?, ?, ?, ?, ?, ?)
@@ -81,15 +82,10 @@ def append_event(tx: Transaction, instance: str, handoff: dict[str, Value]) -> F
 
 
 def save_event(tx: Transaction, instance: str, event: FlowEvent) -> None:
-    tx.rows(
-        "INSERT INTO spectre.events VALUES (?, ?, ?, ?)",
-        instance,
-        event.sequence,
-        event.handoff["digest"],
-        encode(event),
-    )
+    row = (instance, event.sequence, event.handoff["digest"], encode(event))
+    tx.rows("INSERT INTO spectre.events VALUES (?, ?, ?, ?)", *row)
 
 
 def _events(tx: Transaction, condition: str, *parameters: object) -> list[FlowEvent]:
     rows = tx.rows(f"SELECT body FROM spectre.events WHERE instance = ? AND {condition}", *parameters)
-    return [msgspec.json.decode(body, type=FlowEvent) for (body,) in rows]
+    return [_event(body) for (body,) in rows]
