@@ -1,0 +1,232 @@
+"""The routes under /v1. Each asks for access, then calls the Runtime."""
+
+from typing import Annotated
+
+from fastapi import Query, Request
+from starlette.concurrency import run_in_threadpool
+
+from spectre.engine.state import Status
+from spectre.engine.views import LoopView
+from spectre.errors import Invalid, NotFound, quote
+from spectre.generations.bindings import StateBinding
+from spectre.generations.instances import Activation
+from spectre.program.program import Program
+from spectre.runtime.runtime import AsyncRuntime
+from spectre.server import shapes
+from spectre.server.access import AnyCaller, Controller, Grant, Reader, may, may_across
+from spectre.server.bodies import json_body, read_bytes
+from spectre.server.listing import InstancePage, LoopPage, instance_page, loop_page
+from spectre.server.openapi import Api
+from spectre.server.urls import Segment
+from spectre.skills.checking import CheckResult
+from spectre.skills.definitions import Candidate
+from spectre.skills.skill import Skill, is_skill
+from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
+from spectre.values.portable import Value
+
+api = Api("/v1")
+Limit = Annotated[int, Query(ge=1, le=1_000)]
+Statuses = Annotated[list[Status] | None, Query()]
+Starter = Annotated[Grant, may("start")]
+_INSTANCE = "/instances/{instance}"
+_LOOP = _INSTANCE + "/loops/{id}"
+
+
+@api.route("POST", "/check", takes_document=True)
+async def check(runtime: Annotated[AsyncRuntime, may_across("check")], request: Request) -> CheckResult:
+    """Check a Program or Skill, sent as JSON or YAML. A bad document gets 200, with `ok` false."""
+    if runtime.agent is None:
+        raise Invalid("checking needs the Agent, and the Runtime was opened without one", code="agent_required")
+    return await run_in_threadpool(runtime.agent.check, await read_bytes(request, MAX_DOCUMENT_BYTES))
+
+
+@api.route("GET", "/instances")
+async def list_instances(caller: AnyCaller, limit: Limit = 100, after: str | None = None) -> InstancePage:
+    """The ids of the Instances that the caller may read."""
+    return await instance_page(caller, limit, after)
+
+
+@api.route("GET", "/loops")
+async def list_all_loops(
+    caller: AnyCaller,
+    status: Statuses = None,
+    work: str | None = None,
+    awaiting_signal: bool = False,
+    newest_first: bool = False,
+    limit: Limit = 100,
+    after: str | None = None,
+) -> LoopPage:
+    """Loops across the Instances that the caller may read."""
+    return await loop_page(
+        caller, None, limit, after, status=status, work=work, awaiting_signal=awaiting_signal, newest_first=newest_first
+    )
+
+
+@api.route("GET", _INSTANCE + "/loops")
+async def list_loops(
+    caller: AnyCaller,
+    instance: Segment,
+    status: Statuses = None,
+    work: str | None = None,
+    awaiting_signal: bool = False,
+    newest_first: bool = False,
+    limit: Limit = 100,
+    after: str | None = None,
+) -> LoopPage:
+    """An Instance's loops."""
+    return await loop_page(
+        caller,
+        instance,
+        limit,
+        after,
+        status=status,
+        work=work,
+        awaiting_signal=awaiting_signal,
+        newest_first=newest_first,
+    )
+
+
+@api.route("POST", _INSTANCE + "/loops")
+async def start_loop(grant: Starter, body: Annotated[shapes.Start, json_body(shapes.Start)]) -> LoopView:
+    """Start a Work of the active Definition. The same id, Work and input again give the same loop."""
+    return await grant.instance.start(**body.given())
+
+
+@api.route("POST", _INSTANCE + "/messages")
+async def send_message(grant: Starter, body: Annotated[shapes.Message, json_body(shapes.Message)]) -> LoopView:
+    """Route a message through the active Definition, and start the Work that it selects."""
+    message = body.given()
+    id = message.pop("id")
+    return await grant.instance.start_execution(await grant.instance.materialize(**message), id=id)
+
+
+@api.route("GET", _LOOP)
+async def show_loop(grant: Reader, id: Segment) -> LoopView:
+    """A loop as it stands now."""
+    return await grant.instance.loop(id)
+
+
+@api.route("GET", _LOOP + "/history")
+async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None) -> shapes.History:
+    """All that happened to a loop, or only the `last` so many entries."""
+    return shapes.History(await grant.instance.history(id, last=last))
+
+
+@api.route("POST", _LOOP + "/pause")
+async def pause_loop(
+    grant: Controller, id: Segment, body: Annotated[shapes.Control, json_body(shapes.Control)]
+) -> LoopView:
+    """Record no new intent until the loop is resumed."""
+    return await grant.instance.pause_loop(id, **body.given())
+
+
+@api.route("POST", _LOOP + "/resume")
+async def resume_loop(
+    grant: Controller, id: Segment, body: Annotated[shapes.Resumption, json_body(shapes.Resumption)]
+) -> LoopView:
+    """Let a paused loop go on."""
+    return await grant.instance.resume_loop(id, **body.given())
+
+
+@api.route("POST", _LOOP + "/stop")
+async def stop_loop(
+    grant: Controller, id: Segment, body: Annotated[shapes.Control, json_body(shapes.Control)]
+) -> LoopView:
+    """End the loop once its visits are settled."""
+    return await grant.instance.stop_loop(id, **body.given())
+
+
+@api.route("POST", _LOOP + "/amend")
+async def amend_loop(
+    grant: Controller, id: Segment, body: Annotated[shapes.Amendment, json_body(shapes.Amendment)]
+) -> LoopView:
+    """Write values at the Program's mutable paths, and resume."""
+    return await grant.instance.update_and_resume_loop(id, **body.given())
+
+
+@api.route("POST", _LOOP + "/resolve")
+async def resolve_loop(
+    grant: Annotated[Grant, may("resolve")],
+    id: Segment,
+    body: Annotated[shapes.Resolution, json_body(shapes.Resolution)],
+) -> LoopView:
+    """Settle a blocked visit."""
+    return await grant.instance.resolve_loop(id, **body.given(), by=grant.by)
+
+
+@api.route("POST", _LOOP + "/signal")
+async def signal_loop(
+    grant: Annotated[Grant, may("signal")],
+    id: Segment,
+    body: Annotated[shapes.Signalling, json_body(shapes.Signalling)],
+) -> LoopView:
+    """Answer a wait, now or when the loop reaches it."""
+    return await grant.instance.signal_loop(id, **body.given(), by=grant.by)
+
+
+@api.route("POST", _LOOP + "/rerun")
+async def rerun_loop(
+    grant: Annotated[Grant, may("rerun")], id: Segment, body: Annotated[shapes.Rerun, json_body(shapes.Rerun)]
+) -> LoopView:
+    """Start a new loop from the state before a step of a finished one."""
+    return await grant.instance.rerun_loop(id, **body.given())
+
+
+@api.route("POST", "/candidates")
+async def publish(
+    runtime: Annotated[AsyncRuntime, may_across("publish")],
+    body: Annotated[shapes.Publication, json_body(shapes.Publication)],
+) -> Candidate:
+    """Publish Skills as a Candidate. It is off unless the host turns it on."""
+    skills = [await run_in_threadpool(_document, written) for written in body.skills]
+    return await runtime.publish(*skills, provenance=body.provenance)
+
+
+def _document(written: Value) -> Skill | Program:
+    if isinstance(written, str):
+        return Skill.parse(written) if is_skill(parse(written).data) else Program.parse(written)
+    return Skill.from_data(written) if is_skill(written) else Program.from_data(written)
+
+
+@api.route("GET", _INSTANCE + "/activation")
+async def show_activation(grant: Reader) -> Activation:
+    """The Instance's present Activation."""
+    if activation := await grant.instance.activation():
+        return activation
+    raise NotFound(f"{quote(grant.instance.id)} has no active Definition", code="no_activation")
+
+
+@api.route("POST", _INSTANCE + "/activation")
+async def activate(
+    grant: Annotated[Grant, may("activate")], body: Annotated[shapes.Activating, json_body(shapes.Activating)]
+) -> Activation:
+    """Activate a Candidate. It is off unless the host turns it on."""
+    return await grant.instance.activate(**body.given())
+
+
+@api.route("GET", _INSTANCE + "/definitions")
+async def list_definitions(grant: Reader) -> shapes.Definitions:
+    """The lifecycle of each Definition that the Instance has had."""
+    return shapes.Definitions(await grant.instance.definitions())
+
+
+@api.route("GET", _INSTANCE + "/branches")
+async def list_branches(grant: Reader, skill: str | None = None, include_purged: bool = False) -> shapes.Branches:
+    """The branches of one Skill's state, or of every Skill's."""
+    return shapes.Branches(await grant.instance.skill_state_branches(skill, include_purged=include_purged))
+
+
+@api.route("GET", _INSTANCE + "/skills/{skill}/state")
+async def show_skill_state(grant: Reader, skill: Segment, branch_id: str | None = None) -> StateBinding:
+    """A Skill's selected branch, or the one named."""
+    return await grant.instance.skill_state(skill, branch_id=branch_id)
+
+
+@api.route("PUT", _INSTANCE + "/skills/{skill}/state")
+async def update_skill_state(
+    grant: Annotated[Grant, may("write_state")],
+    skill: Segment,
+    body: Annotated[shapes.StateUpdate, json_body(shapes.StateUpdate)],
+) -> StateBinding:
+    """Replace the selected branch's value. It is off unless the host turns it on."""
+    return await grant.instance.update_skill_state(skill, **body.given())

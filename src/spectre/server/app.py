@@ -1,0 +1,84 @@
+"""Putting the API and the console together."""
+
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from spectre.errors import Invalid, SpectreError
+from spectre.runtime.blocking import Runtime
+from spectre.runtime.runtime import AsyncRuntime
+from spectre.server import actions, pages, refusals, sessions
+from spectre.server.access import Access, AnyCaller, Authorize, OptIn
+from spectre.server.api import api
+from spectre.server.bridge import awaitable
+from spectre.server.figures import Studies
+from spectre.server.openapi import json_response
+from spectre.server.tokens import Token
+from spectre.server.urls import RouteUndecoded, url
+from spectre.values.fields import one_of
+
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+def create_app(
+    runtime: AsyncRuntime | Runtime,
+    *,
+    token: str | None = None,
+    authorize: Authorize | None = None,
+    allow: Iterable[OptIn] = (),
+) -> FastAPI:
+    """The API and the console, to serve or to mount. Closing the Runtime is left to its owner.
+
+    `authorize(request, instance, action)`, plain or async, returns the caller's name, or None to refuse. Given both
+    it and a `token`, a request must pass both. `allow` turns on `publish`, `activate` and `write_state`.
+    """
+    if token is None and authorize is None:
+        raise Invalid("the server is never open to all: give it a token, or an authorize function", code="no_access")
+    allowed = {one_of(get_args(OptIn))(action, "allow") for action in ([allow] if isinstance(allow, str) else allow)}
+    handlers: dict[Any, Any] = {
+        SpectreError: refusals.refused,
+        RequestValidationError: refusals.malformed,
+        HTTPException: refusals.unrouted,
+    }
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
+    switched_off = frozenset(get_args(OptIn)) - allowed
+    app.state.access = Access(awaitable(runtime), None if token is None else Token(token), authorize, switched_off)
+    app.state.studies = Studies(runtime.agent)
+    for router in (api.router, pages.router, actions.router, *[sessions.router] * (token is not None)):
+        app.include_router(router)
+    app.add_api_route("/openapi.json", _describe)
+    app.mount("/static", StaticFiles(packages=[("spectre.server", "static")]))
+    app.add_middleware(RouteUndecoded)
+    app.add_middleware(_Hardened)
+    return app
+
+
+async def _describe(request: Request, _: AnyCaller) -> Response:
+    return json_response(api.document() | {"servers": [{"url": url(request).removesuffix("/") or "/"}]})
+
+
+class _Hardened:
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_hardened(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        await self.app(scope, receive, send_hardened)

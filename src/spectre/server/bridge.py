@@ -1,0 +1,30 @@
+"""Either kind of Runtime, as one that can be awaited."""
+
+from functools import partial
+from typing import Any, cast
+
+from starlette.concurrency import run_in_threadpool
+
+from spectre.errors import Invalid
+from spectre.runtime.blocking import Runtime
+from spectre.runtime.runtime import AsyncRuntime
+
+
+def awaitable(runtime: AsyncRuntime | Runtime) -> AsyncRuntime:
+    if not isinstance(runtime, AsyncRuntime | Runtime):
+        raise Invalid.at("runtime", "wrong_type", "must be a Runtime or an AsyncRuntime")
+    return cast(AsyncRuntime, _Threaded(runtime)) if isinstance(runtime, Runtime) else runtime
+
+
+class _Threaded:
+    """The blocking classes have the asynchronous ones' methods, so each is simply called in a thread."""
+
+    def __init__(self, blocking: Any) -> None:
+        self._blocking = blocking
+
+    def instance(self, id: str) -> "_Threaded":
+        return _Threaded(self._blocking.instance(id))
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._blocking, name)
+        return partial(run_in_threadpool, found) if callable(found) else found

@@ -1,0 +1,71 @@
+"""Pages of loops and of Instances, which hold only what their caller may read."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from spectre.engine.views import LoopSummary
+from spectre.errors import Invalid
+from spectre.server.access import Caller
+from spectre.server.urls import from_segment, to_segment
+from spectre.values.portable import Record
+
+T = TypeVar("T")
+_SKIPPING_PAGE = 500
+
+
+class LoopPage(Record, frozen=True):
+    loops: list[LoopSummary]
+    next: str | None
+    """Pass it as `after` for the next page. It is null on the last."""
+
+
+class InstancePage(Record, frozen=True):
+    instances: list[str]
+    next: str | None
+
+
+async def loop_page(caller: Caller, instance: str | None, limit: int, after: str | None, **filters: Any) -> LoopPage:
+    source = await caller.runtime("read") if instance is None else (await caller.grant(instance, "read")).instance
+    loops = await _readable(
+        lambda last, size: source.loops(after=last, limit=size, **filters),
+        lambda loop: caller.may(loop.instance, "read"),
+        await _loop_at(caller, after) if after else None,
+        limit + 1,
+    )
+    last = loops[limit - 1] if len(loops) > limit else None
+    return LoopPage(loops[:limit], last and f"{to_segment(last.instance)}/{to_segment(last.id)}")
+
+
+async def instance_page(caller: Caller, limit: int, after: str | None) -> InstancePage:
+    runtime = await caller.runtime("read")
+    ids = await _readable(
+        lambda last, size: runtime.instances(after=last or "", limit=size),
+        lambda id: caller.may(id, "read"),
+        after,
+        limit + 1,
+    )
+    return InstancePage(ids[:limit], ids[limit - 1] if len(ids) > limit else None)
+
+
+async def _loop_at(caller: Caller, cursor: str) -> LoopSummary:
+    if cursor.count("/") != 1:
+        raise Invalid.at("after", "invalid_cursor", "must be the `next` of an earlier page")
+    instance, id = map(from_segment, cursor.split("/"))
+    return await (await caller.grant(instance, "read")).instance.loop(id)
+
+
+async def _readable(
+    fetch: Callable[[T | None, int], Awaitable[list[T]]],
+    is_readable: Callable[[T], Awaitable[bool]],
+    last: T | None,
+    wanted: int,
+) -> list[T]:
+    """Reads on past what is hidden, so that neither a short page nor a cursor tells of it."""
+    found: list[T] = []
+    size = wanted
+    while True:
+        page = await fetch(last, size)
+        found += [each for each in page if await is_readable(each)]
+        if len(found) >= wanted or len(page) < size:
+            return found[:wanted]
+        last, size = page[-1], _SKIPPING_PAGE

@@ -1,0 +1,144 @@
+"""The console's pages."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
+
+from fastapi import APIRouter, Query, Response
+from starlette.concurrency import run_in_threadpool
+
+from spectre.engine.views import LoopSummary, LoopView
+from spectre.errors import NotFound
+from spectre.generations.bindings import StateBinding
+from spectre.program.nodes import Wait
+from spectre.program.program import Program
+from spectre.server import figures
+from spectre.server.access import Action, AnyCaller, Caller, Reader, access_of
+from spectre.server.forms import Form, form_for
+from spectre.server.listing import instance_page, loop_page
+from spectre.server.rendering import render
+from spectre.server.urls import Segment
+
+router = APIRouter()
+_ROWS, _CARDS, _RECENT, _ENTRIES = 50, 20, 5, 200
+_LOOP_ACTIONS: tuple[Action, ...] = ("signal", "resolve", "control", "rerun")
+_TRAYS: dict[str, dict[str, Any]] = {
+    "blocked": {"status": "blocked"},
+    "waiting": {"awaiting_signal": True},
+    "failed": {"status": "failed", "newest_first": True},
+}
+
+
+class Case(NamedTuple):
+    """A loop, with what this caller can do about it."""
+
+    loop: LoopView
+    program: Program
+    may: set[Action]
+    form: Form | None
+    """For the signal that it waits for, or the result that would settle it."""
+
+
+@router.get("/")
+async def inbox(
+    caller: AnyCaller, instance: str = "", tray: Literal["blocked", "waiting", "failed"] | None = None, after: str = ""
+) -> Response:
+    trays = {}
+    for name in [tray] if tray else _TRAYS:
+        size = _RECENT if name == "failed" and not tray else _CARDS
+        page = await loop_page(caller, instance or None, size, after if tray else None, **_TRAYS[name])
+        trays[name] = [case async for case in _cases(caller, page.loops)], page.next
+    return await _page(caller, "inbox.html", instance, trays=trays, tray=tray)
+
+
+@router.get("/loops")
+async def loops(caller: AnyCaller, instance: str = "", work: str = "", status: str = "", after: str = "") -> Response:
+    page = await loop_page(
+        caller, instance or None, _ROWS, after, work=work or None, status=status or None, newest_first=True
+    )
+    return await _page(caller, "loops.html", instance, page=page, work=work, status=status, after=after)
+
+
+@router.get("/instances")
+async def instances(caller: AnyCaller, after: str = "") -> Response:
+    page = await instance_page(caller, _ROWS, after)
+    activations = {id: await (await caller.grant(id, "read")).instance.activation() for id in page.instances}
+    return await _page(caller, "instances.html", "", activations=activations, next=page.next)
+
+
+@router.get("/instances/{instance}")
+async def instance(caller: AnyCaller, grant: Reader) -> Response:
+    instance = grant.instance
+    activation, definitions = await instance.activation(), await instance.definitions()
+    recent = await instance.loops(limit=2 * _RECENT, newest_first=True)
+    trees = defaultdict(list)
+    for depth, branch in _lineage(await instance.skill_state_branches(include_purged=True)):
+        trees[branch.skill_id].append((depth, branch))
+    candidate = activation and await access_of(caller.request).runtime.candidate(activation.candidate_ref)
+    found = {"activation": activation, "candidate": candidate, "definitions": definitions}
+    return await _page(caller, "instance.html", instance.id, **found, trees=trees, recent=recent)
+
+
+@router.get("/instances/{instance}/loops/{id}")
+async def loop(
+    caller: AnyCaller, grant: Reader, id: Segment, seen: int | None = None, until: Annotated[int, Query(ge=0)] = 0
+) -> Response:
+    """`seen` is the revision that the browser already shows, and `until` the end of an earlier page of the timeline."""
+    view = await grant.instance.loop(id)
+    if view.revision == seen:
+        return Response(status_code=204)
+    sealed, history = await grant.instance.materialization(id), await grant.instance.history(id)
+    study = await run_in_threadpool(caller.request.app.state.studies.of, sealed.program)
+    timeline = figures.timeline(history, sealed.program)[: until or None]
+    return await _page(
+        caller,
+        "loop.html",
+        view.instance,
+        case=await _case(caller, view, sealed.program),
+        layout=study.layout,
+        trail=figures.trail(history, view.node),
+        gauges=figures.gauges(view.usage, study.bounds, sealed.budget),
+        rerun_points=figures.rerun_points(history),
+        timeline=timeline[-_ENTRIES:],
+        earlier=max(0, len(timeline) - _ENTRIES),
+        until=until,
+    )
+
+
+async def _page(caller: Caller, template: str, instance: str, **context: object) -> Response:
+    """A caller who may not read across Instances gets links that stay within this one."""
+    only = None if await caller.may(None, "read") else instance
+    return await run_in_threadpool(render, caller.request, template, instance=instance, only=only, **context)
+
+
+async def _cases(caller: Caller, loops: Sequence[LoopSummary]) -> AsyncIterator[Case]:
+    for listed in loops:
+        instance = (await caller.grant(listed.instance, "read")).instance
+        try:
+            view, sealed = await instance.loop(listed.id), await instance.materialization(listed.id)
+        except NotFound:  # pruned since it was listed
+            continue
+        if view.status == listed.status:
+            yield await _case(caller, view, sealed.program)
+
+
+async def _case(caller: Caller, view: LoopView, program: Program) -> Case:
+    node, agent, form = program.nodes[view.node], access_of(caller.request).runtime.agent, None
+    if view.waiting and isinstance(node, Wait) and node.signal:
+        form = form_for(node.payload.schema)
+    elif view.status == "blocked" and view.error and view.error.details:
+        contract = agent and agent.contracts.get(view.error.details["operation"])
+        form = form_for(contract.output_schema if contract else {})
+    return Case(view, program, {action for action in _LOOP_ACTIONS if await caller.may(view.instance, action)}, form)
+
+
+def _lineage(branches: Sequence[StateBinding]) -> Iterator[tuple[int, StateBinding]]:
+    """Each branch after its parent, with its depth."""
+    children = defaultdict(list)
+    for branch in reversed(branches):
+        children[branch.parent_branch_id and (branch.skill_id, branch.parent_branch_id)].append(branch)
+    pending = [(0, root) for root in children[None]]
+    while pending:
+        depth, branch = pending.pop()
+        yield depth, branch
+        pending += [(depth + 1, child) for child in children[branch.skill_id, branch.branch_id]]

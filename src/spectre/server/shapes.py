@@ -1,0 +1,133 @@
+"""The JSON that the API takes and gives, where that is not one of the Runtime's own records."""
+
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field
+
+from spectre.engine.history import HistoryEntry
+from spectre.errors import Problem
+from spectre.generations import activation
+from spectre.generations.bindings import StateBinding
+from spectre.generations.instances import Lifecycle
+from spectre.values.portable import MAX_NAME_LENGTH, Record, Value
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+
+
+class Body(Struct, forbid_unknown_fields=True, kw_only=True):
+    def given(self) -> dict[str, Any]:
+        """The fields are named as the Runtime's arguments are."""
+        return {name: value for name in self.__struct_fields__ if (value := getattr(self, name)) is not UNSET}
+
+
+class Start(Body):
+    work: str
+    input: Value = field(default_factory=dict)
+    id: Name | None = None
+    context: dict[str, Value] | None = None
+
+
+class Message(Body):
+    text: str
+    id: Name | None = None
+    meta: dict[str, Value] | None = None
+    context: dict[str, Value] | None = None
+    scope: Name | None = None
+    expected_generation: int | None = None
+
+
+class Control(Body, kw_only=True):
+    expected_revision: int | None = None
+
+
+class Resumption(Control, kw_only=True):
+    repeat_effects: bool = False
+
+
+class Amendment(Resumption, kw_only=True):
+    changes: dict[str, Value]
+
+
+class Resolution(Control, kw_only=True):
+    """Exactly one of `result`, `error` and `retry`."""
+
+    result: Value | UnsetType = UNSET
+    error: str | dict[str, str] | None = None
+    retry: bool = False
+    attempt_id: Name | None = None
+
+
+class Signalling(Control, kw_only=True):
+    name: Name
+    payload: Value = None
+    signal_id: Name | None = None
+    wait_id: Name | None = None
+
+
+class Rerun(Body):
+    from_step: int | str | None = None
+    new_id: Name | None = None
+    repeat_effects: bool = False
+
+
+class Publication(Body):
+    """Each of `skills` is a Skill or Program document, as data or as text."""
+
+    skills: list[dict[str, Value] | str]
+    provenance: Value = None
+
+
+class Init(activation.Init, frozen=True, tag="init", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Fork(activation.Fork, frozen=True, tag="fork", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Carry(activation.Carry, frozen=True, tag="carry", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Migrate(activation.Migrate, frozen=True, tag="migrate", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Resume(activation.Resume, frozen=True, tag="resume", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Abandon(activation.Abandon, frozen=True, tag="abandon", tag_field="kind", forbid_unknown_fields=True): ...
+
+
+class Activating(Body):
+    candidate: Name
+    expected_generation: int | None = None
+    skill_state_transitions: dict[str, Init | Fork | Carry | Migrate | Resume | Abandon] = {}
+    provenance: Value = None
+    force: bool = False
+
+
+class StateUpdate(Body):
+    state: Value
+    expected_generation: int
+    expected_revision: int
+    state_schema_ref: str
+
+
+class History(Record, frozen=True):
+    history: list[HistoryEntry]
+
+
+class Definitions(Record, frozen=True):
+    definitions: dict[str, Lifecycle]
+
+
+class Branches(Record, frozen=True):
+    branches: list[StateBinding]
+
+
+class Error(Struct):
+    code: str
+    message: str
+    problems: list[Problem]
+    details: dict[str, Value] = {}
+
+
+class Refusal(Struct):
+    error: Error
