@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from spectre import Agent, Program
 from tests.analysis.programs import in_skill, make_agent, random_program
 from tests.analysis.search import figures_of, worst_case
 from tests.analysis.shop import FIND, branch, document, make_shop, repeat, step
@@ -63,12 +64,15 @@ def time_checks() -> None:
     for make, sizes in workloads:
         for size in sizes:
             text = yaml.dump(document(make(size)), Dumper=yaml.CSafeDumper, default_flow_style=None)
-            started = process_time()
-            result = agent.check(text)
-            seconds = process_time() - started
+            (result, whole), (_, analysis) = timed(agent, text), timed(agent, Program.parse(text))
             assert result.ok and result.bounds, result.problems[:3]
             note = "  (data flow unchecked)" * any(each.code == "data_flow_unchecked" for each in result.warnings)
-            print(f"{make.__name__:22}{size:>7,}{seconds:8.2f} s of CPU, at most {result.bounds.steps:,} steps{note}")
+            print(f"{make.__name__:22}{size:>7,}{whole:7.2f} s of CPU from text,{analysis:6.2f} s once parsed{note}")
+
+
+def timed(agent: Agent, subject: object) -> tuple[Any, float]:
+    started = process_time()
+    return agent.check(subject), process_time() - started
 
 
 def measure_tightness() -> None:

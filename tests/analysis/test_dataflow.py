@@ -164,6 +164,11 @@ def test_the_declared_state_type_is_kept():
     assert verdict({"a": step("untyped")}, input="string") == ["refused wrong_type at initial"]
 
 
+@pytest.mark.parametrize("schema", [{"$defs": {"a": True}, "$ref": "#/$defs/a"}, {"minimum": 1}, {"allOf": [{}, {}]}])
+def test_a_schema_that_names_no_type_is_untyped(schema):
+    assert verdict({"a": step("count", "input.a")}, input=schema) == []
+
+
 def test_a_value_that_nests_itself_settles():
     grow = step("core.value", {"a": "state.x?", "b": ["state.x?", "last_result"]}, save_as="x", next="loop")
     assert verdict({"loop": repeat(3, "grow", next="done"), "grow": grow}, input=CLOSED) == []

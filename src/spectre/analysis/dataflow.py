@@ -13,7 +13,7 @@ from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Node, 
 from spectre.program.program import Program
 from spectre.values.paths import MISSING, Path
 
-_ALLOWANCE, _ALLOWANCE_PER_NODE = 200_000, 60
+_ALLOWANCE, _ALLOWANCE_PER_NODE = 50_000, 70
 _MOST_HINTS = 100
 _EVERYTHING = -1
 
@@ -103,7 +103,7 @@ class _Checker:
 
     def check_write(self, path: Path, value: Shape, scope: Scope, at: str, always: bool) -> None:
         target = quote(join("state", *path))
-        if self.shapes.write(scope.state, path, value) is NEVER:
+        if (path[1:] or not scope.state.map) and self.shapes.write(scope.state, path, value) is NEVER:
             self.note(at, "unwritable_path", f"{target} cannot be written: it lies in what is not a map", always)
             return
         wanted = self.scopes.declared(self.program.state.schema)
@@ -145,7 +145,7 @@ class _Checker:
                 doubt = depth, parent
         if doubt and not self.is_tested(expression):
             reason = self.absence(expression, *doubt, "may have no")
-            self.note(at, "path_missing", f"nothing may be at {quote(str(expression))}: {reason}", False)
+            self.note(at, "path_missing", f"there may be nothing at {quote(str(expression))}: {reason}", False)
 
     def absence(self, source: Source, depth: int, parent: Shape, verb: str) -> str:
         holder, key = quote(join(source.source, *source.path[:depth])), source.path[depth]

@@ -30,7 +30,8 @@ def shape_of(schema: Value, shapes: Shapes) -> Shape:
 class _Reader:
     def __init__(self, root: Value, shapes: Shapes) -> None:
         self.shapes = shapes
-        self.definitions = {f"#/$defs/{name}": inner for name, inner in root.get("$defs", {}).items()} if root else {}
+        named = root.get("$defs", {}) if type(root) is dict else {}
+        self.definitions = {f"#/$defs/{name}": inner for name, inner in named.items()}
         self.followed: dict[tuple[str, int], Shape] = {}
 
     def read(self, schema: Value, depth: int) -> Shape:
@@ -87,6 +88,7 @@ class _Reader:
         absent = UNSAID if item is ANY and not first else MISSING
         length = most if bounded else max(len(first), min(least, MAX_LISTED))
         listed = (first + [item] * length)[:length]
+        self.shapes.spend(length)
         return self.shapes.sequence(
             (shape if index < least else self.shapes.union(shape, absent) for index, shape in enumerate(listed)),
             MISSING if bounded else self.shapes.union(item, absent),

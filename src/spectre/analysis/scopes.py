@@ -49,7 +49,9 @@ class Scopes:
 
     def __init__(self, program: Program, whole: Cycle, contracts: Mapping[str, Contract], shapes: Shapes) -> None:
         self._program, self._contracts, self._shapes = program, contracts, shapes
-        self._known: dict[int, Shape] = {}
+        # By identity: the Program and the contracts keep their schemas and literals alive.
+        self._schemas: dict[int, Shape] = {}
+        self._literals: dict[int, Shape] = {}
         self._mutable: _Mutable = {}
         for path in program.mutable_paths:
             branch = self._mutable
@@ -66,9 +68,14 @@ class Scopes:
         self._settle(list(in_order(whole)))
 
     def declared(self, schema: Value) -> Shape:
-        if id(schema) not in self._known:
-            self._known[id(schema)] = shape_of(schema, self._shapes)
-        return self._known[id(schema)]
+        if id(schema) not in self._schemas:
+            self._schemas[id(schema)] = shape_of(schema, self._shapes)
+        return self._schemas[id(schema)]
+
+    def _literal(self, value: Value) -> Shape:
+        if id(value) not in self._literals:
+            self._literals[id(value)] = self._shapes.literal(value)
+        return self._literals[id(value)]
 
     def root(self, source: str, scope: Scope) -> Shape:
         return self._input if source == "input" else INTEGER if source == "index" else getattr(scope, source)
@@ -80,9 +87,7 @@ class Scopes:
             case Source():
                 return self._read(expression, scope)
             case Fixed(value):
-                if id(expression) not in self._known:
-                    self._known[id(expression)] = self._shapes.literal(value)
-                return self._known[id(expression)]
+                return self._literal(value)
             case Object(fields):
                 built = Shape(map=parts(((key, self.value(inner, scope)) for key, inner in fields.items()), MISSING))
             case List(items):
@@ -91,12 +96,13 @@ class Scopes:
 
     def _read(self, source: Source, scope: Scope) -> Shape:
         found = self.root(source.source, scope)
+        self._shapes.spend(len(source.path) // 4)
         for key in source.path:
             found = self._shapes.child(found, key)
         if source.default is not NO_DEFAULT and found.kinds & ABSENT:
             # Where no type says that the default is ever needed, it is allowed for but not warned of.
             needed = "missing" in found.kinds or not found.can_exist
-            return self._shapes.union(found.present, self._shapes.literal(source.default) if needed else ANY)
+            return self._shapes.union(found.present, self._literal(source.default) if needed else ANY)
         return found.present if found.can_exist else ANY  # a refusal here should not cause more further on
 
     def with_item(self, node: Each | Repeat, scope: Scope) -> Scope:
