@@ -54,7 +54,8 @@ class Agent:
         self._contracts: dict[str, Contract] = {}
         self._model_backed: set[str] = set()
         for core_name, (function, input, output) in CORE.items() if builtins else ():
-            self._put(Operation(core_name, function, "none", {"input": input, "output": output})).callee.is_quick = True
+            options: Options = {"input": input, "output": output, "timeout_ms": 1_000}
+            self._put(Operation(core_name, function, "none", options)).callee.is_quick = True
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} with {len(self._operations)} operations>"

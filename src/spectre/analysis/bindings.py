@@ -1,7 +1,11 @@
 """Whether each operation that a Program names exists, suits its node, and is allowed."""
 
+from functools import cache
+
 from msgspec.structs import asdict
 
+from spectre.analysis.declared import shape_of
+from spectre.analysis.shapes import Shapes
 from spectre.contracts.authority import Authority
 from spectre.contracts.inference import governed
 from spectre.contracts.operations import Contract, Registry
@@ -14,6 +18,8 @@ from spectre.program.outline import Outline
 def check_bindings(program: Outline, registry: Registry, authority: Authority, problems: Problems) -> None:
     allowed = [name for name, known in registry.contracts.items() if not authority.objection(name, known.side_effect)]
 
+    fault_of = cache(lambda name, use: unsuitable(registry.contracts[name], use))
+
     def bind(name: str, use: str, at: str) -> None:
         if not name:
             return
@@ -24,7 +30,7 @@ def check_bindings(program: Outline, registry: Registry, authority: Authority, p
             problems.add(at, "unknown_operation", f"the Agent has no operation {quote(name)}{hint}")
         elif objection := authority.objection(name, contract.side_effect):
             problems.add(at, "authority_denied", objection)
-        elif fault := misuse(contract, use):
+        elif fault := fault_of(name, use):
             problems.add(at, *fault)
 
     for node in program.nodes.values():
@@ -54,7 +60,13 @@ def misuse(contract: Contract, use: str) -> tuple[str, str] | None:
         return "not_pure", f"{name} is {contract.side_effect}, and a {use} needs side_effect none"
     if use in ("decide", "migration", "each") and contract.skill_state == "write":
         return "not_pure", f"{name} writes Skill state, which only a `step` may do"
-    returned = contract.output_schema.get("type")
-    if use == "decide" and isinstance(returned, str) and returned != "boolean":
-        return "not_a_predicate", f"{name} returns {returned}, and a predicate returns a boolean"
+    return None
+
+
+def unsuitable(contract: Contract, use: str) -> tuple[str, str] | None:
+    """Its misuse, or a declared result that could never decide anything."""
+    if (fault := misuse(contract, use)) or use != "decide":
+        return fault
+    if (returned := shape_of(contract.output_schema, Shapes(10**9))).kinds.isdisjoint(("boolean", "any")):
+        return "not_a_predicate", f"{quote(contract.name)} returns {returned}, and a predicate returns a boolean"
     return None

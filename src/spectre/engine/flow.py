@@ -5,6 +5,8 @@ Like those in `visits`, these functions change the copy that `transitions.advanc
 
 from typing import assert_never
 
+from msgspec.structs import replace
+
 from spectre.engine.events import BUDGET_EXHAUSTED
 from spectre.engine.state import Chain, Counter, Failure, Fan, Loop, Signal, Waiting
 from spectre.errors import Invalid, quote
@@ -99,20 +101,23 @@ def _list(expression: Expression, loop: Loop, most: int, limit: str) -> list[Val
     return items
 
 
-def take_signal(program: Program, loop: Loop) -> None:
-    """End the present wait with the first signal that answers it, if one has come."""
+def take_signal(program: Program, loop: Loop, sent: Signal | None = None) -> None:
+    """End the present wait with the first signal that answers it. Only one that is being `sent` can be refused."""
     node, waiting = program.nodes[loop.node], loop.waiting
     if not isinstance(node, Wait) or waiting is None:
         return
     for index, signal in enumerate(loop.inbox):
-        if (
-            signal.name == node.signal
-            and signal.wait_id in (None, waiting.wait_id)
-            and node.payload.accepts(signal.payload)
-        ):
+        if signal.name != node.signal or signal.wait_id not in (None, waiting.wait_id):
+            continue
+        try:
+            node.payload.check(signal.payload, "payload")
             keep(program, loop, node.save_as, signal.payload, node.next)
+        except Invalid:
+            if signal is sent:
+                raise
+        else:
             loop.inbox = loop.inbox[:index] + loop.inbox[index + 1 :]
-            loop.signals += (Signal(signal.name, signal.payload, signal.by, signal.signal_id, waiting.wait_id),)
+            loop.signals += (replace(signal, wait_id=waiting.wait_id),)
             return
 
 

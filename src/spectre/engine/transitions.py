@@ -108,7 +108,7 @@ def advance(program: Program, before: Loop, event: Event) -> Loop:
             visits.resolve(program, loop, event)
         case Signalled():
             loop.inbox += (event.signal,)
-            flow.take_signal(program, loop)
+            flow.take_signal(program, loop, event.signal)
         case Started():
             raise Invalid("a loop starts only once", code="corrupt")
         case _:

@@ -206,7 +206,7 @@ def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
     assert not isinstance(node, Decide)
     others = loop.visits.copy()
     others.pop(item, None)
-    if others or not (fan.failures or fan.started == len(fan.items)):
+    if others or not (fan.failures or fan.results.length == len(fan.items)):
         loop.fan, loop.visits = fan, others
     elif fan.failures:
         error = fan.failures[min(fan.failures) if fan.fatal is None else fan.fatal]

@@ -135,6 +135,8 @@ def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -
         for name, node in nodes.items()
     }
     without_steps = {name: [] if counts_as_step(node) else graph.successors[name] for name, node in nodes.items()}
+    for name, start in _pass_starts(graph).items():
+        without_steps[name] = [start, *without_bodies[name]]
     reported: set[str] = set()
     for links, code, advice in [
         (without_bodies, "unbounded_cycle", "must go through the `body` of a `repeat` node"),
@@ -145,6 +147,16 @@ def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -
                 reported.update(members)
                 names = ", ".join(map(quote, sorted(members)[:8]))
                 problems.add(places[members[0]], code, f"the cycle through {names} {advice}")
+
+
+def _pass_starts(graph: Graph) -> dict[str, str]:
+    """Where each repeat's pass really begins. A repeat that it has just reset goes to its body, never to `next`."""
+    starts: dict[str, str] = {}
+    for name in reversed(graph.order) if graph.entry in graph.nodes else ():
+        if isinstance(node := graph.nodes[name], Repeat) and (inner := graph.nodes.get(node.body)):
+            is_fresh = isinstance(inner, Repeat) and inner.items is None and graph.strictly_dominates(name, inner.id)
+            starts[name] = starts.get(inner.id, inner.id) if is_fresh else inner.id
+    return starts
 
 
 def _check_resets(graph: Graph, places: Mapping[str, str], problems: Problems) -> None:
