@@ -1,0 +1,1 @@
+"""Spectre beside DBOS, LangGraph and Burr, at full durability."""

@@ -1,0 +1,94 @@
+"""Measure Spectre beside DBOS, LangGraph and Burr. Tables go to standard output, progress to standard error."""
+
+import argparse
+import os
+import platform
+import sqlite3
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from time import perf_counter
+
+from benchmarks.speed import chart, tables
+from benchmarks.speed.contenders import PEERS, ROOT, Stores, System
+from benchmarks.speed.results import Results
+from benchmarks.speed.workloads import WORKLOADS
+
+SYSTEMS = ("spectre", *PEERS, "floor")
+CHART = "docs/images/speed.svg"
+ROUNDS, LONG_ROUNDS = 5, 3
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--only", nargs="+", choices=SYSTEMS, default=SYSTEMS, help="the systems to measure")
+    parser.add_argument("--rounds", type=int, help=f"samples of each (default {ROUNDS}; {LONG_ROUNDS} of 500 loops)")
+    parser.add_argument("--chart", nargs="?", const=ROOT / CHART, metavar="FILE", help=f"draw it (default {CHART})")
+    arguments = parser.parse_args()
+    if arguments.rounds is not None and arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
+
+
+def takes_part(system: str, name: str) -> bool:
+    if system == "floor":
+        return name in ("chain", "chain-pg")
+    if system == "burr" and WORKLOADS[name].postgres:
+        return False
+    return not WORKLOADS[name].free
+
+
+def sample(system: System, setup: str, name: str, trial: bool = False) -> dict[str, float]:
+    figures = system.sample(setup, WORKLOADS[name].trial() if trial else WORKLOADS[name])
+    shown = f"{figures['rate']:,.0f} steps/s" if "rate" in figures else f"{figures['start_ms']:,.0f} ms"
+    print(f"{name:9}{system.name:10}{setup:18}{shown:>16}{'  (trial)' * trial}", file=sys.stderr)
+    return figures
+
+
+def fastest_setup(system: System, name: str) -> str:
+    def speed(setup: str) -> float:
+        figures = sample(system, setup, name, trial=True)
+        return figures["rate"] if "rate" in figures else -figures["start_ms"]
+
+    # Other set-ups differ from these two only when loops compete.
+    setups = [setup for setup in system.setups if setup in ("plain", "async") or WORKLOADS[name].at_once > 1]
+    return setups[0] if len(setups) == 1 else max(setups, key=speed)
+
+
+def contenders(systems: Sequence[System], name: str) -> Iterator[tuple[str, System, str]]:
+    for system in systems:
+        if system.name == "spectre":
+            yield from [("spectre", system, "async"), ("spectre-plain", system, "plain")]
+        elif takes_part(system.name, name):
+            yield system.name, system, fastest_setup(system, name)
+
+
+def measure(systems: Sequence[System], name: str, rounds: int, results: Results) -> None:
+    field = list(contenders(systems, name))
+    for _ in range(rounds):
+        for contender, system, setup in field:
+            results.samples[name, contender].append(sample(system, setup, name))
+            results.setups[name, contender] = setup
+        field = field[1:] + field[:1]  # nobody is always first
+
+
+def main() -> None:
+    arguments, results, began = parse_arguments(), Results(), perf_counter()
+    with ExitStack() as stack:
+        stores = stack.enter_context(Stores())
+        systems = [stack.enter_context(System(name, stores)) for name in SYSTEMS if name in arguments.only]
+        for name in arguments.workloads:
+            measure(
+                systems, name, arguments.rounds or (LONG_ROUNDS if WORKLOADS[name].at_once > 1 else ROUNDS), results
+            )
+    print(tables.render(results))
+    versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    print(f"\n{os.cpu_count()} cores, {versions}; the run took {perf_counter() - began:.0f} s.")
+    if arguments.chart:
+        with open(arguments.chart, "w") as file:
+            file.write(chart.draw(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""One sample, in this process, which suits a profiler or strace.
+
+Run: python -m benchmarks.speed.sample SYSTEM SETUP WORKLOAD STORE
+"""
+
+import asyncio
+import gc
+import json
+import resource
+import sqlite3
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, closing
+from importlib import import_module
+from time import perf_counter
+from typing import Any
+
+from benchmarks.speed.workloads import WORKLOADS, Workload
+
+Figures = dict[str, float]
+
+
+class Wave:
+    """Loops that lanes take in turn, each timed and checked."""
+
+    def __init__(self, workload: Workload, loops: int, seed: int) -> None:
+        self.workload, self.records = workload, workload.records(seed)
+        self.ids = iter([f"loop-{seed}-{at}" for at in range(loops)])
+        self.latencies: list[float] = []
+
+    def note(self, began: float, counter: object) -> None:
+        self.latencies.append(perf_counter() - began)
+        if counter != self.workload.steps:
+            raise RuntimeError(f"a loop counted to {counter!r}, not to {self.workload.steps}")
+
+    def lane(self, run: Callable[..., Any]) -> None:
+        for id in self.ids:
+            self.note(perf_counter(), run(id, self.records))
+
+    async def async_lane(self, run: Callable[..., Any]) -> None:
+        for id in self.ids:
+            self.note(perf_counter(), await run(id, self.records))
+
+
+def waves(workload: Workload, store: str, report: Callable[[Figures], None]) -> Iterator[Wave]:
+    """The warm-up, which is one loop for each lane, and then the wave that is timed."""
+    yield Wave(workload, workload.at_once, seed=0)
+    if workload.cold:
+        report({})
+        return
+    wave, stored = Wave(workload, workload.loops, seed=1), stored_bytes(workload, store)
+    gc.collect()
+    began = perf_counter()
+    yield wave
+    seconds, latencies = perf_counter() - began, sorted(wave.latencies)
+    report(
+        {
+            "rate": len(latencies) * workload.steps / seconds,
+            "median_ms": 1000 * latencies[(len(latencies) - 1) // 2],
+            "p99_ms": 1000 * latencies[(len(latencies) - 1) * 99 // 100],
+            "stored_kb": (stored_bytes(workload, store) - stored) / 1024,
+            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            / (2**20 if sys.platform == "darwin" else 1024),
+        }
+    )
+
+
+def stored_bytes(workload: Workload, store: str) -> float:
+    """The size that an SQLite file has once its log is folded in."""
+    if workload.postgres:
+        return float("nan")
+    with closing(sqlite3.connect(store)) as connection:
+        return connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
+            0
+        ]
+
+
+def setups_of(system: str) -> dict[str, Callable[..., Any]]:
+    return import_module(f"benchmarks.speed.systems.{system}").SETUPS
+
+
+def take(system: str, setup: str, workload: Workload, store: str) -> None:
+    """Print the sample's figures as one line of JSON."""
+    opening, lanes = setups_of(system)[setup](workload, store), range(workload.at_once)
+    planned = waves(workload, store, lambda figures: print(json.dumps(figures), flush=True))
+
+    async def in_tasks() -> None:
+        async with opening as run:
+            for wave in planned:
+                await asyncio.gather(*[wave.async_lane(run) for _ in lanes])
+
+    if isinstance(opening, AbstractAsyncContextManager):
+        asyncio.run(in_tasks())
+        return
+    with opening as run, ThreadPoolExecutor(len(lanes)) as threads:
+        for wave in planned:
+            for lane in [threads.submit(wave.lane, run) for _ in lanes]:
+                lane.result()
+
+
+if __name__ == "__main__":
+    system, setup, name, store = sys.argv[1:]
+    take(system, setup, WORKLOADS[name], store)

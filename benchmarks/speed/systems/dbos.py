@@ -1,0 +1,83 @@
+"""DBOS: a workflow that is called directly, with no queue. It stores the records once, as the workflow's input."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import Any
+
+from dbos import DBOS, SetWorkflowID
+
+from benchmarks.speed.systems import create_in_wal_mode
+from benchmarks.speed.workloads import Records, Workload, read_all
+
+
+@DBOS.step()
+def add_one(n: int, records: Records | None) -> int:
+    return n + (1 if records is None else read_all(records))
+
+
+@DBOS.workflow()
+def count(steps: int, records: Records, reads_all: bool) -> int:
+    n = 0
+    for _ in range(steps):
+        n = add_one(n, records if reads_all else None)
+    return n
+
+
+@DBOS.step()
+async def add_one_async(n: int, records: Records | None) -> int:
+    return n + (1 if records is None else read_all(records))
+
+
+@DBOS.workflow()
+async def count_async(steps: int, records: Records, reads_all: bool) -> int:
+    n = 0
+    for _ in range(steps):
+        n = await add_one_async(n, records if reads_all else None)
+    return n
+
+
+def launch(workload: Workload, store: str, connections: int) -> None:
+    """There is no matching `destroy`: it takes seconds, and the sample's process ends anyway."""
+    if not workload.postgres:
+        create_in_wal_mode(store)
+    DBOS(
+        config={
+            "name": "benchmark",
+            "application_version": "1",
+            "system_database_url": store if workload.postgres else f"sqlite:///{store}",
+            "sys_db_pool_size": connections,
+            "db_engine_kwargs": {"pool_pre_ping": False},  # saves a round trip in every transaction
+            "enable_otlp": False,
+            "log_level": "ERROR",
+        }
+    )
+    DBOS.launch()
+
+
+@contextmanager
+def plain(workload: Workload, store: str, connections: int = 20) -> Iterator[Callable[..., Any]]:
+    def run(id: str, records: Records) -> Any:
+        with SetWorkflowID(id):
+            return count(workload.steps, records, workload.reads_all)
+
+    launch(workload, store, connections)
+    yield run
+
+
+@asynccontextmanager
+async def asynchronous(workload: Workload, store: str, connections: int = 20) -> AsyncIterator[Callable[..., Any]]:
+    async def run(id: str, records: Records) -> Any:
+        with SetWorkflowID(id):
+            return await count_async(workload.steps, records, workload.reads_all)
+
+    launch(workload, store, connections)
+    yield run
+
+
+SETUPS = {
+    "plain": plain,
+    "async": asynchronous,
+    "plain-small-pool": partial(plain, connections=2),
+    "async-small-pool": partial(asynchronous, connections=2),
+}

@@ -1,0 +1,97 @@
+"""LangGraph with `durability="sync"`, so that a checkpoint is on disk before the next step starts."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Annotated, Any, TypedDict
+
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph import END, START, StateGraph
+
+from benchmarks.speed.systems import create_in_wal_mode
+from benchmarks.speed.workloads import Records, Workload, read_all
+
+
+def extend(records: Records, writes: Sequence[Records]) -> Records:
+    return records + [record for write in writes for record in write]
+
+
+class Counter(TypedDict):
+    n: int
+
+
+class State(Counter):
+    records: Records
+
+
+class DeltaState(Counter):
+    records: Annotated[list[dict[str, Any]], DeltaChannel(extend)]
+
+
+def add_one(state: Any) -> Counter:
+    return {"n": state["n"] + (read_all(state["records"]) if "records" in state else 1)}
+
+
+async def add_one_async(state: Any) -> Counter:
+    return add_one(state)
+
+
+def make_graph(workload: Workload, node: Callable[..., Any], route: Callable[..., Any]) -> Any:
+    # Without a delta channel, the SQLite saver writes the whole state at each step. The PostgreSQL saver never does.
+    state = DeltaState if os.environ.get("DELTA", workload.kilobytes > 1) else State
+    graph = StateGraph(state, output_schema=Counter)
+    reads = state if workload.reads_all else Counter
+    if os.environ.get("UNROLL"):
+        for at in range(workload.steps):
+            graph.add_node(f"add{at}", node, input_schema=reads)
+            graph.add_edge(f"add{at - 1}" if at else START, f"add{at}")
+        return graph
+    graph.add_node("add", node, input_schema=reads)
+    graph.add_edge(START, "add")
+    graph.add_conditional_edges("add", route, ["add", END])
+    return graph
+
+
+def arguments(workload: Workload, id: str, records: Records) -> dict[str, Any]:
+    config = {"configurable": {"thread_id": id}, "recursion_limit": workload.steps + 10}
+    return {"input": {"n": 0, "records": records}, "config": config, "durability": "sync"}
+
+
+@contextmanager
+def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
+    def route(state: Counter) -> str:
+        return "add" if state["n"] < workload.steps else END
+
+    if workload.postgres:
+        from langgraph.checkpoint.postgres import PostgresSaver as Saver
+    else:
+        from langgraph.checkpoint.sqlite import SqliteSaver as Saver
+
+        create_in_wal_mode(store)
+    with Saver.from_conn_string(store) as saver:
+        saver.setup()
+        graph = make_graph(workload, add_one, route).compile(checkpointer=saver)
+        yield lambda id, records: graph.invoke(**arguments(workload, id, records))["n"]
+
+
+@asynccontextmanager
+async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable[..., Any]]:
+    async def route(state: Counter) -> str:  # a plain function would cost a hop to a thread
+        return "add" if state["n"] < workload.steps else END
+
+    async def run(id: str, records: Records) -> Any:
+        return (await graph.ainvoke(**arguments(workload, id, records)))["n"]
+
+    if workload.postgres:
+        from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver as Saver
+    else:
+        from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver as Saver
+
+        create_in_wal_mode(store)
+    async with Saver.from_conn_string(store) as saver:
+        await saver.setup()
+        graph = make_graph(workload, add_one_async, route).compile(checkpointer=saver)
+        yield run
+
+
+SETUPS = {"plain": plain, "async": asynchronous}
