@@ -104,7 +104,7 @@ def test_a_rerun_that_would_write_again_must_be_asked_for(acme, a):
 
 @pytest.mark.parametrize("side_effect", ["idempotent", "reconcilable", "non_idempotent"])
 def test_a_writer_has_no_other_effect(side_effect):
-    with pytest.raises(Invalid, match="(?i)skill.state"):
+    with pytest.raises(Invalid, match=r"(?i)skill.state"):
         Agent("a").operation("write", side_effect=side_effect, skill_state="write")(lambda value: value)
 
 

@@ -12,6 +12,7 @@ from spectre.engine.state import STATUSES, Loop
 from spectre.engine.transitions import begin, recovery, replay
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedLoop, Sections, require
+from spectre.rehearsal.export import export
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
 from spectre.store import catalog, commits, instances, loops
@@ -121,7 +122,9 @@ class _Journal:
 
         # Whatever is restored must be readable.
         self.stored.view()
-        deque(history(program, (event for entry in saved.journal for event in entry.events)), maxlen=0)
+        events = [event for entry in saved.journal for event in entry.events]
+        deque(history(program, events), maxlen=0)
+        export(program, events)
         for late in msgspec.convert(saved.evidence, list[HistoryEntry]):
             require(is_name(late.attempt_id) and late.at.tzinfo, "", "its evidence is damaged")
 
