@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
 
 from spectre.engine.events import (
     Amended,
@@ -13,6 +15,7 @@ from spectre.engine.events import (
     Intent,
     Origin,
     Outcome,
+    Proceeded,
     Refused,
     Resolved,
     Signalled,
@@ -21,13 +24,16 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Loop
-from spectre.engine.transitions import advance, begin, is_blocked
+from spectre.engine.transitions import advance, begin, is_blocked, replay
 from spectre.engine.views import error_of, moment
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, join, nearest, quote
 from spectre.program.nodes import counts_as_step
 from spectre.program.program import Program
 from spectre.values.portable import Record, Value
+
+Transition: TypeAlias = tuple[Loop, Event, Loop]
+"""An event, between the states before and after it."""
 
 _OUTCOMES = {"ok": "result", "invalid": "invalid_result"}
 _KINDS: dict[type, str] = {Stopped: "stop_requested", TimedOut: "timed_out", Asked: "reconciling"}
@@ -54,8 +60,7 @@ class HistoryEntry(Record, frozen=True, omit_defaults=True):
     receipt: Value = None
 
 
-def walk(program: Program, journal: Iterable[Event]) -> Iterator[tuple[Loop, Event, Loop]]:
-    """Each event, between the states before and after it."""
+def walk(program: Program, journal: Iterable[Event]) -> Iterator[Transition]:
     events = iter(journal)
     started = next(events)
     assert isinstance(started, Started)
@@ -128,34 +133,48 @@ def rerun_origin(
     program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None
 ) -> tuple[Origin, list[Value]]:
     """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
-    points: dict[int, tuple[str, Loop]] = {}  # by step: the loop as it last stood before that step began
+    points: dict[int, Loop] = {}  # by step: the loop as it last stood before that step began
     effects: dict[tuple[int, int], Value] = {}
     for before, event, loop in walk(program, journal):
-        if loop.arrived and not (loop.visits or (loop.fan and loop.fan.started)):
-            points[loop.visit] = (loop.node, loop)
-        if isinstance(event, Outcome | Resolved) and event.status in ("ok", "invalid"):
-            terms = before.visits[event.item].terms
-            if terms.has_effect or (terms.writes_skill_state and event.status == "ok"):
-                operation, item = call_node(program, before).operation_ref, event.item if before.fan else None
-                effects[before.visit, event.item] = {
-                    "step": before.visit,
-                    "node": before.node,
-                    "operation": operation,
-                    "item": item,
-                }
+        for stood in (*_waits_passed(program, before, event, loop), loop):
+            if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
+                points[stood.visit] = stood
+        if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
+            effects[before.visit, event.item] = {
+                "step": before.visit,
+                "node": before.node,
+                "operation": call_node(program, before).operation_ref,
+                "item": event.item if before.fan else None,
+            }
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
-    node = program.nodes[loop.node]
-    if counts_as_step(node) and points.get(loop.visit, ("",))[0] != loop.node:
-        points[loop.visit + 1] = (loop.node, loop)  # it ended before this step could begin
+    between_nodes = loop.trail or not before.arrived or before.node != loop.node
+    if between_nodes and (loop.end == "stopped" or counts_as_step(program.nodes[loop.node])):
+        points[loop.visit + 1] = loop  # it ended before this step could begin
     step = _choose_step(points, from_step, loop)
-    name, then = points[step]
-    origin = Origin(loop_id, step, name, then.state.value, then.last_result, then.counters, then.signals)
+    then = points[step]
+    origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals)
     return origin, [effect for (visit, _), effect in sorted(effects.items()) if visit >= step]
 
 
-def _choose_step(points: dict[int, tuple[str, Loop]], from_step: int | str | None, loop: Loop) -> int:
-    latest = {node: step for step, (node, _) in sorted(points.items())}
+def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[Loop]:
+    """The loop as it would have stood at each wait that an early signal let it go straight through."""
+    if (early := after.signals[len(before.signals) :]) and not isinstance(event, Signalled):
+        loop = advance(program, replace(before, inbox=()), event)
+        for signal in early:
+            yield loop
+            loop = replay(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
+
+
+def _took_effect(loop: Loop, ending: Outcome | Resolved) -> bool:
+    terms = loop.visits[ending.item].terms
+    if ending.status == "ok":
+        return terms.has_effect or terms.writes_skill_state
+    return ending.status == "invalid" and terms.has_effect
+
+
+def _choose_step(points: dict[int, Loop], from_step: int | str | None, loop: Loop) -> int:
+    latest = {points[step].node: step for step in sorted(points)}
     if from_step is None and points and loop.end != "completed":
         return max(points)
     if type(from_step) is int and from_step in points:
@@ -164,6 +183,5 @@ def _choose_step(points: dict[int, tuple[str, Loop]], from_step: int | str | Non
         return latest[from_step]
     known = ", ".join(f"{step} ({quote(node)})" for node, step in list(latest.items())[:20]) or "none"
     fault = "say which step to rerun from" if from_step is None else f"the loop has no step {quote(from_step)}"
-    raise Invalid.at(
-        "from_step", "unknown_step", fault + (nearest(str(from_step), latest) or f"; its steps include {known}")
-    )
+    hint = nearest(from_step, latest) if type(from_step) is str else ""
+    raise Invalid.at("from_step", "unknown_step", fault + (hint or f"; its steps include {known}"))

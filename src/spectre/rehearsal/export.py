@@ -2,15 +2,32 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 
-from spectre.engine.events import Amended, Event, Held, Outcome, Refused, Resolved, Started, Stopped, TimedOut
-from spectre.engine.history import walk
+from msgspec.structs import replace
+
+from spectre.contracts.authority import Limits
+from spectre.engine.events import (
+    Amended,
+    Asked,
+    Event,
+    Held,
+    Intent,
+    Outcome,
+    Refused,
+    Resolved,
+    Started,
+    Stopped,
+    TimedOut,
+)
+from spectre.engine.history import Transition, walk
 from spectre.engine.state import Loop
 from spectre.engine.transitions import input_of
 from spectre.engine.visits import call_node
 from spectre.program.program import Program
 from spectre.rehearsal.recordings import (
+    DISCARDED,
     Amendment,
     Answer,
     Call,
@@ -18,80 +35,98 @@ from spectre.rehearsal.recordings import (
     RecordedUsage,
     Recording,
     Refusal,
-    Rerun,
     Resolution,
+    Source,
+    Start,
     Stop,
     Timeout,
     recording_to_data,
 )
+from spectre.rehearsal.tape import Place
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Value
 
-DISCARDED = "result_discarded"
-"""The code of an attempt whose result could not be committed, and that ran again."""
+_SOURCES: dict[str, Source] = {"flying": "attempt", "asking": "reconciler"}
 
 
 def export(program: Program, journal: Iterable[Event]) -> list[dict[str, Value]]:
-    return [recording_to_data(recording) for recording in recordings_of(program, walk(program, journal))]
+    return [recording_to_data(recording) for recording in Recorder(program).record(walk(program, journal))]
 
 
-def recordings_of(program: Program, transitions: Iterable[tuple[Loop, Event, Loop]]) -> Iterator[Recording]:
-    seen: Counter[tuple[str, str]] = Counter()
+class Recorder:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._arrivals: Counter[str] = Counter()
+        self._occurrences: Counter[tuple[str, str]] = Counter()
+        self._began: dict[int, int] = {}
 
-    def identity(loop: Loop, item: int) -> dict[str, Any]:
-        key = call_node(program, loop).operation_ref, digest_of(input_of(program, loop, item))
-        seen[key] += 1
+    def record(self, transitions: Iterable[Transition]) -> Iterator[Recording]:
+        moments = count()
+        for before, event, after in transitions:
+            if isinstance(event, Intent | Asked):
+                self._began[event.item] = next(moments)
+            elif recording := self._of_event(before, event):
+                yield replace(recording, moment=next(moments))
+            # A signal counts from when a wait took it, which may be long after it came.
+            for signal in after.signals[len(before.signals) :]:
+                yield Answer(name=signal.name, payload=signal.payload, moment=next(moments))
+            self._arrivals.update(after.trail)
+
+    def _of_event(self, loop: Loop, event: Event) -> Recording | None:
+        match event:
+            case Started():
+                limits = event.limits if self._decides_anything(event.limits) else None
+                return Start(origin=event.origin, limits=limits) if event.origin or limits else None
+            case Outcome():
+                return self._call(loop, event)
+            case Held(item=int(item)):
+                return self._call(loop, Outcome(0, "unknown", item, code=DISCARDED))
+            case Resolved():
+                error = RecordedError(event.code, event.message) if event.code else None
+                visit = self._visit(loop, event.item)
+                return Resolution(**visit, status=event.status, value=event.value, error=error)
+            case TimedOut() if loop.waiting and loop.waiting.signal:
+                return Timeout(name=loop.waiting.signal)
+            case Refused():
+                error = RecordedError(event.code, event.message)
+                return Refusal(**self._place(loop), item=event.item, error=error, fatal=event.fatal)
+            case Amended():
+                changes = {".".join(path): value for path, value in event.changes}
+                return Amendment(**self._place(loop), changes=changes)
+            case Stopped():
+                return Stop(**self._place(loop))
+            case _:
+                return None
+
+    def _decides_anything(self, limits: Limits) -> bool:
+        """Whether a rehearsal could go otherwise without them. A lower cost or count shows in a Refusal anyway."""
+        usual = Limits().overridden_by(self._program.budget)
+        return limits.duration_ms != usual.duration_ms or limits.within(usual) != limits
+
+    def _call(self, loop: Loop, outcome: Outcome) -> Call:
+        visit = loop.visits[outcome.item]
+        return Call(
+            **self._visit(loop, outcome.item),
+            status=outcome.status,
+            value=outcome.value,
+            error=RecordedError(outcome.code, outcome.message, outcome.retryable) if outcome.code else None,
+            receipt=outcome.receipt,
+            usage=RecordedUsage(outcome.cost, outcome.elapsed_ms, outcome.jitter),
+            terms=visit.terms,
+            source=_SOURCES.get(visit.phase, "late"),
+            began=self._began.pop(outcome.item, None),
+        )
+
+    def _visit(self, loop: Loop, item: int) -> dict[str, Any]:
+        operation = call_node(self._program, loop).operation_ref
+        input_digest = digest_of(input_of(self._program, loop, item))
+        self._occurrences[operation, input_digest] += 1
         return {
-            "operation_ref": key[0],
-            "input_digest": key[1],
-            "occurrence": seen[key],
+            "operation_ref": operation,
+            "input_digest": input_digest,
+            "occurrence": self._occurrences[operation, input_digest],
             "item": item if loop.fan else None,
         }
 
-    for before, event, after in transitions:
-        match event:
-            case Started(origin=origin) if origin:
-                yield Rerun(origin=origin)
-            case Outcome():
-                visit = before.visits[event.item]
-                yield Call(
-                    **identity(before, event.item),
-                    status=event.status,
-                    value=event.value,
-                    error=RecordedError(event.code, event.message, event.retryable) if event.code else None,
-                    receipt=event.receipt,
-                    usage=RecordedUsage(event.cost, event.elapsed_ms, event.jitter),
-                    terms=visit.terms,
-                    source="attempt"
-                    if visit.phase == "flying"
-                    else "reconciler"
-                    if visit.phase == "asking"
-                    else "late",
-                )
-            case Held(item=int(item)):
-                terms = before.visits[item].terms
-                yield Call(
-                    **identity(before, item),
-                    status="unknown",
-                    error=RecordedError(DISCARDED),
-                    terms=terms,
-                    source="attempt",
-                )
-            case Resolved():
-                error = RecordedError(event.code, event.message) if event.code else None
-                yield Resolution(**identity(before, event.item), status=event.status, value=event.value, error=error)
-            case Refused():
-                yield Refusal(
-                    step=before.visit,
-                    item=event.item,
-                    error=RecordedError(event.code, event.message),
-                    fatal=event.fatal,
-                )
-            case TimedOut() if before.waiting and before.waiting.signal:
-                yield Timeout(name=before.waiting.signal)
-            case Amended():
-                yield Amendment(step=before.visit, arrived=before.arrived, changes=list(event.changes))
-            case Stopped():
-                yield Stop(step=before.visit, arrived=before.arrived)
-        for signal in after.signals[len(before.signals) :]:
-            yield Answer(name=signal.name, payload=signal.payload)
+    def _place(self, loop: Loop) -> dict[str, Any]:
+        return Place.of(loop, self._arrivals)._asdict()

@@ -1,28 +1,47 @@
-"""Recordings: what crossed a loop's boundary, as data that a person may also write by hand."""
+"""Recordings: what crossed a loop's boundary, as data that a person may also write by hand.
 
-from collections import deque
-from collections.abc import Iterable
+Exported ones number the `moment` at which they happened, so their order in a list means nothing.
+"""
+
 from decimal import Decimal
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
+from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine.events import Origin
-from spectre.errors import Invalid, Problems, join, quote
+from spectre.engine.events import Origin, OutcomeStatus
+from spectre.errors import Invalid, Problems, join
 from spectre.values.canonical import digest_of
 from spectre.values.cost import to_cost
-from spectre.values.paths import MISSING, Path
-from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, decode, encode, measure
+from spectre.values.portable import (
+    MAX_DEPTH,
+    MAX_VALUE_BYTES,
+    Value,
+    check_integer,
+    check_name,
+    decode,
+    encode,
+    measure,
+)
+
+DISCARDED = "result_discarded"
+"""The code of an attempt whose result could not be committed, and that ran again."""
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
+Source: TypeAlias = Literal["attempt", "reconciler", "late"]
 
 
 class RecordedError(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     code: str
-    message: str = ""
+    message: str | None = None
     retryable: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.code if self.message is None else self.message
 
 
 class RecordedUsage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -32,7 +51,7 @@ class RecordedUsage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 
 class _Recording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
-    pass
+    moment: _Count | None = None
 
 
 class _OfVisit(_Recording, frozen=True, kw_only=True):
@@ -47,11 +66,13 @@ class _OfVisit(_Recording, frozen=True, kw_only=True):
 class Call(_OfVisit, frozen=True, kw_only=True, tag="call"):
     """The end of an attempt or, after an unknown one of a reconcilable operation, the reconciler's answer."""
 
-    status: Literal["ok", "error", "unknown", "invalid", "not_applied"]
+    status: OutcomeStatus
     receipt: Value = None
     usage: RecordedUsage = RecordedUsage()
     terms: Terms | None = None
-    source: Literal["attempt", "reconciler", "late"] | None = None
+    source: Source | None = None
+    began: _Count | None = None
+    """The moment of its intent, which decides what else an `each` had under way."""
 
 
 class Resolution(_OfVisit, frozen=True, kw_only=True, tag="resolution"):
@@ -69,138 +90,125 @@ class Timeout(_Recording, frozen=True, kw_only=True, tag="timeout"):
     name: str
 
 
-class Amendment(_Recording, frozen=True, kw_only=True, tag="amendment"):
-    """It came once `step` steps had been reached: at the last of them if `arrived`, and otherwise just after it."""
+class _Placed(_Recording, frozen=True, kw_only=True):
+    """It came just before the loop's nth `arrival` at a node or, with `arrived`, while the loop was there."""
 
-    step: _Count
-    changes: list[tuple[Path, Value]]
+    node: str
+    arrival: _Count = 1
     arrived: bool = False
 
 
-class Stop(_Recording, frozen=True, kw_only=True, tag="stop"):
-    step: _Count
-    arrived: bool = False
+class Amendment(_Placed, frozen=True, kw_only=True, tag="amendment"):
+    changes: dict[str, Value]
 
 
-class Refusal(_Recording, frozen=True, kw_only=True, tag="refusal"):
-    """A dispatch that the host's Authority, contract or budget did not allow."""
+class Stop(_Placed, frozen=True, kw_only=True, tag="stop"):
+    pass
 
-    step: _Count
+
+class Refusal(_Placed, frozen=True, kw_only=True, tag="refusal"):
+    """A dispatch that the host's Authority, a contract or the budget did not allow."""
+
+    arrived: bool = True
     item: _Count = 0
     error: RecordedError
     fatal: bool = True
 
 
-class Rerun(_Recording, frozen=True, kw_only=True, tag="origin"):
-    origin: Origin
+class Start(_Recording, frozen=True, kw_only=True, tag="start"):
+    """What the Program and its input do not say of a loop's start: where a rerun began, and the Authority's limits."""
+
+    origin: Origin | None = None
+    limits: Limits | None = None
 
 
-Recording: TypeAlias = Call | Resolution | Answer | Timeout | Amendment | Stop | Refusal | Rerun
+Intervention: TypeAlias = Amendment | Stop | Refusal
+Recording: TypeAlias = Call | Resolution | Answer | Timeout | Intervention | Start
 _decoder = msgspec.json.Decoder(Recording)
+
+
+def recording_to_data(recording: Recording) -> dict[str, Value]:
+    data: dict[str, Value] = decode(encode(recording))
+    if isinstance(recording, Call | Resolution) and recording.status == "ok":
+        data.setdefault("value", None)
+    return data
 
 
 def read_recordings(data: Value) -> list[Recording]:
     if not isinstance(data, list | tuple):
         raise Invalid.at("recordings", "malformed_recording", "must be a list")
     problems, recordings = Problems(), []
-    for index, raw in enumerate(data):
+    for position, raw in enumerate(data):
         try:
             recordings.append(_read(raw))
         except (Invalid, msgspec.ValidationError) as error:
-            problems.add(join("recordings", index), "malformed_recording", str(error))
-    if problems:
-        raise Invalid(str(problems[0]), code="malformed_recording", problems=problems)
+            problems.add(join("recordings", position), "malformed_recording", str(error))
+    refuse(problems)
     return recordings
+
+
+def refuse(problems: Problems) -> None:
+    if problems:
+        raise Invalid(str(problems[0]), code=problems[0].code, problems=problems)
 
 
 def _read(raw: Value) -> Recording:
     if type(raw) is not dict:
         raise Invalid("must be a map")
     measure(raw, limit=4 * MAX_VALUE_BYTES, depth=2 * MAX_DEPTH)
-    data = {"kind": "call", **raw}
-    if (input := data.pop("input", MISSING)) is not MISSING and data.setdefault(
-        "input_digest", digest_of(input)
-    ) != digest_of(input):
-        raise Invalid("its `input_digest` is not the digest of its `input`")
-    if type(data.get("error")) is str:
-        data["error"] = {"code": data["error"]}
-    recording: Recording = _decoder.decode(encode(data))
+    recording: Recording = _decoder.decode(encode(_spelt_out(raw)))
     if isinstance(recording, Call | Resolution):
-        if ("value" in data) != (recording.status == "ok"):
-            raise Invalid("it has a `value` if, and only if, its status is ok")
-        if (recording.error is None and recording.status == "error") or (recording.error and recording.status == "ok"):
-            raise Invalid("it has an `error` if its status is error, and none if that is ok")
-        measure(recording.value, "value")
+        _check_ending(recording, has_value="value" in raw)
+    if isinstance(recording, Call | Resolution | Refusal) and recording.error:
+        check_name(recording.error.code, "error.code")
     if isinstance(recording, Call):
-        for cost in (recording.usage.cost, recording.terms and recording.terms.cost):
-            to_cost(cost or 0, "usage.cost")
+        _check_call(recording)
+    if isinstance(recording, Start):
+        _check_start(recording)
     return recording
 
 
-def recording_to_data(recording: Recording) -> dict[str, Value]:
-    data: dict[str, Value] = decode(encode(recording))
-    if isinstance(recording, Call | Resolution) and recording.status == "ok":
-        data["value"] = data.get("value")
+def _spelt_out(raw: dict[str, Value]) -> dict[str, Value]:
+    """A recording without the shorthands that people write."""
+    data = {"kind": "call", **raw}
+    if "input" in data:
+        input_digest = digest_of(data.pop("input"))
+        if data.setdefault("input_digest", input_digest) != input_digest:
+            raise Invalid("its `input_digest` is not the digest of its `input`")
+    if type(error := data.get("error")) is str:
+        # A code appears in the report, and a sentence must not.
+        data["error"] = {"code": error} if len(error.split()) == 1 else {"code": "operation_error", "message": error}
     return data
 
 
-class Tape:
-    """Recordings, found by what they answer. Each is used once, and its position says what happened first."""
-
-    def __init__(self, recordings: Iterable[Recording]) -> None:
-        self.recordings = list(recordings)
-        self.unused = set(range(len(self.recordings)))
-        queues: dict[tuple[object, ...], list[int]] = {}
-        for position, recording in enumerate(self.recordings):
-            queues.setdefault(_key(recording), []).append(position)
-        self._queues = {key: deque(self._in_order(positions)) for key, positions in queues.items()}
-        self._any_item: dict[tuple[object, ...], deque[int]] = {}
-        for position, recording in enumerate(self.recordings):
-            if isinstance(recording, Call | Resolution):
-                self._any_item.setdefault(_key(recording)[:-1], deque()).append(position)
-
-    def _in_order(self, positions: list[int]) -> list[int]:
-        first = self.recordings[positions[0]]
-        if len(positions) == 1 or not isinstance(first, Call | Resolution):
-            return positions
-        numbers = {getattr(self.recordings[position], "occurrence", None): position for position in positions}
-        if None in numbers or len(numbers) < len(positions):
-            message = (
-                f"several recordings answer {quote(first.operation_ref)} for one input; give each its own `occurrence`"
-            )
-            raise Invalid.at(join("recordings", positions[1]), "ambiguous_recording", message)
-        return [numbers[number] for number in sorted(number for number in numbers if number is not None)]
-
-    def peek(self, *key: object) -> int | None:
-        return self._first(self._queues.get(key))
-
-    def peek_visit(self, operation: str, input_digest: str, item: int | None, any_item: bool) -> int | None:
-        found = self.peek("visit", operation, input_digest, item)
-        if found is None:
-            found = self.peek("visit", operation, input_digest, None)
-        if found is None and any_item:
-            found = self._first(self._any_item.get(("visit", operation, input_digest)))
-        return found
-
-    def take(self, position: int) -> Recording:
-        self.unused.remove(position)
-        return self.recordings[position]
-
-    def _first(self, queue: deque[int] | None) -> int | None:
-        while queue and queue[0] not in self.unused:
-            queue.popleft()
-        return queue[0] if queue else None
+def _check_ending(recording: Call | Resolution, has_value: bool) -> None:
+    if has_value != (recording.status == "ok"):
+        raise Invalid("it has a `value` if, and only if, its status is ok")
+    if recording.status == ("ok" if recording.error else "error"):
+        raise Invalid("it has an `error` if its status is error, and none if that is ok")
+    measure(recording.value, "value")
 
 
-def _key(recording: Recording) -> tuple[object, ...]:
-    match recording:
-        case Call() | Resolution():
-            return "visit", recording.operation_ref, recording.input_digest, recording.item
-        case Answer() | Timeout():
-            return "wait", recording.name
-        case Amendment() | Stop():
-            return "control", recording.step, recording.arrived
-        case Refusal():
-            return "refusal", recording.step
-        case Rerun():
-            return ("origin",)
+def _check_call(call: Call) -> None:
+    if call.source == "late" and call.status not in ("ok", "invalid"):
+        raise Invalid("only a result can come late")
+    if call.usage.cost is not None:
+        to_cost(call.usage.cost, "usage.cost")
+    _check_amounts(call.terms, "terms")
+
+
+def _check_start(start: Start) -> None:
+    _check_amounts(start.limits, "limits")
+    if origin := start.origin:
+        measure(origin.state, "origin.state")
+        measure(origin.last_result, "origin.last_result")
+        for counter in origin.counters.values():
+            check_integer(counter.passes, "origin.counters", least=0)
+
+
+def _check_amounts(amounts: Terms | Limits | None, at: str) -> None:
+    for amount in astuple(amounts) if amounts else ():
+        if type(amount) is int:
+            check_integer(amount, at, least=0)
+        elif type(amount) is Decimal:
+            to_cost(amount, at)

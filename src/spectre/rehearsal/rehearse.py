@@ -8,11 +8,12 @@ from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.state import Loop, Status
 from spectre.engine.transitions import status_of
 from spectre.engine.views import error_of
-from spectre.errors import Invalid, Problems, join
+from spectre.errors import Invalid
 from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.rehearsal.player import Player
-from spectre.rehearsal.recordings import Tape, read_recordings
+from spectre.rehearsal.recordings import read_recordings
+from spectre.rehearsal.tape import Tape
 from spectre.skills.materialization import Materialization
 from spectre.values.canonical import digest_of, sealed
 from spectre.values.portable import Record, Value, measure
@@ -48,37 +49,32 @@ def rehearse(
             raise Invalid.at("input", "materialization_drift", "differs from the Materialization's own")
         program, input, limits = subject.program, subject.input, subject.limits
     else:
+        if not isinstance(subject, Program | type):
+            raise Invalid.at("subject", "wrong_type", "must be a Program, a Work class or a Materialization")
         program = subject if isinstance(subject, Program) else Program.from_compiled(subject)
         limits = (agent.authority.limits if agent else Limits()).overridden_by(program.budget)
     tape = Tape(read_recordings(recordings))
+    if (start := tape.start()) and start.limits:
+        limits = start.limits.overridden_by(program.budget)
     player = Player(program, input, limits, tape, agent)
-    trace = [_traced(entry) for step in player.play() for entry in entries(program, *step)]
-    if player.need and not player.loop.end:
-        raise Invalid.at("recordings", "missing_recording", f"none is left for {player.need}")
-    if tape.unused:
-        problems = Problems()
-        for position in sorted(tape.unused):
-            name = (
-                getattr(tape.recordings[position], "operation_ref", None)
-                or type(tape.recordings[position]).__name__.lower()
-            )
-            problems.add(
-                join("recordings", position), "extra_recording", f"the loop never asked for this one ({name!r})"
-            )
-        raise Invalid(str(problems[0]), code="extra_recording", problems=problems)
+    trace = [_traced(entry) for transition in player.play() for entry in entries(program, *transition)]
+    if need := player.need:
+        input_named = f", with the input digest {need.input_digest}" if need.input_digest else ""
+        raise Invalid.at("recordings", "missing_recording", f"none is left for {need.what}{input_named}")
+    tape.require_all_used()
     report = RehearsalReport(
         status=status_of(player.loop),
         program_digest=program.digest,
         input_digest=digest_of(input),
         trace=trace,
         final_state_digest=digest_of(player.loop.state.value),
-        outcome_digest=digest_of(outcome_of(program, player.loop)),
-        consumed_recordings=len(tape.recordings),
+        outcome_digest=digest_of(_outcome(program, player.loop)),
+        consumed_recordings=len(tape),
     )
     return replace(report, digest=sealed(report.to_data())["digest"])
 
 
-def outcome_of(program: Program, loop: Loop) -> Value:
+def _outcome(program: Program, loop: Loop) -> Value:
     if loop.end == "completed":
         return loop.output
     error = error_of(program, loop)

@@ -1,26 +1,24 @@
 """Replay: how a past loop would have gone under a changed Program."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Literal
 
 from msgspec import Struct
 
-from spectre.contracts.authority import Limits
-from spectre.contracts.operations import Registry
 from spectre.engine.events import Event, Intent
-from spectre.engine.history import walk
+from spectre.engine.history import Transition, walk
 from spectre.engine.state import Loop
 from spectre.engine.transitions import input_of, status_of
 from spectre.engine.views import error_of
 from spectre.engine.visits import call_node
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
-from spectre.rehearsal.export import recordings_of
-from spectre.rehearsal.player import Player, Step
-from spectre.rehearsal.recordings import Refusal, Tape
+from spectre.rehearsal.export import Recorder
+from spectre.rehearsal.replayer import Change, Replayer
+from spectre.rehearsal.tape import Tape
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Record, Value, to_data
 
@@ -87,63 +85,54 @@ class _Course:
     program: Program
     path: list[str] = field(default_factory=list)
     effects: Counter[tuple[str, str]] = field(default_factory=Counter)
-    last: Loop | None = None
+    loop: Loop = field(init=False)
 
-    def follow(self, steps: Iterable[Step]) -> Iterator[Step]:
-        for before, event, after in steps:
+    def follow(self, transitions: Iterable[Transition]) -> Iterator[Transition]:
+        for before, event, after in transitions:
+            self.loop = after
             self.path += after.trail
             if isinstance(event, Intent) and event.terms and (event.terms.has_effect or event.terms.writes_skill_state):
-                self.effects[
-                    call_node(self.program, after).operation_ref, digest_of(input_of(self.program, after, event.item))
-                ] += 1
-            self.last = after
+                operation = call_node(self.program, after).operation_ref
+                self.effects[operation, digest_of(input_of(self.program, after, event.item))] += 1
             yield before, event, after
 
-    def ending(self, loop: Loop) -> str:
-        error = error_of(self.program, loop)
-        return f"{status_of(loop)}{f' ({error.code})' if error else ''}"
+    @property
+    def ending(self) -> str:
+        error = error_of(self.program, self.loop)
+        return f"{status_of(self.loop)} ({error.code})" if error else status_of(self.loop)
 
 
-def compare(
-    old: Program,
-    journal: Iterable[Event],
-    new: Program,
-    limits: Limits,
-    registry: Registry,
-    computed: Mapping[str, Callable[[Value], Value]],
-) -> tuple[tuple[Difference, ...], str | None]:
+def compare(change: Change, journal: Iterable[Event]) -> tuple[tuple[Difference, ...], str | None]:
     """How a loop would differ, and what it would need that was not recorded."""
-    past, present = _Course(old), _Course(new)
-    recordings = list(recordings_of(old, past.follow(walk(old, journal))))
-    assert past.last is not None
-    unchanged = new == old
-    tape = Tape(each for each in recordings if unchanged or not isinstance(each, Refusal))
+    past, present = _Course(change.old), _Course(change.new)
+    tape = Tape(Recorder(change.old).record(past.follow(walk(change.old, journal))))
     try:
-        player = Player(new, past.last.input, limits, tape, registry, {} if unchanged else computed)
-        for _ in present.follow(player.play()):
-            pass
-    except (Invalid, KeyError) as error:  # it refuses the input, or has lost the node that a rerun began at
-        return (
-            Difference("outcome", past.ending(past.last), f"refused ({getattr(error, 'code', 'unknown_node')})"),
-        ), None
-    differences = []
-    need = player.need if not player.loop.end else None
-    fork = next((pair for pair in zip_longest(past.path, present.path) if pair[0] != pair[1]), None)
-    if fork and not (need and fork[1] is None):
-        differences.append(Difference("path", *(f"to {quote(node)}" if node else "ends" for node in fork)))
-    if need:
-        what = f"the signal {quote(need.signal)}" if need.operation is None else quote(need.operation)
-        return tuple(differences), f"{what} at {quote(need.node)}"
+        replayer = Replayer(change, past.loop.input, tape)
+    except Invalid as error:  # it refuses the input, or has lost the node that a rerun began at
+        code = "unknown_node" if error.code == "malformed_recording" else error.code
+        return (Difference("outcome", past.ending, f"refused ({code})"),), None
+    for _ in present.follow(replayer.play()):
+        pass
+    if replayer.need:  # it got only so far, so only that much of the path can be compared
+        return tuple(_fork(past.path[: len(present.path)], present.path)), replayer.need.what
+    return (*_fork(past.path, present.path), *_other_effects(past, present), *_other_outcome(past, present)), None
+
+
+def _fork(past: list[str], present: list[str]) -> Iterator[Difference]:
+    if fork := next((nodes for nodes in zip_longest(past, present) if nodes[0] != nodes[1]), None):
+        yield Difference("path", *(f"to {quote(node)}" if node else "ends" for node in fork))
+
+
+def _other_effects(past: _Course, present: _Course) -> Iterator[Difference]:
     if past.effects != present.effects:
-        differences.append(
-            Difference("effects", _names(past.effects - present.effects), _names(present.effects - past.effects))
-        )
-    before, after = past.ending(past.last), present.ending(player.loop)
-    if before != after:
-        differences.append(Difference("outcome", before, after))
-    elif digest_of(past.last.output) != digest_of(player.loop.output):
-        differences.append(Difference("outcome", before, f"{after} with another output"))
-    return tuple(differences), None
+        yield Difference("effects", _names(past.effects - present.effects), _names(present.effects - past.effects))
+
+
+def _other_outcome(past: _Course, present: _Course) -> Iterator[Difference]:
+    if past.ending != present.ending:
+        yield Difference("outcome", past.ending, present.ending)
+    elif digest_of(past.loop.output) != digest_of(present.loop.output):
+        yield Difference("outcome", past.ending, f"{present.ending} with another output")
 
 
 def _names(effects: Counter[tuple[str, str]]) -> str:

@@ -3,16 +3,22 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from spectre.agent.core import CORE
+from spectre.engine.events import Started
 from spectre.engine.state import FINISHED, Status
 from spectre.engine.views import microseconds
 from spectre.errors import Invalid, NotFound
+from spectre.program.program import Program
 from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
+from spectre.rehearsal.replayer import Change, reworded
 from spectre.runtime.host import Host
 from spectre.runtime.reading import statuses_of
 from spectre.skills.definitions import Definition
+from spectre.skills.materialization import narrowed
+from spectre.skills.skill import Skill
 from spectre.store import catalog, loops
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
@@ -36,16 +42,15 @@ async def replay_loops(
     if not set(statuses) <= set(FINISHED):
         raise Invalid.at("status", "unknown_value", f"only finished loops are replayed: {', '.join(FINISHED)}")
     most = 2**53 if limit is None else check_integer(limit, "limit")
+    if not isinstance(since, datetime | None):
+        raise Invalid.at("since", "wrong_type", "must be a datetime")
     oldest = 0 if since is None else microseconds(since.astimezone())
-    which: dict[str, Any] = {
-        name: value and check_name(value, name) for name, value in [("instance", instance), ("work", work)]
-    }
+    filters = {"instance": instance, "work": work, "agent": definition.agent}
+    which: dict[str, Any] = {name: check_name(value, name) for name, value in filters.items() if value is not None}
 
     def page(tx: Transaction, after: LoopRow | None, room: int) -> tuple[LoopRow | None, list[ReplayedLoop]]:
         position = None if after is None else (after.created_us, *after.key)
-        rows = loops.listing(
-            tx, statuses, min(_PAGE, room), position, newest_first=True, agent=definition.agent, **which
-        )
+        rows = loops.listing(tx, statuses, min(_PAGE, room), position, newest_first=True, **which)
         rows = [row for row in rows if row.created_us >= oldest]
         return rows[-1] if rows else None, [found for row in rows if (found := _replay(tx, host, definition, row))]
 
@@ -64,18 +69,33 @@ async def replay_loops(
 
 def _replay(tx: Transaction, host: Host, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
     """None for a loop that the Definition has nothing to do with."""
-    past = catalog.definition(tx, row.definition_ref)
     try:
-        # A Program that was started or published alone has no Skill to be known by.
-        alone = past.shortcut or row.skill_id == row.work or row.work in definition.skills
-        _, program = definition.find(
-            row.work if alone and row.skill_id not in definition.skills else f"{row.skill_id}/{row.work}"
-        )
+        skill, program = _successor(definition, row)
     except NotFound:
         removed = (Difference("outcome", row.status, "refused (unknown_work)"),)
         return ReplayedLoop(*row.key, row.work, removed) if row.skill_id in definition.skills else None
-    limits = definition.authority.limits.overridden_by(program.budget)
-    old = past.skills[row.skill_id].programs[row.work]
-    return ReplayedLoop(
-        *row.key, row.work, *compare(old, loops.journal(tx, row.key), program, limits, host.agent, _COMPUTED)
+    past, journal = catalog.definition(tx, row.definition_ref), loops.journal(tx, row.key)
+    started = next(journal)
+    assert isinstance(started, Started)
+    # What the host narrowed for this one loop, it would narrow again.
+    authority = narrowed(definition, started.seal.get("narrowing")).narrowed_by(
+        past.authority if past.shortcut else None
+    )
+    old_skill = past.skills[row.skill_id]
+    change = Change(
+        old=old_skill.programs[row.work],
+        new=program,
+        reworded=reworded(old_skill, skill, row.work),
+        limits=authority.limits.overridden_by(program.budget),
+        registry=host.agent,
+        computed=_COMPUTED,
+    )
+    return ReplayedLoop(*row.key, row.work, *compare(change, chain([started], journal)))
+
+
+def _successor(definition: Definition, row: LoopRow) -> tuple[Skill, Program]:
+    """A Program that stands alone is wrapped in a Skill of its own name, and is matched by that name only."""
+    alone = row.skill_id == row.work or row.work in definition.skills
+    return definition.find(
+        row.work if alone and row.skill_id not in definition.skills else f"{row.skill_id}/{row.work}"
     )
