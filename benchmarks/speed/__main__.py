@@ -51,8 +51,7 @@ def fastest_setup(system: System, name: str) -> str:
         figures = sample(system, setup, name, trial=True)
         return figures["rate"] if "rate" in figures else -figures["start_ms"]
 
-    # Other set-ups differ from these two only when loops compete.
-    setups = [setup for setup in system.setups if setup in ("plain", "async") or WORKLOADS[name].at_once > 1]
+    setups = system.setups[name]
     return setups[0] if len(setups) == 1 else max(setups, key=speed)
 
 
@@ -79,9 +78,8 @@ def main() -> None:
         stores = stack.enter_context(Stores())
         systems = [stack.enter_context(System(name, stores)) for name in SYSTEMS if name in arguments.only]
         for name in arguments.workloads:
-            measure(
-                systems, name, arguments.rounds or (LONG_ROUNDS if WORKLOADS[name].at_once > 1 else ROUNDS), results
-            )
+            rounds = arguments.rounds or (LONG_ROUNDS if WORKLOADS[name].at_once > 1 else ROUNDS)
+            measure(systems, name, rounds, results)
     print(tables.render(results))
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     print(f"\n{os.cpu_count()} cores, {versions}; the run took {perf_counter() - began:.0f} s.")

@@ -39,7 +39,7 @@ def panel(results: Results, name: str) -> Iterator[str]:
 def draw(results: Results) -> str:
     names = [name for name in PANELS if any(workload == name for workload, _ in results.samples)]
     width, height = 2 * WIDTH + MARGIN, TOP + HEIGHT * ((len(names) + 1) // 2)
-    note = "Durable steps a second (longer is better) and start-up time (shorter is better). Bars are medians, lines the range."
+    note = "Steps a second (longer is better) and start-up time (shorter is better). Bars: median. Lines: range."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img">',
         "<title>Spectre's speed beside DBOS, LangGraph and Burr</title>",

@@ -66,7 +66,7 @@ class System(ExitStack):
         self.name, self.stores = name, stores
         self.python = install_peers() if name in PEERS else sys.executable
         self.sampler = self.enter_context(self._spawn("sampler"))
-        self.setups: list[str] = json.loads(self._line(self.sampler))
+        self.setups: dict[str, list[str]] = json.loads(self._line(self.sampler))
 
     def sample(self, setup: str, workload: Workload) -> Figures:
         with self.stores.empty(workload) as store:

@@ -19,6 +19,7 @@ from typing import Any
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 Figures = dict[str, float]
+RSS_UNITS_IN_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 class Wave:
@@ -60,8 +61,7 @@ def waves(workload: Workload, store: str, report: Callable[[Figures], None]) -> 
             "median_ms": 1000 * latencies[(len(latencies) - 1) // 2],
             "p99_ms": 1000 * latencies[(len(latencies) - 1) * 99 // 100],
             "stored_kb": (stored_bytes(workload, store) - stored) / 1024,
-            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            / (2**20 if sys.platform == "darwin" else 1024),
+            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_IN_MB,
         }
     )
 
@@ -71,18 +71,17 @@ def stored_bytes(workload: Workload, store: str) -> float:
     if workload.postgres:
         return float("nan")
     with closing(sqlite3.connect(store)) as connection:
-        return connection.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").fetchone()[
-            0
-        ]
+        (pages,), (size,) = (connection.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size"))
+    return pages * size
 
 
-def setups_of(system: str) -> dict[str, Callable[..., Any]]:
-    return import_module(f"benchmarks.speed.systems.{system}").SETUPS
+def setups_of(system: str, workload: Workload) -> dict[str, Callable[..., Any]]:
+    return import_module(f"benchmarks.speed.systems.{system}").setups(workload)
 
 
 def take(system: str, setup: str, workload: Workload, store: str) -> None:
     """Print the sample's figures as one line of JSON."""
-    opening, lanes = setups_of(system)[setup](workload, store), range(workload.at_once)
+    opening, lanes = setups_of(system, workload)[setup](workload, store), range(workload.at_once)
     planned = waves(workload, store, lambda figures: print(json.dumps(figures), flush=True))
 
     async def in_tasks() -> None:

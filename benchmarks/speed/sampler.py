@@ -9,11 +9,11 @@ import sys
 import traceback
 
 from benchmarks.speed.sample import setups_of, take
-from benchmarks.speed.workloads import Workload
+from benchmarks.speed.workloads import WORKLOADS, Workload
 
 
 def serve(system: str) -> None:
-    print(json.dumps(list(setups_of(system))), flush=True)
+    print(json.dumps({name: list(setups_of(system, workload)) for name, workload in WORKLOADS.items()}), flush=True)
     for line in sys.stdin:
         setup, workload, store = json.loads(line)
         if not (child := os.fork()):

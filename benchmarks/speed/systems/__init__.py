@@ -1,4 +1,4 @@
-"""One module for each system. Its `SETUPS` maps a name to a context manager, plain or async.
+"""One module for each system. Its `setups(workload)` names the context managers, plain or async, worth trying.
 
 A set-up takes a Workload and an empty store, and yields `run(id, records)`, which runs one loop from a counter of
 zero and returns the counter.

@@ -74,4 +74,5 @@ async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable
         yield run
 
 
-SETUPS = {"plain": plain, "async": asynchronous}
+def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    return {"plain": plain, "async": asynchronous}

@@ -75,9 +75,9 @@ async def asynchronous(workload: Workload, store: str, connections: int = 20) ->
     yield run
 
 
-SETUPS = {
-    "plain": plain,
-    "async": asynchronous,
-    "plain-small-pool": partial(plain, connections=2),
-    "async-small-pool": partial(asynchronous, connections=2),
-}
+def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    forms: dict[str, Callable[..., Any]] = {"plain": plain, "async": asynchronous}
+    if workload.at_once == 1:
+        return forms
+    # Loops that queue for a connection can do better than loops that compete for the database's locks.
+    return forms | {f"{name}-small-pool": partial(form, connections=2) for name, form in forms.items()}

@@ -29,4 +29,5 @@ def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
         yield run
 
 
-SETUPS = {"plain": plain}
+def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    return {"plain": plain}

@@ -1,8 +1,8 @@
 """LangGraph with `durability="sync"`, so that a checkpoint is on disk before the next step starts."""
 
-import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Annotated, Any, TypedDict
 
 from langgraph.channels.delta import DeltaChannel
@@ -36,12 +36,12 @@ async def add_one_async(state: Any) -> Counter:
     return add_one(state)
 
 
-def make_graph(workload: Workload, node: Callable[..., Any], route: Callable[..., Any]) -> Any:
-    # Without a delta channel, the SQLite saver writes the whole state at each step. The PostgreSQL saver never does.
-    state = DeltaState if os.environ.get("DELTA", workload.kilobytes > 1) else State
+def make_graph(workload: Workload, node: Callable[..., Any], route: Callable[..., Any] | None) -> Any:
+    # Without a delta channel, the SQLite saver writes the whole state at each step.
+    state = DeltaState if workload.kilobytes > 1 else State
     graph = StateGraph(state, output_schema=Counter)
     reads = state if workload.reads_all else Counter
-    if os.environ.get("UNROLL"):
+    if route is None:
         for at in range(workload.steps):
             graph.add_node(f"add{at}", node, input_schema=reads)
             graph.add_edge(f"add{at - 1}" if at else START, f"add{at}")
@@ -58,7 +58,7 @@ def arguments(workload: Workload, id: str, records: Records) -> dict[str, Any]:
 
 
 @contextmanager
-def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
+def plain(workload: Workload, store: str, cycle: bool = False) -> Iterator[Callable[..., Any]]:
     def route(state: Counter) -> str:
         return "add" if state["n"] < workload.steps else END
 
@@ -70,12 +70,12 @@ def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
         create_in_wal_mode(store)
     with Saver.from_conn_string(store) as saver:
         saver.setup()
-        graph = make_graph(workload, add_one, route).compile(checkpointer=saver)
+        graph = make_graph(workload, add_one, route if cycle else None).compile(checkpointer=saver)
         yield lambda id, records: graph.invoke(**arguments(workload, id, records))["n"]
 
 
 @asynccontextmanager
-async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable[..., Any]]:
+async def asynchronous(workload: Workload, store: str, cycle: bool = False) -> AsyncIterator[Callable[..., Any]]:
     async def route(state: Counter) -> str:  # a plain function would cost a hop to a thread
         return "add" if state["n"] < workload.steps else END
 
@@ -90,8 +90,11 @@ async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable
         create_in_wal_mode(store)
     async with Saver.from_conn_string(store) as saver:
         await saver.setup()
-        graph = make_graph(workload, add_one_async, route).compile(checkpointer=saver)
+        graph = make_graph(workload, add_one_async, route if cycle else None).compile(checkpointer=saver)
         yield run
 
 
-SETUPS = {"plain": plain, "async": asynchronous}
+def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    forms: dict[str, Callable[..., Any]] = {"plain": plain, "async": asynchronous}
+    # A node for each step saves the conditional edge, but in a long graph it makes every checkpoint larger.
+    return forms | {f"{name}-cycle": partial(form, cycle=True) for name, form in forms.items() if workload.steps > 5}

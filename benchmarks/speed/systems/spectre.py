@@ -68,4 +68,5 @@ async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable
         yield run
 
 
-SETUPS = {"async": asynchronous, "plain": plain}
+def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    return {"async": asynchronous, "plain": plain}
