@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import httpx2
 import openai.resources  # the client would import these on the event loop
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import ModelConnectionError, ModelHTTPError, UserError
+from pydantic_ai.exceptions import ModelConnectionError, UserError
 from pydantic_ai.messages import ModelRequest, ModelResponse, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.models.fallback import FallbackModel
@@ -93,9 +93,10 @@ class Client:
             settings["extra_headers"] = _without_openai_account(getattr(self._model, "client", None))
         parameters = ModelRequestParameters()
         if schema is not None:
+            is_open = _has_free_keys(schema)
             parameters = ModelRequestParameters(
-                output_mode="native" if self._is_constrained else "prompted",
-                output_object=OutputObjectDefinition(copy(schema), "answer"),
+                output_mode="native" if self._is_constrained and not is_open else "prompted",
+                output_object=OutputObjectDefinition(copy(schema), "answer", strict=False if is_open else None),
             )
         async with self._closing:
             if self._is_ours:
@@ -157,6 +158,15 @@ def _without_openai_account(client: object) -> dict[str, Any]:
     }
 
 
+def _has_free_keys(schema: Value) -> bool:
+    """Providers that enforce a schema allow only the keys that it lists, so they would leave such a map empty."""
+    if type(schema) is not dict:
+        return type(schema) is list and any(map(_has_free_keys, schema))
+    if schema.get("type") == "object" and schema.get("additionalProperties", "properties" not in schema):
+        return True
+    return any(map(_has_free_keys, schema.values()))
+
+
 def _message(plan: Plan, data: str | None) -> ModelRequest:
     pieces = [] if data is None else [f"Input, as JSON:\n{data}"]
     if plan.placement == "instructions":
@@ -173,8 +183,9 @@ def _reply(response: ModelResponse) -> Reply:
 
 
 def _fault(error: Exception) -> Fault:
-    if isinstance(error, ModelHTTPError):
-        status = error.status_code
+    # pydantic-ai gives a redirect's status only through the client's own error.
+    status: int = getattr(error, "status_code", 0) or getattr(error.__cause__, "status_code", 0)
+    if status >= 300:
         if status == 429:
             return Fault("model_rate_limited", "answered HTTP 429", True, is_free=True)
         if status == 408 or status >= 500:

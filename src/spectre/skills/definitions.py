@@ -1,5 +1,7 @@
 """Mounting Skills under an Authority, into a Definition; and Candidates, which publish one."""
 
+import sys
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -12,7 +14,8 @@ from spectre.program.program import Program
 from spectre.skills.routes import Route, select
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest_of
-from spectre.values.portable import Record, Value
+from spectre.values.fields import a_string
+from spectre.values.portable import MAX_DEPTH, Record, Value, measure
 
 
 class Definition:
@@ -36,6 +39,7 @@ class Definition:
 
     @classmethod
     def from_data(cls, data: Value) -> "Definition":
+        measure(data, "definition", limit=sys.maxsize, depth=2 * MAX_DEPTH)  # it may hold any number of Skills
         problems = Problems()
         try:
             skills = [Skill(skill, problems) for skill in data["skills"]]
@@ -65,7 +69,7 @@ class Definition:
             raise Invalid.at(
                 "work_id", "missing_field", f"say which Work to start: {', '.join(map(quote, works[:20]))}"
             )
-        return self.find(works[0] if name is None else name)
+        return self.find(works[0] if name is None else a_string(name, "work_id"))
 
     def works(self) -> list[str]:
         return [f"{skill.id}/{work}" for skill in self.skills.values() for work in skill.programs]
@@ -99,8 +103,10 @@ def mount(
     """Check Skills against the Agent's Authority, narrowed by `authority`. Raises `Invalid` with every problem."""
     skills = list(skills)
     effective = registry.authority.narrowed_by(authority)
-    if not skills or len({skill.id for skill in skills}) < len(skills):
-        raise Invalid.at("skills", "duplicate_skill", "a Definition needs at least one Skill, each with its own id")
+    if not skills:
+        raise Invalid.at("skills", "missing_field", "a Definition needs at least one Skill")
+    if repeated := [name for name, count in Counter(skill.id for skill in skills).items() if count > 1]:
+        raise Invalid.at("skills", "duplicate_skill", f"several Skills are called {quote(repeated[0])}")
     for skill in skills:
         problems = Problems()
         rivals = [other for other in skills if other is not skill and _share_a_scope(skill, other)]

@@ -1,5 +1,6 @@
 """State migrations that a Program declares. Preparing and committing one never runs its operation."""
 
+import msgspec
 from msgspec.structs import asdict
 
 from spectre.analysis.bindings import misuse
@@ -8,7 +9,7 @@ from spectre.errors import Denied, Invalid, NotFound, quote
 from spectre.program.program import Program
 from spectre.values.canonical import digest, sealed
 from spectre.values.cost import cost_to_data
-from spectre.values.portable import Record, Value, copy, measure
+from spectre.values.portable import Record, Value, copy, decode, measure
 
 
 class OperationRequest(Record, frozen=True):
@@ -70,8 +71,11 @@ class Migration(Record, frozen=True):
 
     def commit(self, result: OperationResult, agent: Registry) -> MigratedState:
         """Check everything again, against the Agent as it is now, and give the new state with its receipt."""
+        if not isinstance(result, OperationResult):
+            raise Invalid.at("result", "wrong_type", "must be what agent.execute returned")
         request, lineage = self.request, self.request.lineage
-        again = Migration.prepare(self.program, lineage["from"], request.input, agent, to_version=lineage["to"])
+        source, target = lineage.get("from", ""), lineage.get("to")
+        again = Migration.prepare(self.program, source, request.input, agent, to_version=target)
         if again.request.digest != request.digest:
             raise Invalid.at(
                 "request", "migration_drift", "its Program, input or contract changed since it was prepared"
@@ -79,13 +83,13 @@ class Migration(Record, frozen=True):
         if result.request_digest != request.digest:
             raise Invalid.at("result", "migration_drift", "is the result of another request")
         state = agent.check_output(request.operation_ref, result.value)
-        if str(lineage["to"]) == str(self.program.version):
+        if str(target) == str(self.program.version):
             self.program.state.check(state, "state")
         evidence = {
             "operation_ref": request.operation_ref,
             "request_digest": request.digest,
             "output_digest": digest(state),
-            "operation_receipt_digest": digest(result.receipt),
+            "operation_receipt_digest": _receipt_digest(result.receipt),
         }
         return MigratedState(state, sealed(lineage | evidence))
 
@@ -101,6 +105,14 @@ def pure_contract(name: str, agent: Registry) -> Contract:
     if fault := misuse(contract, "migration"):
         raise Invalid.at("migrations", *fault)
     return contract
+
+
+def _receipt_digest(receipt: object) -> str:
+    """A receipt may be a dataclass, or hold tuples, sets and times. Each has one encoding."""
+    try:
+        return digest(decode(msgspec.json.encode(receipt, order="deterministic")))
+    except (TypeError, ValueError, RecursionError):
+        raise Invalid.at("result.receipt", "not_portable", "cannot be written as JSON") from None
 
 
 def _contract_digest(contract: Contract) -> str:

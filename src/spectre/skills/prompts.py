@@ -13,15 +13,17 @@ from spectre.errors import Invalid, Problems, join, quote
 from spectre.values.canonical import canonical, digest_of, normalize, sealed
 from spectre.values.fields import Fields, a_map, a_name, a_string, an_integer, one_of
 from spectre.values.paths import MISSING, parse_path, read
-from spectre.values.portable import Value, kind_of, to_data
+from spectre.values.portable import MAX_VALUE_BYTES, Value, kind_of, to_data
 
 GENERATOR = {"id": "spectre.prompts", "version": 1}
 BYTES_PER_TOKEN = 4  # the model is not yet chosen, so its tokenizer cannot be asked
 TOKEN_CAPS = {"small": 512, "standard": 4_096, "large": 32_768}
 MAX_TOKEN_CAP = 1_000_000
+MAX_TOKENS_PER_WORK = MAX_VALUE_BYTES // BYTES_PER_TOKEN  # all of a Work's prompts are rendered at once
 PLACEMENTS: tuple[Placement, ...] = get_args(Placement)
 VISIBILITIES = ("private", "public")
-_PLACEHOLDER = re.compile(r"\{\{ *([^\W\d][\w.-]*+) *\}\}")
+_NAME = re.compile(r"[^\W\d][\w.-]*+")
+_PLACEHOLDER = re.compile(r"\{\{ *(" + _NAME.pattern + r") *\}\}")
 
 
 class Fragment(Struct, frozen=True):
@@ -68,7 +70,9 @@ def read_fragment(data: Value, at: str, problems: Problems) -> Fragment:
 
 
 def _a_placeholder(raw: Value, at: str) -> str:
-    parse_path(a_name(raw, at), at)
+    if not _NAME.fullmatch(a_name(raw, at)):
+        raise Invalid.at(at, "invalid_name", "must be a dotted name with no braces or spaces, such as input.text")
+    parse_path(raw, at)
     return str(raw)
 
 
@@ -77,9 +81,9 @@ def _tokens(size: int) -> int:
 
 
 def resolve(name: str, fragment: Fragment, input: Value, context: Mapping[str, Value]) -> dict[str, Value]:
-    """What each placeholder stands for. `input.*` is read from the Work's input, whatever the context holds."""
+    """What the template's placeholders stand for. `input.*` is the Work's input, whatever the context holds."""
     values = {}
-    for placeholder in fragment.placeholders:
+    for placeholder in sorted(set(_PLACEHOLDER.findall(fragment.template))):
         root, *rest = parse_path(placeholder, name)
         value = read(input, tuple(rest)) if root == "input" else context.get(placeholder, read(context, (root, *rest)))
         if type(value) not in (str, int, float, bool):

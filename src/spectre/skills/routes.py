@@ -38,8 +38,10 @@ class Route(Struct, frozen=True):
         params, start = {}, len(first)
         for index in range(0, len(rest), 2):
             literal = _fold(rest[index + 1])
-            end = folded.find(literal, start + 1 if index + 2 < len(rest) else max(start + 1, len(text) - len(literal)))
-            if end < 0:
+            earliest = start + 1 + text.startswith(" ", start)  # a space alone is no value
+            if index + 2 == len(rest):
+                earliest = max(earliest, len(text) - len(literal))
+            if (end := folded.find(literal, earliest)) < 0:
                 return None
             params[rest[index]], start = text[start:end].strip(), end + len(literal)
         return params if start == len(text) else None
@@ -53,7 +55,7 @@ def _fold(text: str) -> str:
 def read_route(data: Value, at: str, problems: Problems) -> Route:
     fields = Fields(data, at, problems, ("id", *RANKS, "work", "input"))
     fields.optional("fallback", a_boolean, False)
-    kinds = [kind for kind in RANKS if fields.data.get(kind) not in (None, False)]
+    kinds = [kind for kind in RANKS if (rule := fields.data.get(kind)) is not None and rule is not False]
     if len(kinds) != 1 and fields.is_map:
         problems.add(at, "invalid_route", "a route has exactly one of `match`, `prefix` and `fallback: true`")
     kind = kinds[0] if kinds else "fallback"

@@ -7,7 +7,7 @@ from spectre.errors import Invalid, Problems, join, quote
 from spectre.program.dsl import Work
 from spectre.program.nodes import Infer
 from spectre.program.program import Program
-from spectre.skills.prompts import read_fragment
+from spectre.skills.prompts import MAX_TOKENS_PER_WORK, read_fragment
 from spectre.skills.routes import Route, read_route
 from spectre.values.canonical import digest_of, in_key_order, normalize
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
@@ -95,12 +95,19 @@ class Skill(Document):
             if program.id and program.id in by_id:
                 problems.add(join(program.at, "id"), "duplicate_work", f"another Program is called {quote(program.id)}")
             by_id[program.id] = program
-            for node in program.nodes.values():
-                if isinstance(node, Infer) and node.prompt_ref and node.prompt_ref not in self.prompts:
-                    hint = problems.nearest(node.prompt_ref, self.prompts) or "; prompts are declared in a Skill"
-                    message = f"no prompt is called {quote(node.prompt_ref)}{hint}"
-                    problems.add(join(program.places[node.id], "prompt_ref"), "unknown_prompt", message)
+            self._check_prompts(program, problems)
         return dict(sorted(by_id.items()))
+
+    def _check_prompts(self, program: Program, problems: Problems) -> None:
+        for node in program.nodes.values():
+            if isinstance(node, Infer) and node.prompt_ref and node.prompt_ref not in self.prompts:
+                hint = problems.nearest(node.prompt_ref, self.prompts) or "; prompts are declared in a Skill"
+                message = f"no prompt is called {quote(node.prompt_ref)}{hint}"
+                problems.add(join(program.places[node.id], "prompt_ref"), "unknown_prompt", message)
+        tokens = sum(self.prompts[name].token_cap for name in program.prompt_refs if name in self.prompts)
+        if tokens > MAX_TOKENS_PER_WORK:
+            message = f"its prompts' token caps add up to {tokens:,}, more than the limit of {MAX_TOKENS_PER_WORK:,}"
+            problems.add(program.at, "token_cap_exceeded", message)
 
     def _read_routes(self, fields: Fields) -> dict[str, Route]:
         routes: dict[str, Route] = {}
