@@ -177,7 +177,8 @@ def judge(case: Case) -> tuple[str, str]:
             return f"no answer in {PATIENCE} s", " | | "
         fault, seconds, cpu, peak = reader.recv()
     except EOFError:
-        return "crashed", " | | "
+        child.join()
+        return f"crashed with status {child.exitcode}", " | | "
     finally:
         child.kill()
         child.join()
