@@ -39,7 +39,8 @@ def test_a_loop_recovered_after_any_prefix_of_its_journal_equals_the_unbroken_on
         stored = StoredLoop(row, definition, program, started, begin(program, started))
         await opened.start(commit := commit_of(stored, [started], stored.loop, 0, release=False))
         for _, event, unbroken in random_run(program, agent, rng, answer=answer):
-            assert await opened.commit(commit := commit_of(commit.after, [event], unbroken, 0, release=False))
+            commit = commit_of(commit.after, [event], unbroken, 0, release=False)
+            assert await opened.commit(commit)
             recovered = await opened.read(lambda tx: loops.load(tx, loops.row_of(tx, row.key)).loop)
             assert (recovered, to_snapshot(recovered)) == (unbroken, to_snapshot(unbroken))
             assert commands(program, recovered) == commands(program, unbroken)

@@ -5,7 +5,7 @@ from typing import get_args, get_type_hints
 
 from msgspec.structs import asdict
 
-from spectre.analysis.bindings import misuse
+from spectre.analysis.bindings import unsuitable
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Contract, Registry
 from spectre.program.expressions import ITEM_SOURCES, SOURCES
@@ -94,7 +94,7 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         for name, contract in sorted(registry.contracts.items())
         if not authority.objection(name, contract.side_effect) and authority.max_calls.get(name) != 0
     ]
-    suited = {use: [each for each in allowed if not misuse(each, use)] for use in (*KINDS, "migration")}
+    suited = {use: [each for each in allowed if not unsuitable(each, use)] for use in (*KINDS, "migration")}
     kinds = {
         name: kind for name, kind in KINDS.items() if suited[name] or "operation_ref" not in kind.__struct_fields__
     }

@@ -32,7 +32,9 @@ class Limits(Struct, frozen=True, array_like=True):
     duration_ms: int = 86_400_000
 
     def overridden_by(self, budget: Budget) -> "Limits":
-        return Limits(**asdict(self) | {name: limit for name, limit in asdict(budget).items() if limit is not None})
+        return Limits(
+            *[own if given is None else given for own, given in zip(astuple(self), astuple(budget), strict=True)]
+        )
 
     def within(self, other: "Limits") -> "Limits":
         return Limits(*map(min, astuple(self), astuple(other)))

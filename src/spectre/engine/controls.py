@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from spectre.contracts.operations import Registry
-from spectre.engine.events import Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped
+from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped
 from spectre.engine.state import Loop, Signal, Visit
 from spectre.engine.transitions import is_blocked
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
@@ -13,7 +13,6 @@ from spectre.values.paths import Path, parse_path
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, copy, encode, measure
 
 MAX_EARLY_SIGNALS = 100
-REVOKED = "definition_revoked"
 
 
 def _require_open(loop: Loop) -> None:

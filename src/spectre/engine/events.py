@@ -12,6 +12,7 @@ from spectre.values.paths import Path
 from spectre.values.portable import Value
 
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
+REVOKED = "definition_revoked"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
 
 

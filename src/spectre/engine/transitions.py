@@ -15,6 +15,7 @@ from spectre.engine import flow, visits
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
     CRASHED,
+    REVOKED,
     Amended,
     Asked,
     Event,
@@ -93,7 +94,8 @@ def advance(program: Program, before: Loop, event: Event) -> Loop:
         case Recovered():
             loop.careful = True
         case Held():
-            loop.hold = Failure(event.code, event.message)
+            if not (loop.hold and loop.hold.code == REVOKED):  # a revocation is for good
+                loop.hold = Failure(event.code, event.message)
             if event.item is not None:
                 visits.put(loop, event.item, replace(loop.visits[event.item], phase="due", ready_at=0))
         case Paused():
@@ -178,7 +180,10 @@ def status_of(loop: Loop) -> Status:
 def is_blocked(loop: Loop) -> bool:
     if loop.hold and loop.arrived and not loop.waiting:
         return all(visit.phase in ("blocked", "due") for visit in loop.visits.values())
-    return bool(loop.visits) and all(visit.phase == "blocked" for visit in loop.visits.values())
+    for visit in loop.visits.values():
+        if visit.phase != "blocked":
+            return False
+    return bool(loop.visits)
 
 
 def input_of(program: Program, loop: Loop, item: int) -> Value:
@@ -224,7 +229,7 @@ def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str 
         return f"{limits.steps} steps"
     if retrying and loop.retries >= limits.retries:
         return f"{limits.retries} retries"
-    if EXACT.add(loop.cost, terms.cost) > limits.cost:
+    if (EXACT.add(loop.cost, terms.cost) if terms.cost else loop.cost) > limits.cost:
         return f"{limits.cost} in cost"
     return f"{limits.duration_ms} ms" if loop.duration_ms >= limits.duration_ms else None
 

@@ -43,8 +43,16 @@ def dispatch(loop: Loop, intent: Intent) -> None:
     loop.retries += visit.retrying
     if visit.terms.cost:
         loop.cost = EXACT.add(loop.cost, visit.terms.cost)
-    changes = {"attempt": visit.attempt + 1, "duration_ms": loop.duration_ms, "timeout_ms": intent.timeout_ms}
-    put(loop, intent.item, replace(visit, phase="flying", retrying=False, questions=0, **changes))
+    flying = replace(
+        visit,
+        phase="flying",
+        attempt=visit.attempt + 1,
+        retrying=False,
+        questions=0,
+        duration_ms=loop.duration_ms,
+        timeout_ms=intent.timeout_ms,
+    )
+    put(loop, intent.item, flying)
 
 
 def refuse(program: Program, loop: Loop, event: Refused) -> None:

@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
-from spectre.engine.controls import REVOKED
-from spectre.engine.events import Held
+from spectre.engine.events import REVOKED, Held
 from spectre.engine.state import STATUSES, UNFINISHED
 from spectre.engine.views import moment
 from spectre.errors import Conflict, NotFound, StoreUnavailable, quote

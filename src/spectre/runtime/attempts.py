@@ -4,8 +4,10 @@ import asyncio
 import random
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from math import inf
+from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.agent.calling import call
@@ -15,6 +17,7 @@ from spectre.engine.events import TIMEOUT, Outcome
 from spectre.engine.history import HistoryEntry
 from spectre.engine.state import Loop
 from spectre.engine.views import moment
+from spectre.runtime.alarm import Alarm
 from spectre.runtime.observers import AttemptInfo, safely
 from spectre.store import instances
 from spectre.store.records import LoopRow, SkillWrite
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
     from spectre.runtime.worker import Worker
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True):
     attempt: "Attempt"
     outcome: Outcome
     late: bool = False
@@ -55,8 +58,8 @@ class Attempt:
         """Repeating it costs nothing, so it need not wait for its intent to be on disk."""
         self.timeout_ms = terms.timeout_ms if self.asking else visit.timeout_ms
         self.report = Report(access=operation.contract.skill_state)
-        self.timed_out = False
-        self.task: asyncio.Task[None] | None = None
+        self.timed_out = self._unwanted = False
+        self._deadline = inf
 
     @property
     def id(self) -> str:
@@ -69,10 +72,7 @@ class Attempt:
 
     def is_awaited(self, loop: Loop) -> bool:
         """Whether the loop has it as out, with no outcome yet."""
-        if not self.is_current(loop):
-            return False
-        visit = loop.visits[self.item]
-        return visit.phase == self.visit.phase and visit.questions == self.visit.questions
+        return loop.visit == self.loop.visit and loop.visits.get(self.item) == self.visit
 
     def skill_write(self) -> SkillWrite | None:
         return None if self.report.new_state is MISSING else SkillWrite(self._seen_revision, self.report.new_state)
@@ -93,62 +93,73 @@ class Attempt:
             receipt=outcome.receipt,
         ).to_data()
 
-    def launch(self) -> None:
+    def launch(self, alarm: Alarm) -> None:
+        """Whoever owns the alarm calls `check_timeout` when it rings."""
         self.worker.attempts += 1
-        self.task = asyncio.create_task(self._run())
-        self.task.add_done_callback(self._gone)
+        self._alarm = alarm
+        self._task = asyncio.create_task(self._run())
 
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
-        self.report.cancelled = True
-        if self.task and self.callee and self.callee.is_async:
-            self.task.cancel()
+        self.report.cancelled = self._unwanted = True
+        if self._deadline < inf and self.callee and self.callee.is_async:
+            self._task.cancel()
+
+    def check_timeout(self) -> None:
+        if self.timed_out:
+            return
+        if self._alarm.time() < self._deadline:
+            self._alarm.set(self._deadline)
+        else:
+            self._time_out()
+            self.cancel()
 
     async def _run(self) -> None:
-        if self.report.access and self.row.branch_id:
-            which: dict[str, Any] = {"skill_id": self.row.skill_id, "branch_id": self.row.branch_id}
-            (binding,) = await self.worker.persist(
-                partial(instances.bindings, instance=self.row.instance, **which), write=False
-            )
-            self._seen_revision, self.report.seen_state = binding.revision, binding.state
-        watchers = self._watchers() if self.worker.observers else ()
-        events = asyncio.get_running_loop()
-        self._began, outcome = events.time(), None
-        timer = events.call_at(self._began + self.timeout_ms / 1000, self._time_out)
+        watchers, outcome = [], None
         try:
-            if self.callee is None:
+            if self.report.access and self.row.branch_id:
+                await self._read_skill_state(self.row.branch_id)
+            if self._unwanted:
+                return
+            if self.worker.observers:
+                watchers = self._watchers()
+            self._began = self._alarm.time()
+            if (callee := self.callee) is None:
                 ended = Outcome(0, "unknown", code="no_reconciler", message="the operation has no reconciler")
             else:
-                context = self._context() if self.callee.takes_context else None
-                ended = await call(self.operation, self.callee, self.argument, context, self.worker.threads)
-            if not self.timed_out and events.time() > timer.when():  # it kept the event loop, and so the timer, waiting
-                self._time_out(running=False)
+                if not callee.is_quick:
+                    self._deadline = self._began + self.timeout_ms / 1000
+                    self._alarm.set(self._deadline)
+                context = self._context() if callee.takes_context else None
+                ended = await call(self.operation, callee, self.argument, context, self.worker.threads)
+            if (
+                not self.timed_out and self._alarm.time() > self._deadline
+            ):  # it kept the event loop, and the alarm, waiting
+                self._time_out()
             outcome = self._stamped(ended)
             self.deliver(self, Ending(self, outcome, self.timed_out))
         finally:
-            timer.cancel()
             for watcher in watchers:
                 safely(partial(watcher, outcome or (self._timeout() if self.timed_out else None)))
-            self._gone(None)
-
-    def _gone(self, _: object) -> None:
-        """Called as it ends, and again by its task, which may have been cancelled before it began."""
-        if self.task:
-            self.task = None
             self.worker.attempts -= 1
             self.deliver(self, None)
 
-    def _time_out(self, running: bool = True) -> None:
+    async def _read_skill_state(self, branch_id: str) -> None:
+        which = {"skill_id": self.row.skill_id, "branch_id": branch_id}
+        (binding,) = await self.worker.persist(
+            lambda tx: instances.bindings(tx, self.row.instance, **which), write=False
+        )
+        self._seen_revision, self.report.seen_state = binding.revision, binding.state
+
+    def _time_out(self) -> None:
         self.timed_out = True
         self.deliver(self, Ending(self, self._timeout()))
-        if running:
-            self.cancel()
 
     def _timeout(self) -> Outcome:
         return self._stamped(Outcome(0, "unknown", code=TIMEOUT, message=f"it gave no result in {self.timeout_ms} ms"))
 
     def _stamped(self, outcome: Outcome) -> Outcome:
-        elapsed_ms = round((asyncio.get_running_loop().time() - self._began) * 1000)
+        elapsed_ms = round((self._alarm.time() - self._began) * 1000)
         return replace(
             outcome,
             at=self.worker.store.now(),

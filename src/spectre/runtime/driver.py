@@ -1,6 +1,6 @@
 """Driving one leased loop: feed the engine what happened, commit, then do what it commands.
 
-The driver runs ahead of the store, in memory. Whenever a commit is refused or in doubt it reads the loop again,
+The driver runs ahead of the store, in memory. Whenever a commit is refused it reads the loop again,
 drops what it had only planned, and tells the engine once more of the attempts that really ended.
 """
 
@@ -18,6 +18,7 @@ from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.transitions import Command, advance, commands, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
 from spectre.errors import Conflict, Denied, Invalid, NotFound, StoreUnavailable
+from spectre.runtime.alarm import Alarm
 from spectre.runtime.attempts import Attempt, Ending
 from spectre.runtime.dispatch import Dispatcher
 from spectre.runtime.observers import log, log_status, safely
@@ -40,8 +41,9 @@ class Driver:
         self.worker, self.stored, self.program = worker, stored, stored.program
         self.holds_lease = True
         self._dispatcher = Dispatcher(worker.agent, stored)
-        self.is_stale = False
+        self.is_stale = self.is_committing = False
         self._woken: asyncio.Future[None] | None = None
+        self._alarm = Alarm(self._ring)
 
         self._running: dict[Attempt, None] = {}
         self._intended: list[Attempt] = []
@@ -85,6 +87,7 @@ class Driver:
         for attempt in list(self._running):
             self._abandon(attempt).cancel()
         self._intended.clear()
+        self._alarm.clear()
         self._urgent = True
         self.wake()
 
@@ -93,18 +96,26 @@ class Driver:
             if self.is_stale:
                 await self._reload()
                 continue
-            self._absorb()
+            if self._endings:
+                self._absorb()
             now = self.worker.store.now()
             wake_at = self._obey(now)
-            in_flight = self._intended or any(attempt.is_current(self._loop) for attempt in self._running)
-            resting = self.worker.closing or self._loop.waiting or wake_at is None or wake_at > now + HOLD_MS
-            if resting and not in_flight:
-                await self._commit(release=True)
+            resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.worker.closing
+            if resting and not self._has_work_in_flight():
+                await self._commit(now, release=True)
             elif self._urgent or self._intended or (self._events and now >= self._commit_by):
-                await self._commit(release=False)
+                await self._commit(now, release=False)
             else:
-                await self._sleep(now, min(self._commit_by, wake_at or self._commit_by) if self._events else wake_at)
+                if self._events and (wake_at is None or self._commit_by < wake_at):
+                    wake_at = self._commit_by
+                await self._sleep(wake_at and wake_at - now)
         await self._leave()
+
+    def _has_work_in_flight(self) -> bool:
+        for attempt in self._running:
+            if attempt.is_current(self._loop):
+                return True
+        return bool(self._intended)
 
     def _rewind(self) -> None:
         self._loop = self.stored.loop
@@ -123,8 +134,8 @@ class Driver:
     def _absorb(self) -> None:
         endings, self._endings = self._endings, []
         for ending in endings:
-            attempt, outcome, late = ending
-            if late:
+            attempt, outcome = ending.attempt, ending.outcome
+            if ending.late:
                 usable = outcome.status in ("ok", "invalid") and attempt.is_current(self._loop)
                 usable = usable and not self._loop.visits[attempt.item].is_out
             else:
@@ -133,7 +144,7 @@ class Driver:
                 self._applied.append(ending)
                 batched = attempt.is_free and outcome.status == "ok" and not outcome.cost
                 self._apply(self._checked(attempt, outcome) if attempt.report.access else outcome, urgent=not batched)
-            elif late:
+            elif ending.late:
                 self.worker.keep_evidence(attempt, ending)
 
     def _checked(self, attempt: Attempt, outcome: Outcome) -> Outcome:
@@ -148,7 +159,7 @@ class Driver:
                 )
             except Invalid as error:
                 outcome = replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
-                self._applied[-1] = self._applied[-1]._replace(outcome=outcome)
+                self._applied[-1] = replace(self._applied[-1], outcome=outcome)
         return outcome
 
     def _obey(self, now: int) -> int | None:
@@ -164,7 +175,7 @@ class Driver:
                     self._carry_out(command, now)
                     break
             else:
-                return min(later, default=None)
+                return min(later) if later else None
         return None
 
     def _must_wait(self, command: Command) -> bool:
@@ -208,7 +219,7 @@ class Driver:
                 attempt.argument = self._dispatcher.argument(attempt.loop, attempt.item)
             except Invalid:  # a redeploy changed the contract, so there is no reconciler for this input
                 attempt.callee = None
-        attempt.launch()
+        attempt.launch(self._alarm)
 
     def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
         if ending:
@@ -222,28 +233,25 @@ class Driver:
         attempt.deliver = self.worker.keep_evidence
         return attempt
 
-    async def _sleep(self, now: int, until: int | None) -> None:
-        events = asyncio.get_running_loop()
-        self._woken = events.create_future()
-        timer = None if until is None else events.call_later(max(until - now, 1) / 1000, self.wake)
-        await self._woken
-        if timer:
-            timer.cancel()
+    def _ring(self) -> None:
+        for attempt in list(self._running):
+            attempt.check_timeout()
+        self.wake()
 
-    async def _commit(self, release: bool) -> None:
-        commit = commit_of(self.stored, self._events, self._loop, self.worker.store.now(), release=release)
-        writer = next(
-            (each for each in self._applied if each.outcome.status == "ok" and each.attempt.skill_write()), None
-        )
-        try:
-            at = await (self._commit_with_state(commit, writer) if writer else self.worker.store.commit(commit))
-        except StoreUnavailable as error:
-            await self.worker.endure(error)
-            at = None
+    def _sleep(self, ms: int | None) -> asyncio.Future[None]:
+        if ms is not None:
+            self._alarm.set(self._alarm.time() + max(ms, 1) / 1000)
+        self._woken = asyncio.Future()
+        return self._woken
+
+    async def _commit(self, now: int, release: bool) -> None:
+        commit = commit_of(self.stored, self._events, self._loop, now, release=release)
+        self.is_committing = True
+        at = await self._send(commit)
+        self.is_committing = False
         if at is None:
             self.is_stale = True
             return
-        self.worker.outages = 0
         before, events = self.stored, self._events
         self.stored = replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []
@@ -253,6 +261,24 @@ class Driver:
             if attempt.is_awaited(self._loop):
                 self._launch(attempt)
         self._publish(before, events)
+
+    async def _send(self, commit: Commit) -> int | None:
+        """The time of the commit, or None if it was refused.
+
+        One that is in doubt may land at any time, so it is sent again unchanged until the store answers. The fence
+        lets it in once, and after a refusal the loop is read again to see whether that was the reason.
+        """
+        writers = [each for each in self._applied if each.outcome.status == "ok" and each.attempt.skill_write()]
+        while True:
+            try:
+                at = await (
+                    self._commit_with_state(commit, writers[0]) if writers else self.worker.store.commit(commit)
+                )
+            except StoreUnavailable as error:
+                await self.worker.endure(error)
+            else:
+                self.worker.outages = 0
+                return at
 
     async def _commit_with_state(self, commit: Commit, writer: Ending) -> int | None:
         attempt, write = writer.attempt, writer.attempt.skill_write()
@@ -297,11 +323,10 @@ class Driver:
             attempt.report.cancelled |= self._loop.stopping
             if attempt.is_free and not attempt.is_current(self._loop):
                 self._abandon(attempt).cancel()
+        self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
         if self._hold and self._hold[0].is_awaited(self._loop):
             self._apply(Held(self.worker.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
         self._account_for_the_missing(False)
-        # An intent that did not land is made anew. If it lands after all, its visit counts as lost, which is safe.
-        self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
         self._publish(before, [])
 
     def _account_for_the_missing(self, orphaned: bool) -> None:
@@ -342,4 +367,4 @@ class Driver:
             self._applied, self._endings = [], []
             if not self._running:
                 return
-            await self._sleep(0, None)
+            await self._sleep(None)

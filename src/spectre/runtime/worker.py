@@ -245,7 +245,7 @@ class Worker:
             if held := [(driver, driver.stored.row) for driver in self.drivers.values() if driver.holds_lease]:
                 revisions = await self._renew([row for _, row in held])
                 for driver, row in held:
-                    if revisions.get(row.key) != row.revision and driver.stored.row.revision == row.revision:
+                    if revisions.get(row.key) != row.revision and driver.stored.row is row and not driver.is_committing:
                         driver.refresh()
 
     async def _renew(self, rows: list[LoopRow]) -> dict[Key, int]:

@@ -43,8 +43,11 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """Raise `Invalid` unless every part still agrees with the others and with the projection."""
         measure(self.input, "input")
         projection = _project(self)
-        for name in projection.keys() | self.projection.keys():
-            _require(projection.get(name) == self.projection.get(name), f"projection ({name})")
+        if projection != self.projection:
+            differing = [
+                name for name in projection | self.projection if projection.get(name) != self.projection.get(name)
+            ]
+            raise _drift(f"projection ({', '.join(map(quote, differing[:5]))})")
         _require(self.continuation == _continuation(self.program), "continuation")
         _require(self.route.get("work") == self.program.id, "route")
         _require(self.plans.keys() == self.receipts.keys() == self.program.prompt_refs, "plans")
@@ -56,7 +59,7 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             }
             receipt = self.receipts[name]
             _require(receipt == sealed(receipt | prompts.plan_evidence(plan) | bound), f"receipt for {quote(name)}")
-        _require(self.digest == digest_of(projection), "digest")
+        _require(self.digest == digest_of(projection) == digest_of(self.projection), "digest")
 
     def verify_against(self, definition: Definition) -> None:
         """Verify it, and that this Definition would have made it."""

@@ -107,7 +107,6 @@ class SQLite(Database):
 
     async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
         lane = self._writer if write else self._long_reader if long else self._reader
-        await asyncio.sleep(0)  # a caller that polls in a tight loop must not starve the worker
         await lane.turn.acquire()
         handed_over = False
         try:

@@ -72,10 +72,12 @@ class Store:
         await self.database.close()
 
     async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
+        await asyncio.sleep(0)  # a quick transaction never yields, and a caller that polls must not starve the worker
         return await patiently(lambda: self.database.run(work, write=False, long=long))
 
     async def write(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
         """Make one of the host's writes exactly once: a token in its transaction shows whether it was committed."""
+        await asyncio.sleep(0)
         token, results = (self.now(), secrets.token_hex(8)), []
 
         def once(tx: Transaction) -> T:

@@ -1,5 +1,6 @@
 """The RFC 8785 form of a value, and its digest."""
 
+import re
 from decimal import Decimal
 from hashlib import sha256
 
@@ -8,6 +9,8 @@ import msgspec
 from spectre.values.portable import MAX_DEPTH, MAX_INT, MIB, MIN_INT, Value, encode, measure
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_MAYBE_FLOAT = re.compile(rb"[:,\[]-?[0-9]++[.e]")
+_ASTRAL = re.compile(rb"[\xf0-\xf4]")
 
 
 def digest(value: Value) -> str:
@@ -28,24 +31,16 @@ def sealed(fields: dict[str, Value]) -> dict[str, Value]:
 
 
 def canonical(value: Value) -> bytes:
-    return _encode_sorted(value) if _is_plain((value,)) else encode(_rewrite(value, as_text=True))
+    # msgspec's sorted form differs from RFC 8785 only in floats, and in the order of keys beyond U+FFFF.
+    text = _encode_sorted(value)
+    if type(value) is float or _MAYBE_FLOAT.search(text) or (not text.isascii() and _ASTRAL.search(text)):
+        return encode(_rewrite(value, as_text=True))
+    return text
 
 
 def normalize(value: Value) -> Value:
     """The one value that stands for all those with this digest: keys in order, and 1 for 1.0."""
     return _rewrite(value, as_text=False)
-
-
-def _is_plain(items: Value) -> bool:
-    """Whether msgspec's sorted form is already canonical: it differs only in floats and in non-ASCII key order."""
-    for item in items:
-        kind = type(item)
-        if kind is dict:
-            if not ("".join(item).isascii() and _is_plain(item.values())):
-                return False
-        elif kind is float or (kind is list and not _is_plain(item)):
-            return False
-    return True
 
 
 def _rewrite(value: Value, as_text: bool) -> Value:

@@ -100,7 +100,7 @@ class Tree:
     def write(self, path: Path, value: Value) -> "Tree":
         """A new Tree with `value` at `path`. Missing maps are created."""
         self.existing(path)
-        tree = self._put(path, Tree(value, measure(value, join("state", *path), depth=MAX_DEPTH - len(path))))
+        tree = self._put(path, Tree(value, measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path))))
         if tree.size > MAX_VALUE_BYTES:
             raise too_large("state", MAX_VALUE_BYTES, tree.size)
         return tree

@@ -124,7 +124,9 @@ def _walk_container(value: Value, room: int, depth: int, seen: dict[tuple[int, i
     if (known := seen.get((id(value), depth))) is not None:
         return room - known
     before, is_map = room, type(value) is dict
-    room -= len(value) * (5 if is_map else 2) - len(value) + 1
+    room -= len(value) * (4 if is_map else 1) + 1  # brackets, commas, and each key's quotes and colon
+    if room < 0:
+        return room
     for key, item in value.items() if is_map else enumerate(value):
         if is_map:
             if type(key) is not str:
@@ -132,6 +134,9 @@ def _walk_container(value: Value, room: int, depth: int, seen: dict[tuple[int, i
             if not key.isascii():
                 _check_text(key)
             room -= len(key)
+        if type(item) is str and item.isascii():  # the commonest value, without a call
+            room -= len(item) + 2
+            continue
         try:
             room = _walk(item, room, depth - 1, seen)
         except _Fault as fault:
