@@ -1,0 +1,42 @@
+"""Run seeded schedules of faults against the real runtime: python -m tests.simulation --schedules 1000"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.schedule import run_schedule
+
+
+def _without_facts(seed):
+    return run_schedule(seed)._replace(facts=[])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--schedules", type=int, default=1, help="how many, with consecutive seeds")
+    parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, help="how many processes (default: one for each core)")
+    options = parser.parse_args()
+    if options.schedules == 1:
+        result = run_schedule(options.seed)
+        print(*result.facts, *result.breaches, f"fingerprint {result.fingerprint}", sep="\n")
+        return bool(result.breaches)
+    began, tally, failed = time.monotonic(), Counter(), 0
+    with ProcessPoolExecutor(options.jobs) as pool:
+        for result in pool.map(_without_facts, range(options.seed, options.seed + options.schedules), chunksize=25):
+            tally += result.tally
+            failed += bool(result.breaches)
+            for breach in result.breaches[:3]:
+                print(f"seed {result.seed}:", *breach, flush=True)
+    for name, number in sorted(tally.items()):
+        print(f"{number:>10,}  {name}")
+    print(f"{options.schedules:,} schedules in {time.monotonic() - began:.0f} s; {failed:,} broke a promise")
+    if failed:
+        print("To see one again, with all that happened in it: python -m tests.simulation --seed SEED")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,59 @@
+"""Spectre with one safeguard taken out, to show that the simulation notices."""
+
+import re
+from unittest.mock import patch
+
+from spectre.generations.bindings import StateBinding
+from spectre.runtime.attempts import Attempt
+from tests.simulation.database import Transaction
+
+
+def _rewriting(*changes):
+    def rewritten(query):
+        for pattern, replacement in changes:
+            query = re.sub(pattern, replacement, query)
+        return query
+
+    batch = Transaction.batch
+    return patch.object(
+        Transaction,
+        "batch",
+        lambda tx, query, rows, then=(): batch(tx, rewritten(query), rows, [*map(rewritten, then)]),
+    )
+
+
+def without_the_epoch_check():
+    return _rewriting((r"AND loops\.epoch = batch\.epoch", ""))
+
+
+def without_the_revision_check():
+    """The journal's primary key is a second guard against the same mistake, so it goes too."""
+    return _rewriting(
+        (r"AND loops\.revision = batch\.revision", ""),
+        (r"INSERT INTO spectre\.journal", "INSERT OR REPLACE INTO spectre.journal"),
+    )
+
+
+def without_the_intent_commit():
+    """Every attempt is taken for one that may start before its intent is on disk."""
+    create = Attempt.__init__
+
+    def create_free(attempt, *arguments, **options):
+        create(attempt, *arguments, **options)
+        attempt.is_free = True
+
+    return patch.object(Attempt, "__init__", create_free)
+
+
+def without_the_skill_state_check():
+    return patch.object(StateBinding, "expect", lambda *_, **__: None)
+
+
+def without_the_write_token():
+    """A host's write whose acknowledgement was lost is simply made again."""
+    rows = Transaction.rows
+    return patch.object(
+        Transaction,
+        "rows",
+        lambda tx, query, *values: [()] if "INTO spectre.writes" in query else rows(tx, query, *values),
+    )

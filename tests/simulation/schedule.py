@@ -1,0 +1,176 @@
+"""One schedule: a few workers and loops, faults and requests at random moments, then calm, then the checks."""
+
+import asyncio
+import hashlib
+import logging
+import random as shared_random
+from collections import Counter
+from contextlib import contextmanager
+from functools import cache
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
+
+from spectre import AsyncRuntime, SpectreError
+from tests.simulation.checks import Breach, examine
+from tests.simulation.database import Link, Server
+from tests.simulation.faults import LEASE_MS, Faults
+from tests.simulation.host import Host, is_at_rest, prepare
+from tests.simulation.ledger import Ledger
+from tests.simulation.scheduler import Scheduler, Stuck
+from tests.simulation.workload import Outside, agent
+
+INSTANCES = ("acme", "zenith")
+_STORM_SECONDS = 2
+_CALM_SECONDS = 60
+
+
+class Result(NamedTuple):
+    seed: int
+    breaches: list[Breach]
+    tally: Counter
+    facts: list
+
+    @property
+    def fingerprint(self):
+        return hashlib.sha256(repr(self).encode()).hexdigest()
+
+
+def run_schedule(seed):
+    prepared = _prepared()
+    with _seeded(seed) as random:
+        return Schedule(random, *prepared).play(seed)
+
+
+@contextmanager
+def _seeded(seed):
+    """Seed the two sources of chance that Spectre uses."""
+    random, state = Random(seed), shared_random.getstate()
+    shared_random.seed(random.random())
+    try:
+        with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()):
+            yield random
+    finally:
+        shared_random.setstate(state)
+
+
+@cache
+def _prepared():
+    """A store with the Skill published and active, which every schedule copies, and its Definitions parsed."""
+
+    async def fill():
+        async with AsyncRuntime(agent, link, drive="none") as runtime:
+            return await prepare(runtime, INSTANCES)
+
+    with _seeded(0) as random:
+        server = Server(Ledger())
+        link = Link(server, Faults(random, 0))
+        candidates = Scheduler(random).play(fill())
+    return server.connection.serialize(), candidates, link.definitions
+
+
+class _Errors(logging.Handler):
+    def __init__(self, errors):
+        super().__init__(logging.ERROR)
+        self.emit = lambda record: errors.append(self.format(record))
+
+
+class Schedule:
+    def __init__(self, random, image, candidates, definitions):
+        self.random, self.definitions = random, definitions
+        self.scheduler, self.ledger = Scheduler(random), Ledger()
+        self.server = Server(self.ledger, image)
+        self.faults = Faults(random, random.choice((0, 0.03, 0.03, 0.1, 0.1, 0.25)))
+        self.faults.on_crash = self._replace
+        self.outside = Outside(self.ledger, random, random.choice((0, 0.1, 0.3)))
+        self.host = Host(self.ledger, random, candidates)
+        self.workers = {}
+        self.requests, self.facts = [], []
+
+    def play(self, seed):
+        errors, logger = self.server.errors, logging.getLogger("spectre")
+        self.scheduler.set_exception_handler(lambda _, about: errors.append(repr(about.get("exception") or about)))
+        with patch.object(logger, "handlers", [_Errors(errors)]), patch.object(logger, "propagate", False):
+            try:
+                breaches, tally = self.scheduler.play(self._main())
+            except (SpectreError, Stuck) as error:
+                breaches, tally = [Breach("no_unexpected_error", "", repr(error))], Counter()
+        self.server.connection.close()
+        return Result(seed, breaches, tally + self.faults.tally, self.facts)
+
+    async def _main(self):
+        random, is_calm = self.random, not self.faults.rate
+        for drive in ("all", random.choice(("all", "all", "own")), *random.choice(((), ("all",), ("none",)))):
+            self._boot(drive)
+        spread = random.choice((0.05, 0.6))
+        starts = {
+            f"{random.choices(INSTANCES, (4, 1))[0]}-{n}": random.random() * spread for n in range(random.randint(2, 4))
+        }
+        for id, at in starts.items():
+            self.scheduler.call_later(at, self._request, self.host.start, id)
+            for _ in range(random.randint(0, 4)):
+                self.scheduler.call_later(
+                    at + random.expovariate(random.choice((1, 8))), self._request, self.host.meddle, id
+                )
+        for _ in range(0 if is_calm else random.randint(0, 4)):
+            self.scheduler.call_later(random.expovariate(2), self._strike)
+        await asyncio.sleep(_STORM_SECONDS)
+        self.faults.rate = 0
+        link = self._link(None)
+        await self._settle(AsyncRuntime(agent, link, drive="none"))
+        self.facts = self.ledger.facts()[:]
+        _, (breaches, tally) = self.server.begin(link, lambda tx: examine(tx, self.facts))
+        self.server.connection.rollback()
+        errors = self.server.errors + [
+            repr(task.exception()) for task in self.requests if task.done() and task.exception()
+        ]
+        if is_calm and tally["attempts lost with a worker"]:
+            errors.append("an attempt was lost though nothing failed")
+        return breaches + [Breach("no_unexpected_error", "", error) for error in errors], tally
+
+    async def _settle(self, runtime):
+        """Help every loop to its end. Then wait for any frozen worker to thaw and do its worst."""
+        while self.scheduler.time() < _STORM_SECONDS + _CALM_SECONDS:
+            restless = [summary for summary in await runtime.loops() if not is_at_rest(summary)]
+            if not restless and not self.faults.frozen:
+                return
+            for summary in restless:
+                if summary.status != "running":
+                    await self.host.help(runtime, summary.id)
+            await asyncio.sleep(0.4)
+
+    def _link(self, process):
+        link = Link(self.server, self.faults, process)
+        link.definitions = self.definitions
+        return link
+
+    def _boot(self, drive):
+        process = self.scheduler.process(drive)
+        options = {"concurrency": self.random.choice((1, 3, 100)), "grace_ms": self.random.choice((0, 500))}
+        runtime = AsyncRuntime(agent, self._link(process), drive=drive, lease_ms=LEASE_MS, deps=self.outside, **options)
+        self.workers[process] = runtime
+        process.spawn(runtime.__aenter__())
+
+    def _replace(self, process):
+        if self.workers.pop(process, None):
+            self._boot(process.name)
+
+    def _request(self, request, id):
+        if self.scheduler.time() < _STORM_SECONDS:
+            process, runtime = self.random.choice(list(self.workers.items()))
+            self.requests.append(process.spawn(request(runtime, id)))
+
+    def _strike(self):
+        """A fault between commits."""
+        process = self.random.choice(list(self.workers))
+        self.faults.tally[fault := self.random.choice(("crash", "freeze", "partition", "outage", "deploy"))] += 1
+        match fault:
+            case "crash":
+                self.faults.crash(process)
+            case "freeze":
+                self.faults.freeze(process)
+            case "partition" | "outage":
+                self.faults.cut_off([process] if fault == "partition" else self.workers)
+            case "deploy":
+                self.requests.append(process.spawn(self.workers[process].close()))
+                self._replace(process)

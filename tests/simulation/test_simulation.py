@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.simulation import mutants
+from tests.simulation.faults import AT_COMMIT
+from tests.simulation.schedule import run_schedule
+
+BLOCK = 100
+
+
+@pytest.mark.parametrize("first", range(0, 3 * BLOCK, BLOCK))
+def test_every_promise_holds_under_faults(first):
+    results = [run_schedule(seed) for seed in range(first, first + BLOCK)]
+    assert {result.seed: result.breaches for result in results if result.breaches} == {}
+
+    tally = sum((result.tally for result in results), Counter())
+    faults = [*AT_COMMIT, "crash", "freeze", "outage", "partition", "deploy", "long delay"]
+    requests = [f"requests to {name}" for name in ("pause", "resume", "stop", "amend", "signal", "resolve", "activate")]
+    troubles = ["attempts lost with a worker", "attempts timed out", "reconciliations", "budgets exhausted"]
+    assert [name for name in (*faults, *requests, *troubles, "writes of Skill state") if not tally[name]] == []
+
+
+def test_a_seed_reproduces_its_run_exactly():
+    seeds = range(20)
+    fingerprints = [run_schedule(seed).fingerprint for seed in seeds]
+    assert [run_schedule(seed).fingerprint for seed in reversed(seeds)] == fingerprints[::-1]
+    assert len(set(fingerprints)) == len(seeds)
+
+
+def test_a_seed_gives_the_same_run_in_another_process():
+    result = max(map(run_schedule, range(20)), key=lambda result: len(result.facts))
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "tests.simulation", "--seed", str(result.seed)],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "1"},
+        text=True,
+    )
+    assert printed.endswith(f"fingerprint {result.fingerprint}\n")
+
+
+@pytest.mark.parametrize(
+    ("mutant", "promise"),
+    [
+        (mutants.without_the_epoch_check, "no_stale_commit"),
+        (mutants.without_the_intent_commit, "intent_before_call"),
+        (mutants.without_the_intent_commit, "no_effect_twice"),
+        (mutants.without_the_intent_commit, "no_budget_exceeded"),
+        (mutants.without_the_revision_check, "no_write_lost"),
+        (mutants.without_the_revision_check, "no_intent_after_pause_or_stop"),
+        (mutants.without_the_skill_state_check, "state_counts_the_commits"),
+        (mutants.without_the_write_token, "no_write_lost"),
+    ],
+)
+def test_taking_out_a_safeguard_is_caught(mutant, promise):
+    def breaks_it(seed):
+        with mutant():
+            return promise in [breach.promise for breach in run_schedule(seed).breaches]
+
+    run_schedule(0)  # the store that schedules copy is made by the sound code
+    seed = next(filter(breaks_it, range(1_000)), None)
+    assert seed is not None
+    assert run_schedule(seed).breaches == []
