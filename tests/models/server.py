@@ -1,7 +1,9 @@
 """A model server on the loopback interface that says what a test scripts, in the words of three APIs."""
 
 import json
+import socket
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -28,6 +30,14 @@ class Received:
     path: str
     headers: dict
     body: dict
+
+
+@contextmanager
+def closed_port():
+    """A port that refuses connections, held so that nothing else can take it."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 class ModelServer(ThreadingHTTPServer):

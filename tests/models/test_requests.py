@@ -12,7 +12,7 @@ import pytest
 
 from spectre import Authority, Profile, Runtime
 from tests.models.asking import GOOD, Triage, agent_with, run, triage
-from tests.models.server import HANGS, HANGS_UP, ModelServer, Raw, Says
+from tests.models.server import HANGS, HANGS_UP, Raw, Says, closed_port
 from tests.support.building import eventually
 
 PRICES = {"input_price": 2, "output_price": 10}
@@ -59,7 +59,7 @@ def test_each_fault_takes_one_request_and_one_attempt_on_record(server, profile,
 def test_a_timeout_is_retried_and_counts_as_spent(server, local):
     server.script = [Says(GOOD), HANGS, Says(GOOD)]
     run(agent_with(local))  # the first call's imports must not use up the short timeout
-    view, endings = run(agent_with(local, timeout_ms=4_000))
+    view, endings = run(agent_with(local, timeout_ms=8_000))
     assert [ending.code for ending in endings] == ["timeout", None]
     assert len(server.requests) - 1 == view.usage.attempts == 2
     assert view.usage.cost == 1 + ONE_ANSWER
@@ -100,9 +100,8 @@ def test_retries_end_with_the_attempts_or_the_budget(server, local, skill, reque
 
 
 def test_a_server_that_is_down_is_retried():
-    with ModelServer() as gone:
-        pass
-    view, _ = run(agent_with(Profile("main", "tiny", base_url=gone.url)))
+    with closed_port() as port:
+        view, _ = run(agent_with(Profile("main", "tiny", base_url=f"http://127.0.0.1:{port}/v1")))
     assert (view.error.code, view.usage.attempts) == ("model_unavailable", 3)
     assert "could not be reached" in view.error.message
 

@@ -77,9 +77,10 @@ CHANGES = {
 PROJECTION_CHANGES = {
     "projection": {},
     "projection.input_digest": "0" * 64,
-    "projection.route.generation": 2,
+    "projection.budget.steps": 10,
     "projection.receipts": {},
-    "projection.extra": 1,
+    "projection.extra": None,
+    "projection.route.generation": True,
     "route.scope": "other",
     "narrowing": {"max_trust": "trusted"},
 }
@@ -102,9 +103,10 @@ def test_a_changed_part_is_caught_though_the_digest_is_recomputed(original, path
         Materialization.from_data(data | {"digest": digest(data["projection"])})
 
 
-def test_a_changed_digest_is_caught(original):
+@pytest.mark.parametrize(("path", "value"), [("digest", "0" * 64), *PROJECTION_CHANGES.items()])
+def test_a_change_is_caught_when_the_digest_is_left_alone(original, path, value):
     with refused(Invalid, "materialization_drift"):
-        Materialization.from_data(changed(original, "digest", "0" * 64))
+        Materialization.from_data(changed(original, path, value))
 
 
 def test_a_change_with_all_its_evidence_redone_is_caught_by_the_stored_definition(acme, original):

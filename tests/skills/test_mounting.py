@@ -1,5 +1,8 @@
 """Publishing under an Authority, activating, and starting a Work by its name."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from spectre import Authority, Conflict, Denied, Invalid, NotFound, Runtime
@@ -115,6 +118,16 @@ def test_a_stale_generation_or_a_superseded_materialization_starts_nothing(store
         with refused(Denied, "definition_draining"):
             acme.start_execution(sealed)
         assert runtime.loops() == []
+
+
+def test_a_stored_definition_that_was_altered_starts_nothing(sqlite_store):
+    with active(store=sqlite_store):
+        pass
+    with closing(sqlite3.connect(sqlite_store)) as database, database:
+        ((body,),) = database.execute("SELECT body FROM spectre_definitions")
+        database.execute("UPDATE spectre_definitions SET body = ?", [body.replace(b'"find"', b'"pay"')])
+    with Runtime(new_agent(), sqlite_store) as runtime, refused(Invalid, "digest_mismatch"):
+        runtime.instance("acme").start("support/refund", ORDER)
 
 
 def paused_on_first_version(store):

@@ -7,10 +7,9 @@ import traceback
 import pytest
 
 from spectre import Profile, Runtime, SpectreError, rehearse
-from tests.models.server import ModelServer, Raw, Says
+from tests.models.server import ModelServer, Raw, Says, closed_port
 from tests.skills.desk import active, finished, new_agent, skill, work
 from tests.support.building import call
-from tests.support.postgres import free_port
 
 
 def test_planted_markers_stay_out_of_evidence_and_logs(store, caplog, capfd):
@@ -77,6 +76,10 @@ def test_a_working_stores_password_is_shown_nowhere(postgres_store, caplog):
     ],
 )
 def test_a_failing_stores_password_is_shown_nowhere(url, caplog):
-    with pytest.raises(SpectreError) as refusal, Runtime(new_agent(), url.format(port=free_port())) as runtime:
+    with (
+        closed_port() as port,
+        pytest.raises(SpectreError) as refusal,
+        Runtime(new_agent(), url.format(port=port)) as runtime,
+    ):
         runtime.candidates()
     assert "CREDENTIAL" not in "".join(traceback.format_exception(refusal.value)) + caplog.text
