@@ -70,6 +70,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" f
         pytest.param(f'"{"x" * 4 * 2**20}"', "too_large", id="long"),
         pytest.param("[" * 100_000, "too_deep", id="deep json"),
         pytest.param("a: " + "{a: " * 100_000, "too_deep", id="deep yaml"),
+        pytest.param("a: " + "[" * 100_000, "too_deep", id="deep yaml on one line"),
         pytest.param("9" * 5_000, "not_portable", id="digits"),
         ("a: &a [*a]", "syntax"),
         ("a: .nan", "not_portable"),

@@ -12,7 +12,7 @@ An attempt with an effect that ends unknown leaves a doubt, and a visit in doubt
 from msgspec.structs import replace
 
 from spectre.engine.events import BUDGET_EXHAUSTED, CRASHED, TIMEOUT, Intent, Outcome, Refused, Resolved
-from spectre.engine.flow import fail, keep, leave
+from spectre.engine.flow import fail, keep, leave, written
 from spectre.engine.state import Failure, Fan, Loop, Visit
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import CallNode, Decide
@@ -76,6 +76,18 @@ def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
         _try_again(program, loop, visit, outcome, may=outcome.retryable and not visit.overruled)
     else:
         _doubt(program, loop, visit, outcome)
+
+
+def screened(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
+    """The outcome or, if the loop has no place for its result, one that says so and need not carry it."""
+    try:
+        if outcome.status == "ok" and loop.fan:
+            _size_with(loop.fan, outcome.value)
+        elif outcome.status == "ok":
+            written(program, loop.state, getattr(call_node(program, loop), "save_as", None), outcome.value)
+    except Invalid as error:
+        return replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
+    return outcome
 
 
 def resolve(program: Program, loop: Loop, event: Resolved) -> None:
@@ -191,13 +203,18 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
             raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
         leave(loop, node.on_true if value else node.on_false)
     elif fan := loop.fan:
-        size = fan.size + measure(value, "result", depth=MAX_DEPTH - 1) + 1
-        if size > MAX_VALUE_BYTES:
-            raise too_large("the results together", MAX_VALUE_BYTES, size)
+        size = _size_with(fan, value)
         _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, value]), size=size))
     else:
         keep(program, loop, node.save_as, value, node.next)
     loop.careful = False
+
+
+def _size_with(fan: Fan, result: Value) -> int:
+    size = fan.size + measure(result, "result", depth=MAX_DEPTH - 1) + 1
+    if size > MAX_VALUE_BYTES:
+        raise too_large("the results together", MAX_VALUE_BYTES, size)
+    return size
 
 
 def _fail(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:

@@ -12,11 +12,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from spectre.engine.events import Asked, Event, Held, Intent, Outcome, Proceeded, TimedOut
-from spectre.engine.flow import written
+from spectre.engine.events import Asked, Event, Held, Intent, Proceeded, TimedOut
 from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.transitions import Command, advance, commands, recovery
-from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
+from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, screened
 from spectre.errors import Conflict, Denied, Invalid, NotFound, StoreUnavailable
 from spectre.runtime.alarm import Alarm
 from spectre.runtime.attempts import Attempt, Ending
@@ -141,26 +140,12 @@ class Driver:
             else:
                 usable = attempt.is_awaited(self._loop)
             if usable:
-                self._applied.append(ending)
-                batched = attempt.is_free and outcome.status == "ok" and not outcome.cost
-                self._apply(self._checked(attempt, outcome) if attempt.report.access else outcome, urgent=not batched)
+                if self._loop.fan or attempt.report.access:
+                    outcome = screened(self.program, self._loop, outcome)
+                self._applied.append(replace(ending, outcome=outcome))
+                self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
             elif ending.late:
                 self.worker.keep_evidence(attempt, ending)
-
-    def _checked(self, attempt: Attempt, outcome: Outcome) -> Outcome:
-        """Skill state is written only with a result that the loop can take."""
-        if outcome.status == "ok" and attempt.skill_write():
-            try:
-                written(
-                    self.program,
-                    self._loop.state,
-                    getattr(self.program.nodes[self._loop.node], "save_as", None),
-                    outcome.value,
-                )
-            except Invalid as error:
-                outcome = replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
-                self._applied[-1] = replace(self._applied[-1], outcome=outcome)
-        return outcome
 
     def _obey(self, now: int) -> int | None:
         """Carry out the commands that are due, and say when to look at the others."""

@@ -113,6 +113,8 @@ def _parse_yaml(text: str, depth: int) -> Source:
             builder.take(type(event).__name__, event)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours
+            raise _too_deep(line) from None
         raise Invalid.at("", "syntax", " ".join(filter(None, [error.problem, error.context])), line) from None
     except yaml.YAMLError as error:
         raise Invalid.at("", "syntax", str(error).splitlines()[0]) from None

@@ -1,5 +1,6 @@
 """Portable values: what they are, how large they may be, and their lossless encoding."""
 
+from itertools import repeat
 from math import isfinite
 from typing import Any, TypeAlias
 
@@ -15,6 +16,9 @@ MAX_VALUE_BYTES = 16 * MIB
 MAX_DEPTH = 128
 MAX_NAME_LENGTH = 200
 MIN_INT, MAX_INT = -(2**63), 2**64 - 1
+
+_MANY = 1_000
+_LEAST_BYTES = {int: 1, str: 2, list: 2, dict: 2, float: 3, bool: 4, type(None): 4}
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
@@ -125,8 +129,10 @@ def _walk_container(value: Value, room: int, depth: int, seen: dict[tuple[int, i
         return room - known
     before, is_map = room, type(value) is dict
     room -= len(value) * (4 if is_map else 1) + 1  # brackets, commas, and each key's quotes and colon
-    if room < 0:
-        return room
+    if len(value) > _MANY and room < sum(
+        map(_LEAST_BYTES.get, map(type, value.values() if is_map else value), repeat(0))
+    ):
+        return -1
     for key, item in value.items() if is_map else enumerate(value):
         if is_map:
             if type(key) is not str:
@@ -134,8 +140,11 @@ def _walk_container(value: Value, room: int, depth: int, seen: dict[tuple[int, i
             if not key.isascii():
                 _check_text(key)
             room -= len(key)
-        if type(item) is str and item.isascii():  # the commonest value, without a call
+        if type(item) is str and item.isascii():  # the commonest values, without a call
             room -= len(item) + 2
+            continue
+        if type(item) is int and MIN_INT <= item <= MAX_INT:
+            room -= 1
             continue
         try:
             room = _walk(item, room, depth - 1, seen)

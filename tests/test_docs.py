@@ -1,0 +1,71 @@
+"""Every page of the manual is run in a new folder, and its links are followed.
+
+A block with `title="name"` is written to that file. Plain `python` blocks share a namespace. In a `console` block each
+`$ spectre ...` line must exit with 0, or with N if it ends in `# exit N`.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def run_console(block):
+    for line in re.findall(r"^\$ (.*)$", block.replace("\\\n", ""), re.MULTILINE):
+        if change := re.fullmatch(r"cd (\S+)", line):
+            os.chdir(change[1])
+        elif setting := re.fullmatch(r"export (\w+)=(\S+)", line):
+            os.environ[setting[1]] = setting[2]
+        else:
+            expected = int(wanted[1]) if (wanted := re.search(r"# exit (\d+)$", line)) else 0
+            done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
+            assert done.returncode == expected, f"{line}\n{done.stdout}{done.stderr}"
+
+
+def run_page(page):
+    sys.path.insert(0, "")
+    for info, block in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if title := re.search(r'title="(.*?)"', info):
+            Path(title[1]).write_text(block, encoding="utf-8")
+        elif info == "python":
+            exec(compile(block, name_of(page), "exec"), vars(sys.modules["page"]))
+        elif info == "console":
+            run_console(block)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_examples_run(page, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    done = subprocess.run(
+        [sys.executable, __file__, page], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text(encoding="utf-8"))
+    ):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)$", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+if __name__ == "__main__":
+    sys.modules["page"] = type(sys)("page")
+    run_page(Path(sys.argv[1]))
