@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import wraps
-from importlib.metadata import version
 from inspect import Parameter, signature
 from itertools import takewhile
 from typing import Annotated, Any, TextIO
@@ -76,6 +75,8 @@ def _adapted(command: Command) -> Command:
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"spectre {version('spectre-runtime')}")
         raise typer.Exit
 

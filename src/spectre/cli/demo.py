@@ -14,8 +14,9 @@ from typing import Annotated
 
 from typer import Option
 
-from spectre import AsyncRuntime, Carry, Init, LoopView, Program, Resume, Runtime, Skill, SpectreError
+from spectre import Carry, Init, LoopView, Program, Resume, Runtime, Skill, SpectreError
 from spectre.cli.authoring import SHOP
+from spectre.cli.invocation import Invocation
 from spectre.cli.output import Output, Piece, Styled, brief, count
 from spectre.cli.rehearsing import show_replay
 from spectre.cli.serving import LOOPBACK, PORT, Port, launch
@@ -23,6 +24,7 @@ from spectre.cli.state import show_branches
 from spectre.cli.views import DONE, FAILED, coloured, entry_row, remark
 from spectre.values.portable import Value
 
+_AGENT = "spectre.cli.shop.app:agent"
 _INDENT = "   "
 _PATIENCE_SECONDS = 60
 _THRESHOLD, _LOWER_THRESHOLD = 10_000, 5_000
@@ -45,7 +47,7 @@ def demo(
         tour.upgrade()
         if serve:
             tour.await_approval()
-            launch(out, AsyncRuntime(tour.agent, tour.store, deps=tour.shop), LOOPBACK, port, tour.report)
+            launch(Invocation(out, _AGENT, str(tour.store)), LOOPBACK, port, tour.report, tour.shop)
         else:
             out.document(tour.report)
             out.say()
@@ -135,7 +137,7 @@ class _Tour:
     def _worker(self) -> Iterator["subprocess.Popen[bytes]"]:
         """A real `spectre worker`, whose refund stalls once it has paid. Leaving the block kills it."""
         command = [sys.executable, "-m", "spectre", "worker", "--until-idle", "--json", "--lease-ms", "2000"]
-        command += ["--agent", "spectre.cli.shop.app:agent", "--store", str(self.store)]
+        command += ["--agent", _AGENT, "--store", str(self.store)]
         environment = os.environ | {"SHOP_DB": str(self.shop.path), "SHOP_STALL": str(_PATIENCE_SECONDS)}
         with subprocess.Popen(command, cwd=self.folder, env=environment, stdout=subprocess.DEVNULL) as child:
             try:

@@ -80,8 +80,9 @@ def _drive(cli: Invocation, start: Callable[[Instance], LoopView], lease_ms: int
         view = start(instance)
         if view.status == "running" and view.usage.attempts:
             progress.standing = f"{view.id}: it is taken over once its last worker's lease has run out"
-        with progress.shown() if live else nullcontext():
-            view = interruption.wait(lambda: instance.wait_loop(view.id)) or view
+        if view.error is None:  # a loop that needs operations which this Agent lacks would be waited for in vain
+            with progress.shown() if live else nullcontext():
+                view = interruption.wait(lambda: instance.wait_loop(view.id)) or view
         if interruption.happened:
             cli.out.aside.say(_CLOSING)
     if interruption.happened and cli.store != ":memory:":

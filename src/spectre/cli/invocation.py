@@ -57,14 +57,8 @@ class Invocation:
             message = f"there is no store at {self.store!r}; name yours with --store, or make one with run or publish"
             raise NotFound(message, code="no_store")
         options.setdefault("drive", "none")
-        try:
+        with opening():
             return Runtime(agent, self.store, **options)
-        except SpectreError:
-            raise
-        except Exception as error:
-            if agent is None or options["drive"] == "none":
-                raise
-            raise Invalid(f"the Agent's lifespan raised {_explain(error)}", code="lifespan_failed") from None
 
     @contextmanager
     def instance(self, agent: Agent | None = None) -> Iterator[Instance]:
@@ -85,10 +79,21 @@ class Invocation:
         return shlex.join(["spectre", *name.split(), *([*flags, "--", *arguments] if dashed else [*arguments, *flags])])
 
 
+@contextmanager
+def opening() -> Iterator[None]:
+    """A store that cannot be opened says why. Any other exception comes from the host's own code."""
+    try:
+        yield
+    except SpectreError:
+        raise
+    except Exception as error:
+        raise Invalid(f"the Agent's lifespan raised {_explain(error)}", code="lifespan_failed") from None
+
+
 def _without_password(store: str) -> str:
     if "://" not in store:
         return store
-    address, _, query = re.sub(r"^(\w+://[^:/@]*):[^/]*@", r"\1@", store).partition("?")
+    address, _, query = re.sub(r"^(\w+://[^:/@]*):(?![0-9]*\?\w+=)[^/]*@", r"\1@", store).partition("?")  # not a port
     kept = [pair for pair in query.split("&") if pair and "password" not in unquote(pair.partition("=")[0])]
     return f"{address}?{'&'.join(kept)}" if kept else address
 

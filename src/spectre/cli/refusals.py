@@ -10,7 +10,6 @@ _MOST_SHOWN = 50
 _HINTS = {
     "unknown_loop": "`spectre list --all` shows the loops of every Instance.",
     "unknown_candidate": "`spectre candidates` shows what has been published.",
-    "no_activation": "Publish a Skill with `spectre publish FILE`, and then activate it.",
     "id_taken": "Choose another --id, or leave out --input to continue that loop.",
     "would_repeat_effects": "The option for that is --repeat-effects.",
     "writers_unfinished": "The option for that is --force.",

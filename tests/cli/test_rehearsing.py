@@ -1,0 +1,73 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from spectre import digest
+from spectre.cli.shop.app import ORDERS
+from tests.cli.project import order, payments, write_version_2
+
+pytestmark = pytest.mark.usefixtures("any_store")
+SUPPORT = "support.yaml", "--work", "refund_order"
+
+
+def test_rehearse_takes_what_recordings_prints_and_calls_nothing(spectre, monkeypatch):
+    spectre("run", *SUPPORT, *order("A-20"), "--id", "big", status=3)
+    spectre("signal", "big", "approval", "--payload", '{"approved": true}')
+    view = spectre("run", *SUPPORT, "--id", "big", "--json").data
+    monkeypatch.delenv("SPECTRE_AGENT")
+    printed = spectre("recordings", "big").out
+    spectre("recordings", "big", "--output", "big.json")
+    report = spectre("rehearse", *SUPPORT, *order("A-20"), "--recordings", "big.json", "--json").data
+    assert (report["status"], report["final_state_digest"]) == ("completed", digest(view["state"]))
+    piped = spectre("rehearse", *SUPPORT, *order("A-20"), "--recordings", "-", stdin=printed.encode("utf-16"))
+    assert report["digest"] in piped.out
+    assert (
+        "missing_recording" in spectre("rehearse", *SUPPORT, *order("A-17"), "--recordings", "big.json", status=2).err
+    )
+    assert payments() == ["A-20"]
+
+
+def test_a_rehearsed_failure_exits_as_the_loop_did(spectre):
+    spectre("run", "refund.yaml", *order("B-1"), "--id", "lost", status=1)
+    spectre("recordings", "lost", "-o", "lost.json")
+    assert (
+        "unknown_order" in spectre("rehearse", "refund.yaml", *order("B-1"), "--recordings", "lost.json", status=1).out
+    )
+
+
+def test_a_lower_threshold_reports_exactly_the_loops_between_the_two(spectre):
+    spectre("activate", spectre("publish", "support.yaml", "--json").data["ref"], "--init", "support:support/1={}")
+    for id, _, cents in ORDERS:
+        spectre("send", f"refund order {id}", "--id", id, status=3 if cents > 10_000 else 0)
+        if cents > 10_000:
+            spectre("signal", id, "approval", "--payload", json.dumps({"approved": id != "A-28"}))
+    spectre("worker", "--until-idle")
+    paid = payments()
+    assert spectre("replay", "support.yaml", "--json").data["same"] == len(ORDERS)
+
+    write_version_2(threshold=5_000)
+    report = spectre("replay", "support2.yaml", "--json", status=1).data
+    between = sorted(id for id, _, cents in ORDERS if 5_000 < cents <= 10_000)
+    assert sorted(loop["id"] for loop in report["changed"] + report["needs_live"]) == between
+    assert len(between) == len(ORDERS) - report["same"] == 4
+    out = spectre("replay", "support2.yaml", status=1).out
+    assert "needs_live: 4 loops of refund_order" in out
+    assert "was to 'pay', now to 'approval'" in out
+    assert payments() == paid
+
+
+def test_replay_is_narrowed_by_its_filters(spectre):
+    spectre("run", "refund.yaml", *order("A-17"))
+    spectre("run", "refund.yaml", *order("A-17"), "--instance", "acme", status=1)
+    spectre("publish", "refund.yaml")
+
+    def total(*options):
+        return spectre("replay", *options, "--json").data["total"]
+
+    assert total("refund.yaml") == total("--candidate", "refund_order@1") == total("refund.yaml", "--since", "1h") == 2
+    for narrowing in [("--instance", "acme"), ("--status", "completed"), ("--limit", "1")]:
+        assert total("refund.yaml", *narrowing) == 1
+    assert total("refund.yaml", "--since", "2999-01-01") == total("refund.yaml", "--work", "triage") == 0
+    Path("other.yaml").write_text(Path("refund.yaml").read_text().replace("not_refundable", "refused"))
+    assert "was failed (not_refundable), now failed (refused)" in spectre("replay", "other.yaml", status=1).out
