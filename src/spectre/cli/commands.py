@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from functools import wraps
 from inspect import Parameter, signature
+from io import TextIOBase
 from itertools import takewhile
 from typing import Annotated, Any, TextIO
 
@@ -103,10 +104,9 @@ def execute(arguments: Sequence[str], stream: TextIO) -> int:
     """Run a command line, write its answer to `stream`, and give its exit status."""
     out = Output(stream, json="--json" in takewhile(lambda word: word != "--", arguments))  # for a usage error
     try:
-        with redirect_stdout(stream), _warnings_shown(out.aside):
+        with redirect_stdout(_Help(out)), _warnings_shown(out.aside):
             command = typer.main.get_command(app)
             status = command.main(arguments or ["--help"], "spectre", standalone_mode=False, obj=out)
-        out.write("")
         return DONE if status is None else int(status)
     except SpectreError as error:
         refusal = error
@@ -118,9 +118,29 @@ def execute(arguments: Sequence[str], stream: TextIO) -> int:
     except Exception as error:  # not the user's mistake, so whoever mends it needs the traceback
         traceback.print_exc()
         refusal = SpectreError(f"this is a fault in Spectre: {type(error).__name__}", code="internal_error")
-    with suppress(SpectreError):  # there may be nowhere left to write
-        show_refusal(out.aside if out.answered else out, refusal)
+    for where in [out.aside] if out.answered else [out, out.aside]:
+        with suppress(SpectreError):  # its disk may be full
+            show_refusal(where, refusal)
+            break
     return REFUSED
+
+
+class _Help(TextIOBase):
+    """Sends what typer prints the way of all other output, so that a closed pipe is no error."""
+
+    def __init__(self, out: Output) -> None:
+        self._out = out
+
+    def write(self, text: str) -> int:
+        self._out.write(text)
+        return len(text)
+
+    def isatty(self) -> bool:
+        return self._out.stream.isatty()
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._out.stream.encoding
 
 
 @contextmanager
