@@ -1,11 +1,17 @@
 """What a loop does at each kind of node, and within its budget."""
 
+import asyncio
 import itertools
+import time
 from decimal import Decimal
+from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
-from spectre import Agent, Invalid, NotApplied, OperationError, Retry, Runtime
+from spectre import Agent, AsyncRuntime, Invalid, NotApplied, OperationError, Retry, Runtime
+from spectre.runtime import dispatch
 from tests.support.building import call, program
 
 QUICKLY = Retry(3, base_delay_ms=1)
@@ -241,3 +247,42 @@ def test_an_unusable_result_of_an_effect_blocks_and_says_that_the_effect_happene
     assert (view.status, view.error.code, len(calls)) == ("blocked", "invalid_result", 1)
     assert says in view.error.message
     assert "happened" in view.error.message
+
+
+def test_repeats_cannot_pile_up_copies_of_a_large_state(run):
+    nested = [repeat(f"r{n}", f"r{n + 1}", "done", 1, items=["state"]) for n in range(100)]
+    view = run(program(*nested, call("r100", "core.length")), {"text": "x" * 1_000_000})
+    assert (view.error.code, view.error.node) == ("too_large", "r67")
+
+
+def test_an_each_over_large_inputs_has_few_in_flight_and_lets_other_loops_run(agent, monkeypatch):
+    monkeypatch.setattr(dispatch, "MAX_INPUT_BYTES_IN_FLIGHT", 3_500)
+    monkeypatch.setattr(dispatch, "_SLICE_SECONDS", 0.001)
+    flying, most, turns, turns_seen = set(), [], SimpleNamespace(current=0), set()
+
+    def noted(text):
+        time.sleep(0.001)
+        turns_seen.add(turns.current)
+        return text
+
+    @agent.operation(side_effect="idempotent", input=Annotated[str, AfterValidator(noted)])
+    async def hold(_, ctx):
+        flying.add(ctx.idempotency_key)
+        most.append((len(flying), len(turns_seen)))
+        await asyncio.sleep(0.01)
+        flying.remove(ctx.idempotency_key)
+
+    async def main():
+        async with AsyncRuntime(agent, ":memory:") as runtime:
+            fan = call("a", "hold", kind="each", items="state.items", input="state.text", max_items=20, concurrency=20)
+            running = asyncio.create_task(
+                runtime.instance().run(program(fan), {"items": [0] * 20, "text": "x" * 1_000})
+            )
+            while not running.done():
+                turns.current += 1
+                await asyncio.sleep(0)
+            return running.result()
+
+    assert asyncio.run(main()).status == "completed"
+    assert max(count for count, _ in most) == 3
+    assert most[0][1] >= 10

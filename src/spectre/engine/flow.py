@@ -14,7 +14,9 @@ from spectre.program.expressions import Expression, evaluate
 from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
 from spectre.values.paths import Path, Tree
-from spectre.values.portable import Value, kind_of
+from spectre.values.portable import MIB, Value, encode, kind_of, too_large
+
+MAX_REPEAT_ITEMS_BYTES = 64 * MIB
 
 
 def flow(program: Program, loop: Loop, now: int) -> None:
@@ -67,10 +69,7 @@ def _take_steps(loop: Loop, steps: int) -> None:
 
 
 def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
-    counter = loop.counters.get(node.id)
-    if counter is None:
-        items = None if node.items is None else _list(node.items, loop, node.max_iterations, "max_iterations")
-        counter = Counter(0, items)
+    counter = loop.counters.get(node.id) or _new_counter(loop, node)
     if counter.passes >= (node.max_iterations if counter.items is None else len(counter.items)):
         loop.counters = loop.counters | {node.id: Counter(counter.passes, counter.items and [])}
         loop.node = node.next
@@ -80,8 +79,18 @@ def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
             program, loop.state, node.save_as, {"item": counter.items[counter.passes], "index": counter.passes}
         )
     outer = {name: kept for name, kept in loop.counters.items() if not program.graph.strictly_dominates(node.id, name)}
-    loop.counters = outer | {node.id: Counter(counter.passes + 1, counter.items)}
+    loop.counters = outer | {node.id: Counter(counter.passes + 1, counter.items, counter.size)}
     loop.node = node.body
+
+
+def _new_counter(loop: Loop, node: Repeat) -> Counter:
+    if node.items is None:
+        return Counter()
+    items = _list(node.items, loop, node.max_iterations, "max_iterations")
+    size = len(encode(items))
+    if size + sum(counter.size for counter in loop.counters.values()) > MAX_REPEAT_ITEMS_BYTES:
+        raise too_large("the items of the repeats under way, together", MAX_REPEAT_ITEMS_BYTES)
+    return Counter(0, items, size)
 
 
 def _choose(node: Switch, value: Value) -> str:

@@ -105,6 +105,7 @@ class Fan(Struct, frozen=True):
 class Counter(Struct, frozen=True):
     passes: int = 0
     items: list[Value] | None = None
+    size: int = 0
 
 
 class Waiting(Struct, frozen=True):

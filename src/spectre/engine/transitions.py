@@ -195,18 +195,26 @@ def input_of(program: Program, loop: Loop, item: int) -> Value:
 
 
 def propose(
-    program: Program, loop: Loop, item: int, now: int, *, terms: Terms, limits: Limits, prepare: Callable[[Value], Any]
+    program: Program,
+    loop: Loop,
+    item: int,
+    now: int,
+    *,
+    terms: Terms,
+    limits: Limits,
+    prepare: Callable[[Value], Any],
+    checked: int = 0,
 ) -> tuple[Intent | Refused, Any]:
     """Answer a `call` command with an intent and the operation's argument, or with the reason for none.
 
     `prepare` turns an input into that argument, and raises `Invalid` for a broken contract or `Denied`.
+    An `each` checks every item's input before it dispatches its first, but for those already `checked`.
     """
     visit = loop.visits.get(item)
     if shortfall := _shortfall(loop, visit.terms if visit else terms, bool(visit and visit.retrying), limits):
         return Refused(now, BUDGET_EXHAUSTED, f"the budget of {shortfall} is used up", item), None
     argument = None
-    # An `each` checks every item's input before it dispatches its first.
-    for index in [*range(1, len(loop.fan.items)), 0] if loop.fan and not loop.fan.started else (item,):
+    for index in [*range(checked, len(loop.fan.items)), 0] if loop.fan and not loop.fan.started else (item,):
         fatal = True
         try:
             if path := getattr(program.nodes[loop.node], "save_as", None):

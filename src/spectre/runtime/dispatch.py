@@ -1,7 +1,9 @@
 """The host's side of a dispatch: the Authority and the contract, checked again as they stand now."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
 import msgspec
@@ -15,11 +17,14 @@ from spectre.engine.events import Intent, Refused
 from spectre.engine.state import Loop
 from spectre.engine.transitions import input_of, propose
 from spectre.engine.visits import call_node
-from spectre.errors import Denied
+from spectre.errors import Denied, Invalid
 from spectre.program.nodes import Infer
 from spectre.skills.materialization import narrowed
 from spectre.store.records import StoredLoop
-from spectre.values.portable import Value
+from spectre.values.portable import MIB, Value, encode
+
+MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
+_SLICE_SECONDS = 0.02
 
 
 class _Call(NamedTuple):
@@ -29,19 +34,65 @@ class _Call(NamedTuple):
     """Turns an input into the operation's argument. Raises `Invalid` or `Denied`."""
 
 
+@dataclass
+class _Survey:
+    """What is known of the inputs of an `each`."""
+
+    visit: int = 0
+    checked: int = 0
+    widest: int = 1
+    found_fault: bool = False
+
+
 class Dispatcher:
     def __init__(self, agent: Agent, stored: StoredLoop) -> None:
         self._agent, self._program, self._seal = agent, stored.program, stored.started.seal
         self._authority = narrowed(stored.definition, self._seal.get("narrowing"))
         self._limits = stored.loop.limits.within(agent.authority.limits)
         self._calls: dict[str, _Call] = {}
+        self._survey = _Survey()
 
     def operation(self, loop: Loop) -> Operation[..., Any]:
         return (self._calls.get(loop.node) or self._bind(loop)).operation
 
     def propose(self, loop: Loop, item: int, now: int) -> tuple[Intent | Refused, Any]:
         _, terms, prepare = self._calls.get(loop.node) or self._bind(loop)
-        return propose(self._program, loop, item, now, terms=terms, limits=self._limits, prepare=prepare)
+        return propose(
+            self._program,
+            loop,
+            item,
+            now,
+            terms=terms,
+            limits=self._limits,
+            prepare=prepare,
+            checked=self._survey.checked,
+        )
+
+    def survey(self, loop: Loop) -> int | None:
+        """How many attempts of an `each` may be out at once, or None while its inputs are still being checked.
+
+        That is done a slice at a time, so that no Program can keep the event loop from renewing leases.
+        """
+        assert loop.fan is not None
+        if self._survey.visit != loop.visit:
+            self._survey = _Survey(loop.visit)
+        survey, prepare = self._survey, (self._calls.get(loop.node) or self._bind(loop)).prepare
+        until = perf_counter() + _SLICE_SECONDS
+        while survey.checked < len(loop.fan.items) and not survey.found_fault:
+            if perf_counter() > until:
+                return None
+            try:
+                prepare(value := input_of(self._program, loop, survey.checked))
+            except (Invalid, Denied):
+                survey.found_fault = True  # the engine meets it again, and says what follows
+            else:
+                survey.checked, survey.widest = survey.checked + 1, max(survey.widest, len(encode(value)))
+        return MAX_INPUT_BYTES_IN_FLIGHT // survey.widest
+
+    def rewind(self, loop: Loop) -> None:
+        """The loop was read again, so what was found of a later visit may not hold."""
+        if self._survey.visit > loop.visit:
+            self._survey = _Survey()
 
     def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""

@@ -154,8 +154,8 @@ class Driver:
             for command in commands(self.program, self._loop):
                 if command.ready_at > now:
                     later.append(command.ready_at)
-                elif self._must_wait(command):
-                    later.append(now + _TURN_MS)
+                elif wait_ms := self._wait_ms(command):
+                    later.append(now + wait_ms)
                 else:
                     self._carry_out(command, now)
                     break
@@ -163,16 +163,21 @@ class Driver:
                 return min(later) if later else None
         return None
 
-    def _must_wait(self, command: Command) -> bool:
+    def _wait_ms(self, command: Command) -> int:
+        """How long to put off a command that is due. Any attempt's end wakes the driver sooner."""
         if command.kind not in ("call", "reconcile"):
-            return False
+            return 0
         visit = self._loop.visits.get(command.item)
         if visit and any(each.item == command.item and each.is_current(self._loop) for each in self._running):
-            return True  # its earlier attempt is past its timeout, but alive
+            return _TURN_MS  # its earlier attempt is past its timeout, but alive
+        out = len(self._running) + len(self._intended)
+        if self._loop.fan:
+            if (lanes := self._dispatcher.survey(self._loop)) is None:
+                return 1
+            if out >= lanes:
+                return _TURN_MS
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        return not self.worker.admits(
-            self, suspect, first=not (self._running or self._intended), planned=len(self._intended)
-        )
+        return 0 if self.worker.admits(self, suspect, first=not out, planned=len(self._intended)) else _TURN_MS
 
     def _carry_out(self, command: Command, now: int) -> None:
         if command.kind == "proceed":
@@ -301,6 +306,7 @@ class Driver:
             return
         self.holds_lease = (stored.row.epoch, stored.row.owner) == (row.epoch, row.owner)
         before, self.stored = self.stored, stored
+        self._dispatcher.rewind(stored.loop)
         self._rewind()
         if not self.holds_lease:
             return
