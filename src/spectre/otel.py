@@ -84,7 +84,7 @@ class Telemetry:
         if attempt.cognitive:
             call = _model_call(outcome.receipt)
             span.set_attributes(call)
-            model = {name: call[name] for name in ("gen_ai.provider.name", "gen_ai.request.model") if name in call}
+            model = {name: text for name, text in call.items() if name.startswith("gen_ai.") and isinstance(text, str)}
             for kind in ("input", "output"):
                 if isinstance(tokens := call.get(f"gen_ai.usage.{kind}_tokens"), int):
                     self._tokens.add(tokens, {**operation, **model, "gen_ai.token.type": kind})

@@ -1,13 +1,12 @@
 """Where a Program's nodes and edges go when it is drawn from top to bottom.
 
-A node's row is its longest distance from the entry. Edges that skip rows share a trunk with all others to the same
-node, and so do edges that lead back, so an edge is a few points however far it goes. Lines bend only between rows,
-and a trunk has its column to itself, so no line passes through a node.
+A node's row is its longest distance from the entry. An edge that skips rows runs in a lane beside the first column:
+on its right going down, on its left going back. All edges to one node share its lane, so an edge is a few points
+however far it goes. Lines cross columns only between rows, so none passes through a node.
 """
 
 from collections import defaultdict
 from heapq import heappop, heappush
-from itertools import accumulate
 from math import dist
 from typing import NamedTuple
 
@@ -15,7 +14,8 @@ from spectre.program.nodes import Node, edges
 from spectre.program.program import Program
 
 WIDTH, HEIGHT = 176, 46
-_ROW, _COLUMN, _TRUNK, _LANE, _MARGIN, _CORNER = HEIGHT + 40, WIDTH + 20, 64, 22, 14, 8
+_GAP, _MARGIN, _CORNER, _DOWN_LANE, _BACK_LANE = 42, 20, 8, 44, 24
+_ROW, _COLUMN = HEIGHT + _GAP, WIDTH + 20
 _MISHAPS = {"on_error", "on_timeout"}
 Point = tuple[float, float]
 
@@ -54,34 +54,11 @@ def lay_out(program: Program) -> Layout:
             label = "" if names == ["next"] else ", ".join(map(_label, names))
             route = grid.down if grid.row[target] > grid.row[source] else grid.back
             links.append(Link(source, target, label, set(names) <= _MISHAPS, *route(source, target)))
-    return Layout(grid.width, max(box.y for box in boxes) + HEIGHT + 2 * _MARGIN, boxes, links)
+    return Layout(grid.width, max(box.y for box in boxes) + HEIGHT + _MARGIN, boxes, links)
 
 
 def _label(field: str) -> str:
     return field.removeprefix("cases.") if field.startswith("cases.") else field.removeprefix("on_")
-
-
-class _Slots:
-    """Numbered places, of which the lowest free one is found in logarithmic time."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.free: set[int] = set()
-        self._heap: list[int] = []
-
-    def take(self, wanted: int | None = None) -> int:
-        while wanted is None or wanted not in self.free:
-            if not self._heap:
-                self.count += 1
-                return self.count - 1
-            wanted = heappop(self._heap)
-        self.free.remove(wanted)
-        return wanted
-
-    def release(self, slots: list[int]) -> None:
-        for slot in slots:
-            self.free.add(slot)
-            heappush(self._heap, slot)
 
 
 class _Grid:
@@ -93,16 +70,19 @@ class _Grid:
         for name in order:
             for target in self._ahead[name]:
                 self.row[target] = max(self.row[target], self.row[name] + 1)
-        self._rows = self._longest_way_first(order)
-        self._column: dict[str, int] = {}
-        self._trunk: dict[str, int] = {}
-        self._lane: dict[str, int] = {}
-        columns, lanes = self._place_columns(), self._place_lanes(program)
-        wide = set(self._column.values())
-        widths = [_COLUMN if column in wide else _TRUNK for column in range(columns)]
-        lefts = list(accumulate(widths, initial=_MARGIN + (lanes + 1) * _LANE if lanes else _MARGIN))
-        self._centres = [left + width / 2 for left, width in zip(lefts, widths, strict=False)]
-        self.width = lefts[-1] + _MARGIN
+        rows = self._longest_way_first(order)
+        self._column = self._columns(rows)
+        down, back = {}, {}
+        for name, row in self.row.items():
+            sources = [self.row[source] for source in program.graph.predecessors[name]] or [-1]
+            if min(sources) < row - 1:
+                down[name] = (min(sources), row)
+            if max(sources) >= row:
+                back[name] = (row, max(sources))
+        self._down, self._back = _lanes(down), _lanes(back)
+        self._first = _MARGIN + (max(self._back.values()) + 2) * _BACK_LANE if back else _MARGIN
+        self._second = self._first + _COLUMN + (max(self._down.values(), default=-1) + 1) * _DOWN_LANE
+        self.width = max(self._second - _MARGIN, *(self.x(name) + WIDTH / 2 for name in order)) + _MARGIN
 
     def _longest_way_first(self, order: list[str]) -> list[list[str]]:
         """The node with the most still ahead of it chooses its column first, which keeps the main line straight."""
@@ -114,60 +94,37 @@ class _Grid:
             rows[self.row[name]].append(name)
         return rows
 
-    def _place_columns(self) -> int:
-        slots = _Slots()
-        above: list[str] = []
-        for number, row in enumerate(self._rows):
-            slots.release([self._column[name] for name in above])
-            slots.release([self._trunk[name] for name in row if name in self._trunk])
-            below: dict[str, int] = {}  # for each node still to come, the leftmost column that leads to it
-            for name in sorted(above, key=self._column.__getitem__):
-                for target in self._ahead[name]:
-                    below.setdefault(target, self._column[name])
-            for name in row:
-                if below.get(name) in slots.free:
-                    self._column[name] = slots.take(below[name])
-            for name in [*below, *row]:
-                if self.row[name] == number and name not in self._column:
-                    self._column[name] = slots.take()
-            for name, column in below.items():
-                if self.row[name] > number and name not in self._trunk:
-                    self._trunk[name] = slots.take(column)
-            above = row
-        return slots.count
-
-    def _place_lanes(self, program: Program) -> int:
-        """Edges that lead back run up the left margin, those of an outer cycle farthest out."""
-        slots = _Slots()
-        ending: dict[int, list[int]] = defaultdict(list)
-        for number, row in enumerate(self._rows):
-            for name in row:
-                last = max((self.row[source] for source in program.graph.predecessors[name]), default=-1)
-                if last >= number:
-                    self._lane[name] = slots.take()
-                    ending[last].append(self._lane[name])
-            slots.release(ending[number])
-        return slots.count
+    def _columns(self, rows: list[list[str]]) -> dict[str, int]:
+        """A row begins with its main node, and the others follow in the order of the nodes that lead to them."""
+        column: dict[str, int] = {}
+        under: dict[str, int] = {}
+        for main, *others in rows:
+            for index, name in enumerate([main, *sorted(others, key=under.__getitem__)]):
+                column[name] = index
+                under |= dict.fromkeys(self._ahead[name], index)
+        return column
 
     def x(self, name: str) -> float:
-        return self._centres[self._column[name]]
+        column = self._column[name]
+        return (self._second + (column - 1) * _COLUMN if column else self._first) + WIDTH / 2
 
     def top(self, name: str) -> float:
-        return _MARGIN * 1.5 + self.row[name] * _ROW
+        return _MARGIN + self.row[name] * _ROW
 
     def down(self, source: str, target: str) -> tuple[str, Point]:
-        gap = _ROW - HEIGHT
-        start, end = (self.x(source), self.top(source) + HEIGHT), (self.x(target), self.top(target))
+        x, y = self.x(source), self.top(source) + HEIGHT
         if self.row[target] == self.row[source] + 1:
-            x, points = end[0], _step(start, end, 0.4)
+            via, rest = self.x(target), ""
         else:
-            x = self._centres[self._trunk[target]]
-            points = _step(start, (x, start[1] + gap), 0.4) + _step((x, end[1] - gap), end, 0.62)
-        aside = 0 if x == start[0] else 34 if x < start[0] else -34
-        return _rounded(points), (x + aside, start[1] + gap * (0.4 if aside else 0.58))
+            via = self._second - 10 - (self._down[target] + 0.5) * _DOWN_LANE
+            rest = f"V{self.top(target) - _GAP:.0f}{_swerve(via, self.x(target), self.top(target) - _GAP)}"
+        return f"M{_at((x, y))}{_swerve(x, via, y)}{rest}", (
+            x + (via - x) * 0.72,
+            y + _GAP * (0.4 if x == via else 0.55),
+        )
 
     def back(self, source: str, target: str) -> tuple[str, Point]:
-        lane = _MARGIN + (self._lane[target] + 0.5) * _LANE
+        lane = _MARGIN + (self._back[target] + 0.5) * _BACK_LANE
         leaving, arriving = self._to_lane(source, lane, 1), self._to_lane(target, lane, -1)
         return _rounded(leaving + arriving[::-1]), (lane + 10, leaving[-1][1] - 12)
 
@@ -177,13 +134,26 @@ class _Grid:
         if self._column[name] == 0:
             return [(left, middle + side * 9), (lane, middle + side * 9)]
         edge = middle + side * HEIGHT / 2
-        clear = edge + (7 if side > 0 else -12)
+        clear = edge + side * 11
         return [(left + 24, edge), (left + 24, clear), (lane, clear)]
 
 
-def _step(start: Point, end: Point, turn: float) -> list[Point]:
-    y = start[1] + (end[1] - start[1]) * turn
-    return [start, end] if start[0] == end[0] else [start, (start[0], y), (end[0], y), end]
+def _lanes(spans: dict[str, tuple[int, int]]) -> dict[str, int]:
+    """A lane for each span of rows. Lane 0 is the outermost, so a span that encloses another does not cross it."""
+    lanes: dict[str, int] = {}
+    free: list[int] = []
+    busy: list[tuple[int, int]] = []
+    for name, (first, last) in sorted(spans.items(), key=lambda span: (span[1][0], -span[1][1])):
+        while busy and busy[0][0] < first:
+            heappush(free, heappop(busy)[1])
+        lanes[name] = heappop(free) if free else len(busy)
+        heappush(busy, (last, lanes[name]))
+    return lanes
+
+
+def _swerve(x: float, to: float, y: float) -> str:
+    """Across the gap below `y`, ending straight, for the arrowhead."""
+    return f"C{_at((x, y + 24))} {_at((to, y + 12))} {_at((to, y + _GAP - 7))}v7"
 
 
 def _rounded(points: list[Point]) -> str:

@@ -33,7 +33,7 @@ async def loop_page(caller: Caller, instance: str | None, limit: int, after: str
         limit + 1,
     )
     last = loops[limit - 1] if len(loops) > limit else None
-    return LoopPage(loops[:limit], last and f"{to_segment(last.instance)}/{to_segment(last.id)}")
+    return LoopPage(loops[:limit], f"{to_segment(last.instance)}/{to_segment(last.id)}" if last else None)
 
 
 async def instance_page(caller: Caller, limit: int, after: str | None) -> InstancePage:

@@ -1,0 +1,175 @@
+import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+
+from spectre import Carry, Init, Resume, Skill
+from spectre.server import create_app
+from spectre.server.urls import to_segment
+from tests.server.desk import BEARER, SKILL, TOKEN, Page, asking, named
+from tests.support.building import call, program, reaches
+
+LOOPS = "/instances/acme/loops"
+MARKUP = "\"'><x-y z=1>/?#&amp;{{7*7}}"
+YES = {'json:"approved"': "true"}
+
+
+def submit(client, form, filled=None):
+    action, hidden = form
+    return client.post(action, data=hidden | (filled or {}))
+
+
+def crawl(client, start):
+    pages, pending = {}, [start]
+    while pending:
+        if (link := pending.pop()) not in pages and not link.startswith("#") and "/v1/" not in link:
+            pages[link] = Page(client.get(link))
+            pending += [link for link in pages[link].links if "status=" not in link]
+    return pages
+
+
+def test_markup_shows_as_text_on_every_page_and_every_link_holds_under_a_mount(runtime):
+    payload = {"type": "object", "properties": {MARKUP: {"enum": [MARKUP], "title": MARKUP, "description": MARKUP}}}
+    switch = {"id": "<x-y>", "kind": "switch", "value": "input.go", "cases": {MARKUP: MARKUP, "ship": "ship"}}
+    work = named(
+        "<x-y>",
+        switch | {"default": "decline"},
+        asking(MARKUP, "done", payload) | {"signal": MARKUP, "save_as": None},
+        call("ship", "ship"),
+        call("decline", "decline"),
+    )
+    skill = Skill.from_data({"id": "<x-y>", "version": MARKUP, "programs": [work]})
+    instance = runtime.instance(MARKUP)
+    transitions = {"*": Init(MARKUP, {MARKUP: MARKUP})}
+    instance.activate(runtime.publish(skill, provenance=MARKUP), skill_state_transitions=transitions)
+    for go in (MARKUP, "ship", "decline"):
+        instance.run("<x-y>", {"go": go, MARKUP: MARKUP}, id=MARKUP + go)
+    host = FastAPI()
+    host.mount("/ops", create_app(runtime, token=TOKEN))
+    client = TestClient(host, headers=BEARER)
+
+    pages = crawl(client, "/ops/")
+    for page in pages.values():
+        assert not [tag for tag, attributes in page.elements if tag == "x-y" or "z" in attributes]
+        assert all(action.startswith("/ops/") for action, _ in page.forms)
+    assert all(MARKUP in pages[f"/ops/{path}"].text for path in ("", "loops", "instances"))
+    loops = f"/ops/instances/{to_segment(MARKUP)}/loops"
+    assert f"{MARKUP}: wait for {MARKUP}" in pages[f"{loops}/{to_segment(MARKUP * 2)}"].text  # a node of the graph
+    assert "<x-y z=1>" in pages[f"{loops}/{to_segment(MARKUP + 'decline')}"].text.partition("declined {")[2]
+    for reflected in [client.get(f"{loops}/{to_segment(MARKUP)}"), TestClient(host).get("/ops/?a=<x-y>")]:
+        assert reflected.status_code in (401, 404)
+        assert "<x-y" not in reflected.text
+
+
+def test_invisible_characters_are_spelled_out_and_a_large_value_is_cut(client, acme):
+    acme.run("approve", {"payee": "a\u202eb\x00", "blob": "x" * 2_000_000}, id="odd")
+    for path in ("/", f"{LOOPS}/odd"):
+        text = Page(client.get(path)).text
+        assert "a\\u202eb\\u0000" in text
+        assert "\u202e" not in text
+        assert len(text) < 100_000
+
+
+def test_a_stale_page_cannot_answer_a_later_wait(client, acme):
+    acme.run("twice", id="twice")
+    mine, theirs = (Page(client.get(f"{LOOPS}/twice")).form("signal") for _ in range(2))
+    assert submit(client, mine, YES | {'text:"note"': "007"}).status_code == 200
+    assert acme.wait_loop("twice").node == "second"
+    assert submit(client, mine, YES).status_code == 200  # a double click
+    assert submit(client, theirs, YES).status_code == 409
+    view = acme.loop("twice")
+    assert (view.node, view.state) == ("second", {"first": {"approved": True, "note": "007"}})
+
+
+def test_a_stale_page_cannot_order_a_second_retry(client, acme):
+    retry = Page(client.get("/")).form("resolve", verdict="retry")
+    assert submit(client, retry).status_code == 200
+    assert acme.wait_loop("blocked").usage.attempts == 2
+    assert submit(client, retry).status_code == 409
+    submit(client, Page(client.get("/")).form("resolve", verdict="error"), {"error": "it never left"})
+    assert reaches(acme, "blocked", "failed").error.message == "it never left"
+
+
+@pytest.mark.parametrize(
+    ("type", "filled", "payload"),
+    [
+        ("any", {"json:null": ""}, None),
+        ("string", {"text:null": "true"}, "true"),
+        ("boolean", {"json:null": "false"}, False),
+        ("list", {"json:null": "[1, 2.5]"}, [1, 2.5]),
+        ({"properties": {"n": {"type": "integer"}}}, {'json:"n"': ""}, {}),
+        (
+            {"properties": {"n": {"type": "number"}, "e": {"enum": [1, "1"]}}},
+            {'json:"n"': "0", 'json:"e"': '"1"'},
+            {"n": 0, "e": "1"},
+        ),
+    ],
+)
+def test_a_form_is_made_from_the_payloads_type(client, acme, type, filled, payload):
+    acme.run(program(asking("ask", "done", type)), id="typed")
+    page = Page(client.get(f"{LOOPS}/typed"))
+    assert filled.keys() <= {attributes.get("name") for _, attributes in page.elements}
+    submit(client, page.form("signal"), filled)
+    assert reaches(acme, "typed", "completed").output == {"ask": payload}
+
+
+def test_a_refused_form_says_why(client, acme):
+    form = Page(client.get("/")).form("resolve", verdict="result")
+    for filled, place in [({'json:"boxes"': "two"}, "result.boxes"), ({'json:"boxes"': "2"}, "tracking")]:
+        response = submit(client, form, filled)
+        assert (response.status_code, place in response.text) == (422, True)
+    assert acme.loop("blocked").status == "blocked"
+
+
+def test_the_inbox_stops_and_reruns(client, acme):
+    inbox = Page(client.get("/"))
+    assert f"{LOOPS}/completed" not in inbox.links
+    submit(client, inbox.form("waiting/stop"))
+    assert acme.loop("waiting").status == "stopped"
+    assert submit(client, inbox.form("rerun")).url == submit(client, inbox.form("rerun")).url
+    assert len(acme.loops(work="decline")) == 2
+
+
+def test_a_paused_loop_and_a_revoked_one_are_explained(client, acme):
+    acme.pause_loop("waiting")
+    submit(client, Page(client.get(f"{LOOPS}/waiting")).form("resume"))
+    assert acme.loop("waiting").status == "waiting"
+    acme.revoke_definition(acme.activation().definition_ref)
+    acme.signal_loop("waiting", "approval", {"approved": True})
+    reaches(acme, "waiting", "blocked")
+    assert all("definition_revoked" in Page(client.get(path)).text for path in ("/", f"{LOOPS}/waiting"))
+
+
+def test_lists_are_filtered_and_paged(client, acme):
+    for number in range(55):
+        acme.run("approve", id=f"n{number}")
+
+    def loops_from(link, is_next):
+        page = Page(client.get(link))
+        found = [link.removeprefix(f"{LOOPS}/") for link in page.links if link.startswith(f"{LOOPS}/")]
+        return found + [id for more in filter(is_next, page.links) for id in loops_from(more, is_next)]
+
+    waiting = [loop.id for loop in acme.loops(status="waiting")]
+    assert loops_from("/loops?instance=acme&work=approve", lambda link: "after=" in link) == waiting[::-1]
+    assert loops_from("/?tray=waiting", lambda link: "after=" in link) == waiting
+    assert loops_from("/loops?status=blocked", lambda link: False) == ["blocked"]
+
+
+def test_the_graph_marks_the_path_and_a_long_timeline_is_paged(client, acme):
+    repeat = {"id": "again", "kind": "repeat", "body": "work", "next": "ask", "max_iterations": 250}
+    view = acme.run(program(repeat, call("work", "core.value", next="again"), asking("ask", "done")), id="long")
+    page = Page(client.get(f"{LOOPS}/long"))
+    marks = {node["class"] for node in page.having("node")}
+    assert marks == {"node repeat visited", "node step visited", "node wait visited current", "node complete"}
+    assert sorted(link["class"] for link in page.having("link")) == ["link", *["link taken"] * 3]
+    (earlier,) = [link for link in page.links if "until=" in link]
+    assert (page.text + Page(client.get(earlier)).text).count("#") == 250  # each attempt's number
+    assert client.get(f"{LOOPS}/long?seen={view.revision}").status_code == 204
+
+
+def test_branches_are_shown_as_a_tree(runtime, client, acme):
+    first, second, third = (runtime.publish(Skill.from_data(SKILL | {"version": version})) for version in (1, 2, 3))
+    for candidate, transition in [(second, Carry()), (first, Resume()), (third, Carry())]:
+        acme.activate(candidate, skill_state_transitions={"desk": transition})
+    acme.activate(runtime.publish(Skill.from_data(SKILL | {"version": 4})), skill_state_transitions={"desk": Carry()})
+    page = Page(client.get("/instances/acme"))
+    assert [attributes["aria-level"] for _, attributes in page.elements if "aria-level" in attributes] == list("1223")

@@ -1,0 +1,42 @@
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
+
+from spectre import Runtime
+from spectre.server import create_app
+from spectre.server.api import api
+from tests.server.desk import BEARER, OPT_INS, TOKEN, fill, make_agent
+
+CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]
+# Schemathesis draws on the global generator, which Hypothesis has seeded.
+pytestmark = pytest.mark.filterwarnings("ignore:Do not use the `random` module")
+
+
+@pytest.fixture(scope="module")
+def schema():
+    with Runtime(make_agent(), ":memory:") as runtime:
+        fill(runtime, "acme")
+        app = create_app(runtime, token=TOKEN, allow=OPT_INS)
+        yield schemathesis.openapi.from_asgi("/openapi.json", app, headers=BEARER)
+
+
+@pytest.mark.parametrize("route", api.router.routes, ids=lambda route: route.operation_id)
+def test_generated_requests_get_only_documented_answers(schema, route):
+    operation = schema[route.path][next(iter(route.methods))]
+
+    @settings(max_examples=40, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
+    @given(
+        st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode),
+        st.sampled_from(["waiting", "blocked", "failed", "completed", None]),
+    )
+    def send(case, loop):
+        if loop:  # generated names would only ever get 404
+            real = {"instance": "acme", "id": loop, "skill": "desk"}
+            case.path_parameters = {name: real[name] for name in route.param_convertors}
+        case.validate_response(case.call(headers=BEARER), checks=CHECKS)
+
+    send()
