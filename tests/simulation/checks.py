@@ -197,8 +197,8 @@ def ends_for_a_true_reason(case):
 
 def _is_true(case, entry, start):
     outcome = entry.event
-    if outcome.code == CRASHED:  # the loop changed hands, or an intent landed after its worker had given up on it
-        return entry.epoch > start.epoch or bool(case.of("overtaken"))
+    if outcome.code == CRASHED:  # the loop changed hands, or its worker was closing and ran out of grace
+        return entry.epoch > start.epoch or bool(case.of("deploy"))
     if outcome.code == TIMEOUT:
         allowed_ms = start.event.timeout_ms if isinstance(start.event, Intent) else 0
         return outcome.at - start.event.at + _CLOCK_SLACK_MS >= allowed_ms

@@ -115,7 +115,5 @@ class Link(Database):
         return result
 
     def _land(self, statements):
-        _, answers = self._server.begin(self, lambda tx: [tx.batch(*statement) for statement in statements])
-        for _, id in (key for keys in answers for key in keys):
-            self._server.ledger.note(Fact("overtaken", id))
+        self._server.begin(self, lambda tx: [tx.batch(*statement) for statement in statements])
         self._server.commit(write=True)

@@ -16,7 +16,7 @@ from tests.simulation.checks import Breach, examine
 from tests.simulation.database import Link, Server
 from tests.simulation.faults import LEASE_MS, Faults
 from tests.simulation.host import Host, is_at_rest, prepare
-from tests.simulation.ledger import Ledger
+from tests.simulation.ledger import Fact, Ledger
 from tests.simulation.scheduler import Scheduler, Stuck
 from tests.simulation.workload import Outside, agent
 
@@ -172,5 +172,7 @@ class Schedule:
             case "partition" | "outage":
                 self.faults.cut_off([process] if fault == "partition" else self.workers)
             case "deploy":
+                for id in dict.fromkeys(fact.loop for fact in self.ledger.facts()):
+                    self.ledger.note(Fact("deploy", id))
                 self.requests.append(process.spawn(self.workers[process].close()))
                 self._replace(process)

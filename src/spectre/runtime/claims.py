@@ -44,7 +44,7 @@ class Claims:
 
         def claim(tx: Transaction) -> list[LoopRow]:
             rows = self._lock_due(tx, room)
-            for program, row in {row.program: row for row in rows}.items():
+            for program, row in sorted({row.program: row for row in rows}.items()):  # one order of locks
                 if missing := self._lacking(tx, row):
                     self._unfit.add(program)
                 leases.note_shortage(tx, self.agent, program, missing)

@@ -1,16 +1,17 @@
-"""The PostgreSQL dialect. It keeps nothing in a session, so it works behind a transaction-mode pooler."""
+"""The PostgreSQL dialect. It relies on nothing in a session, so it works behind a transaction-mode pooler."""
 
 import asyncio
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
-from psycopg_pool import ConnectionPool
 
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
@@ -18,12 +19,31 @@ from spectre.store.database import BATCH, Database, Row, Transaction, batch_colu
 from spectre.values.portable import encode
 
 T = TypeVar("T")
-Connection = psycopg.Connection[Row]
 _CONNECTIONS = 8
-_WAIT_SECONDS = 5
-_CLOCK_SECONDS = 10
-_BEGIN_WRITE = b"BEGIN ISOLATION LEVEL READ COMMITTED"
-_BEGIN_READ = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+_DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 3, "keepalives_count": 3}
+IDLE_SECONDS = 10
+"""The server ends a transaction whose client has said nothing for this long, so that a frozen one frees its locks."""
+SILENCE_SECONDS = 20
+"""A connection whose server has not answered in this long is given up."""
+_LONG = 30
+"""Long work gets so many times both."""
+_REFRESH_SECONDS = 2
+_PROMPT_SECONDS = 0.25
+# Every query is written for an index, but a plan made while the tables were small would scan them.
+_PLANNING = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+_PASSING = (
+    psycopg.OperationalError,  # a deadlock is one too
+    psycopg.errors.IdleInTransactionSessionTimeout,
+    psycopg.errors.ReadOnlySqlTransaction,  # the middle of a failover
+)
+
+
+@lru_cache(maxsize=16)
+def _begin(write: bool, idle_seconds: float) -> bytes:
+    level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+    settings = [f"idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"]
+    settings += [f"{name} = off" for name in _PLANNING]
+    return "; SET LOCAL ".join([f"BEGIN ISOLATION LEVEL {level}", *settings]).encode()
 
 
 @lru_cache(maxsize=512)
@@ -53,11 +73,20 @@ def _array(column: Sequence[object]) -> str:
     return f"{{{encode(items)[1:-1].decode()}}}"
 
 
+class _Connection(psycopg.Connection[Row]):
+    patience = 1
+    refreshed = 0.0
+
+    def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        """Every exchange with the server passes here. Keepalives cannot tell that a proxy has stopped forwarding."""
+        return super().wait(gen, interval, timeout or SILENCE_SECONDS * self.patience)
+
+
 class _Transaction(Transaction):
-    def __init__(self, database: "PostgreSQL", connection: Connection, write: bool) -> None:
+    def __init__(self, database: "PostgreSQL", connection: _Connection, write: bool) -> None:
         super().__init__(database)
         self._connection, self._schema = connection, database.schema
-        self._begin = _BEGIN_WRITE if write else _BEGIN_READ
+        self._begin = _begin(write, IDLE_SECONDS * connection.patience)
 
     def expect_one_statement(self) -> None:
         self._begin = b""
@@ -76,6 +105,7 @@ class _Transaction(Transaction):
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'format'", self._schema))
 
     def lock_schema(self) -> None:
+        self._connection.patience = _LONG  # an upgrade may build an index
         self.rows("SELECT 1 FROM pg_advisory_xact_lock(hashtext(?))", f"spectre {self._schema}")
         if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ?", self._schema):
             self.rows(f'CREATE SCHEMA "{self._schema}"')
@@ -91,33 +121,39 @@ class PostgreSQL(Database):
         super().__init__()
         try:
             address, _, query = url.partition("?")
+            if url.count("@") > min(urlsplit(address).netloc.count("@"), 1):
+                raise ValueError("part of a password would be taken for the host, and shown")
             options = dict(parse_qsl(query))
             self.schema = options.pop("schema", "spectre")
-            self._settings: dict[str, Any] = {"connect_timeout": _WAIT_SECONDS}
+            self._settings: dict[str, Any] = {"application_name": "spectre", **_DEFAULTS}
             self._settings |= conninfo_to_dict(f"{address}?{urlencode(options, quote_via=quote)}")
             self._place = f"PostgreSQL at {urlsplit(address).netloc.rpartition('@')[2] or 'its socket'}"
         except (psycopg.Error, ValueError):  # their messages may quote the password
-            raise Invalid("the store's URL is not a valid PostgreSQL URL", code="not_a_store") from None
+            message = "the store's URL is not a valid PostgreSQL URL; percent-encode any @, /, ? or % inside its parts"
+            raise Invalid(message, code="not_a_store") from None
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise Invalid("the store's schema must be a lower-case SQL name", code="not_a_store")
         self._threads = Threads("spectre-store")
         self._turns = asyncio.Semaphore(_CONNECTIONS)
-        self._offset = self._sampled = 0.0
-        self._pooled = False
+        self._idle: list[_Connection] = []
+        self._offset = 0.0
+        self._pooled = self._closed = False
 
     def time(self) -> int:
         return int((time.monotonic() + self._offset) * 1000)
 
     async def open(self) -> None:
-        await self._threads.run(self._connect)
+        self._closed = False
+        await self.run(lambda _: None, write=False)
 
     async def close(self) -> None:
-        await self._threads.run(self._pool.close)
+        self._closed = True
+        self._drop_idle()
         self._threads.close()
 
     async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
         async with self._turns:
-            return await self._threads.run(self._transact, work, write)
+            return await self._threads.run(self._transact, work, write, long)
 
     async def listen(self, wake: Callable[[], None]) -> None:
         while not self._pooled:
@@ -129,38 +165,62 @@ class PostgreSQL(Database):
             except psycopg.Error:
                 await asyncio.sleep(1)
 
-    def _connect(self) -> None:
+    def _transact(self, work: Callable[[Transaction], T], write: bool, long: bool) -> T:
+        connection = None
         try:
-            with psycopg.connect(**self._settings, autocommit=True, prepare_threshold=None) as connection:
-                # A pooler answers with a process id of its own, and breaks LISTEN and prepared statements.
-                self._pooled = connection.execute("SELECT pg_backend_pid()").fetchone() != (
-                    connection.info.backend_pid,
-                )
-                self._sample_clock(connection)
+            connection = self._take()
+            if time.monotonic() - connection.refreshed > _REFRESH_SECONDS:
+                self._refresh(connection)
+            connection.patience = _LONG if long else 1
+            try:
+                result = work(_Transaction(self, connection, write))
+            except psycopg.Error:
+                raise
+            except BaseException:
+                connection.rollback()
+                raise
+            connection.commit()
+            return result
         except psycopg.Error as error:
+            if connection:
+                connection.close()  # which rolls back, and waits for no answer
+            self._drop_idle()  # whatever broke this one has most likely broken them
             raise self._explain(error) from None
-        settings = self._settings | {"autocommit": True, "prepare_threshold": None if self._pooled else 2}
-        self._pool: ConnectionPool[Connection] = ConnectionPool(
-            kwargs=settings, min_size=1, max_size=_CONNECTIONS, timeout=_WAIT_SECONDS, reconnect_timeout=3, open=True
-        )
+        finally:
+            if connection and not connection.closed:
+                connection.patience = 1
+                self._idle.append(connection)
+            if self._closed:
+                self._drop_idle()
 
-    def _sample_clock(self, connection: Connection) -> None:
-        ((seconds,),) = connection.execute("SELECT extract(epoch FROM clock_timestamp())::float8").fetchall()
-        self._sampled = time.monotonic()
-        self._offset = seconds - self._sampled
+    def _take(self) -> _Connection:
+        """An idle connection, or a new one at once: callers already back off, and should hear why it failed."""
+        with suppress(IndexError):
+            return self._idle.pop()
+        return _Connection.connect(**self._settings, autocommit=True, prepare_threshold=None)
 
-    def _transact(self, work: Callable[[Transaction], T], write: bool) -> T:
-        try:
-            with self._pool.connection() as connection:  # commits on leaving, or rolls back
-                if time.monotonic() - self._sampled > _CLOCK_SECONDS:
-                    self._sample_clock(connection)
-                return work(_Transaction(self, connection, write))
-        except psycopg.Error as error:
-            raise self._explain(error) from None
+    def _drop_idle(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def _refresh(self, connection: _Connection) -> None:
+        """Read the server's clock, and have prepared statements planned again for the tables' present size."""
+        query, asked = "SELECT extract(epoch FROM clock_timestamp())::float8, pg_backend_pid()", time.monotonic()
+        ((seconds, backend),) = connection.execute(query, prepare=False).fetchall()
+        connection.refreshed = heard = time.monotonic()
+        if heard - asked < _PROMPT_SECONDS or seconds - heard > self._offset or not self._offset:
+            self._offset = seconds - heard  # a late answer may put the clock forward, but not back
+        # A pooler answers with a process id of its own, and breaks LISTEN and prepared statements.
+        self._pooled = backend != connection.info.backend_pid
+        if not self._pooled:
+            connection.prepare_threshold = 2
+            settings = "".join(f"; SET {name} = off" for name in _PLANNING)  # for statements that go with no BEGIN
+            connection.execute(f"DISCARD PLANS{settings}".encode(), prepare=False)
 
     def _explain(self, error: psycopg.Error) -> SpectreError:
         reason = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
         if isinstance(error, psycopg.errors.DiskFull):
             return StoreUnavailable(f"the disk of {self._place} is full; free some space", code="store_full")
-        code = None if isinstance(error, psycopg.OperationalError) else "store_failed"
-        return StoreUnavailable(f"cannot use {self._place}: {reason}", code=code)
+        passing = isinstance(error, _PASSING)
+        return StoreUnavailable(f"cannot use {self._place}: {reason}", code=None if passing else "store_failed")

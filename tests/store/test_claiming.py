@@ -1,0 +1,76 @@
+import asyncio
+from collections import Counter
+
+from spectre import AsyncRuntime, Runtime
+from tests.store.support import ONE_STEP, noting, sql, until
+from tests.support.building import reaches
+
+
+async def queue(agent, store, backlogs):
+    async with AsyncRuntime(agent, store, drive="none") as runtime:
+        for name, size in backlogs.items():
+            instance = runtime.instance(name)
+            await instance.start(ONE_STEP, id=f"{name}-0")
+            await asyncio.gather(*(instance.start(ONE_STEP, id=f"{name}-{n}") for n in range(1, size)))
+
+
+def first_calls(store, backlogs, number, concurrency):
+    agent, calls = noting()
+
+    async def work():
+        await queue(agent, store, backlogs)
+        async with AsyncRuntime(agent, store, concurrency=concurrency):
+            await until(lambda: len(calls) >= number)
+
+    asyncio.run(work())
+    return calls[:number]
+
+
+def test_a_backlog_does_not_starve_another_instance(store):
+    assert "quiet-0" in first_calls(store, {"busy": 10_000, "quiet": 1}, 10, concurrency=5)
+
+
+def test_instances_take_turns_and_each_keeps_its_order(store):
+    calls = first_calls(store, {"a": 5, "b": 2, "c": 5}, 9, concurrency=1)
+    assert calls == ["a-0", "b-0", "c-0", "a-1", "b-1", "c-1", "a-2", "c-2", "a-3"]
+
+
+def test_a_worker_claims_only_what_it_has_room_for(store):
+    async def work():
+        gate = asyncio.Event()
+        agent, calls = noting(before_return=lambda _: gate.wait())
+        await queue(agent, store, {"a": 10, "b": 10})
+        async with AsyncRuntime(agent, store, concurrency=3) as small:
+            await until(lambda: len(calls) == 3)
+            await small.instance("a").start(ONE_STEP, id="a-10")
+            async with AsyncRuntime(agent, store, concurrency=5):
+                await until(lambda: len(calls) >= 8)
+                owners = await asyncio.to_thread(sql, store, "SELECT owner FROM spectre.loops")
+                gate.set()
+                await small.wait_idle()
+        assert sorted(Counter(owners).values()) == [3, 5, 13]
+        assert len(calls) == len(set(calls)) == 21
+
+    asyncio.run(work())
+
+
+def test_a_runtime_that_drives_none_only_records(store):
+    agent, calls = noting()
+    with Runtime(agent, store, drive="none") as web:
+        assert web.instance().run(ONE_STEP, id="queued", timeout=0.5).status == "running"
+        assert (calls, sql(store, "SELECT epoch, owner FROM spectre.loops")) == ([], [(0, None)])
+        with Runtime(agent, store):
+            assert web.instance().wait_loop("queued").status == "completed"
+
+
+def test_a_runtime_that_drives_its_own_takes_what_it_starts_or_controls(store):
+    agent, calls = noting()
+    with Runtime(agent, store, drive="none") as web, Runtime(agent, store, drive="own") as script:
+        for id in ("foreign", "controlled"):
+            web.instance().start(ONE_STEP, id=id)
+        web.instance().pause_loop("controlled")
+        script.instance().run(ONE_STEP, id="started")
+        script.instance().resume_loop("controlled")
+        reaches(web.instance(), "controlled", "completed")
+    assert calls == ["started", "controlled"]
+    assert sql(store, "SELECT epoch FROM spectre.loops WHERE id = 'foreign'") == [(0,)]

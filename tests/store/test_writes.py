@@ -1,0 +1,66 @@
+import asyncio
+
+import pytest
+
+from spectre import AsyncRuntime, Runtime, StoreUnavailable
+from spectre.store.store import database_at
+from tests.store.support import ONE_STEP, noting, sql
+from tests.support.building import call, program
+
+WAITING = program(
+    {"id": "ask", "kind": "wait", "signal": "go", "next": "again"},
+    {"id": "again", "kind": "wait", "signal": "go", "next": "done"},
+)
+
+
+def test_writes_that_share_a_commit_fail_one_by_one(store):
+    agent, _ = noting()
+    sql(store, "CREATE UNIQUE INDEX poison ON spectre.journal (instance) WHERE loop_id IN ('first', 'bad')")
+
+    async def start_together():
+        async with AsyncRuntime(agent, store, drive="none") as runtime:
+            instance = runtime.instance()
+            await instance.start(ONE_STEP, id="first")
+            starts = [instance.start(ONE_STEP, id=id) for id in ("before", "bad", "after")]
+            return await asyncio.gather(*starts, return_exceptions=True), await instance.loops()
+
+    (before, bad, after), listed = asyncio.run(start_together())
+    assert (before.id, type(bad), after.id) == ("before", StoreUnavailable, "after")
+    assert [summary.id for summary in listed] == ["first", "before", "after"]
+
+
+def losing_acknowledgements(store):
+    """A database on which every other write is committed, and then reported as failed."""
+    database, writes = database_at(store), []
+    run = database.run
+
+    async def lossy(work, *, write, long=False):
+        result = await run(work, write=write, long=long)
+        if write:
+            writes.append(work)
+            if len(writes) % 2:
+                raise StoreUnavailable("the connection was cut")
+        return result
+
+    database.run = lossy
+    return database
+
+
+def test_a_hosts_write_whose_acknowledgement_is_lost_happens_once(store):
+    agent, _ = noting()
+    with Runtime(agent, losing_acknowledgements(store), drive="none") as web:
+        instance = web.instance()
+        instance.start(WAITING, id="asking")
+        assert instance.signal_loop("asking", "go", expected_revision=1).revision == 2
+        assert web.instance().activate(web.publish(WAITING), expected_generation=0).generation == 1
+    with Runtime(agent, store) as runtime:
+        view = runtime.instance().wait_loop("asking")
+        assert (view.status, view.node) == ("waiting", "again")
+
+
+@pytest.mark.parametrize("side_effect", ["non_idempotent", "none"])
+def test_a_workers_commit_whose_acknowledgement_is_lost_happens_once(store, side_effect):
+    agent, calls = noting(side_effect)
+    with Runtime(agent, losing_acknowledgements(store), lease_ms=2_000) as runtime:
+        view = runtime.instance().run(program(call("one", "note", "two"), call("two", "note")))
+    assert (view.status, view.usage.attempts, len(calls)) == ("completed", 2, 2)
