@@ -19,7 +19,7 @@ from spectre.runtime.claims import Claims, OwnClaims
 from spectre.runtime.driver import Driver
 from spectre.runtime.observers import Observer, log, logger
 from spectre.runtime.waiters import Waiters
-from spectre.store import commits, leases, loops
+from spectre.store import commits, loops
 from spectre.store.database import Transaction
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop
 from spectre.store.store import Store, patiently
@@ -242,11 +242,13 @@ class Worker:
         """Renewal also shows which loops were changed by a control in another process."""
         while True:
             await asyncio.sleep(min(self.lease_ms / 4, 1_000) / 1000)
-            if held := [(driver, driver.stored.row) for driver in self.drivers.values() if driver.holds_lease]:
-                revisions = await self._renew([row for _, row in held])
+            while held := [(driver, driver.stored.row) for driver in self.drivers.values() if driver.holds_lease]:
+                try:
+                    revisions = await self.store.renew([row for _, row in held], self.lease_ms)
+                except StoreUnavailable as error:
+                    await self.endure(error)
+                    continue
                 for driver, row in held:
                     if revisions.get(row.key) != row.revision and driver.stored.row is row and not driver.is_committing:
                         driver.refresh()
-
-    async def _renew(self, rows: list[LoopRow]) -> dict[Key, int]:
-        return await self.persist(lambda tx: leases.renew(tx, rows, self.lease_ms), write=True)
+                break

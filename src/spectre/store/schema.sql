@@ -69,7 +69,8 @@ CREATE TABLE spectre.loops (
     PRIMARY KEY (instance, id)
 );
 CREATE INDEX spectre_loops_by_status ON spectre.loops (status, created_us);
-CREATE INDEX spectre_loops_by_instance ON spectre.loops (instance, status, created_us);
+-- The condition is always true. It keeps a planner with stale statistics from using this index to find one loop by id.
+CREATE INDEX spectre_loops_by_instance ON spectre.loops (instance, status, created_us) WHERE status IS NOT NULL;
 CREATE INDEX spectre_loops_by_work ON spectre.loops (work, status, created_us);
 CREATE INDEX spectre_loops_by_signal ON spectre.loops (status, created_us) WHERE signal IS NOT NULL;
 CREATE INDEX spectre_loops_due ON spectre.loops (agent, due_at) WHERE due_at > 0;

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from spectre.errors import Denied, Invalid, StoreUnavailable, missing_extra
-from spectre.store import commits, schema
+from spectre.store import commits, leases, schema
 from spectre.store.database import Database, Transaction, is_outage
-from spectre.store.records import Commit, LoopRow
+from spectre.store.records import Commit, Key, LoopRow
 from spectre.store.sqlite import SQLite
 
 T = TypeVar("T")
@@ -55,6 +55,7 @@ class Store:
         self.now = database.now
         self._queue: list[_Queued] = []
         self._flusher: asyncio.Task[None] | None = None
+        self._many_rows = asyncio.Lock()
         self._swept_at = 0
 
     async def open(self) -> None:
@@ -98,6 +99,10 @@ class Store:
         """Answer with the time of the commit, or None if its epoch or revision was stale."""
         return self._enqueue(commit)
 
+    async def renew(self, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, int]:
+        async with self._many_rows:  # beside a shared commit, which locks the same rows, it could deadlock
+            return await self.database.run(lambda tx: leases.renew(tx, held, lease_ms), write=True)
+
     def _enqueue(self, commit: Commit) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         self._queue.append((commit, future))
@@ -124,7 +129,8 @@ class Store:
         queued = batch is None
         answers: list[object] | Exception
         try:
-            answers = await self.database.run(work, write=True)
+            async with self._many_rows:
+                answers = await self.database.run(work, write=True)
         except Exception as error:
             answers = error
         batch = self._queue[:] if batch is None else batch
