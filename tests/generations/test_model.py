@@ -16,6 +16,7 @@ from tests.generations import planning
 from tests.generations.model import NEXT_RETENTIONS, SKILLS, Model, Refused
 from tests.support.building import reaches
 
+KINDS = ["carry", "fork", "migrate", "resume", "abandon", "init", None]
 WORK = planning.skill(1).programs["wait_then_count"].to_data()
 DEFINITIONS = [
     [Skill.from_data({"id": id, "version": number + 1, "programs": [WORK]}) for id in ids]
@@ -23,8 +24,7 @@ DEFINITIONS = [
 ]
 definitions, skills, states = st.sampled_from(list(SKILLS)), st.sampled_from("xy"), st.integers(0, 99)
 schemas, rarely = st.sampled_from(["one", "one", "two"]), st.sampled_from([False] * 4 + [True])
-kinds = st.sampled_from(["carry", "fork", "migrate", "resume", "abandon", "init", None])
-choices = st.tuples(kinds, st.none() | st.integers(1, 4), schemas, states)
+choices = st.tuples(st.sampled_from(KINDS), st.none() | st.integers(1, 4), schemas, states)
 numbers = count()
 
 
@@ -38,7 +38,7 @@ class Histories(RuleBasedStateMachine):
 
     def open(self, store):
         self.store, self.runtime = store, Runtime(planning.agent, store, drive="own")
-        self.instance = self.runtime.instance(self.name)
+        self.instance, self.when_opened = self.runtime.instance(self.name), deepcopy(self.model)
 
     def teardown(self):
         self.runtime.close()
@@ -74,6 +74,8 @@ class Histories(RuleBasedStateMachine):
     @initialize()
     def begin(self):
         self.activate(0, ("init", None, "one", 0), ("init", None, "one", 0), force=False, stale=False)
+        for skill in "xy":
+            self.start(skill)
 
     @rule(definition=definitions, x=choices, y=choices, force=st.booleans(), stale=rarely)
     def activate(self, definition, x, y, force, stale):
@@ -87,16 +89,23 @@ class Histories(RuleBasedStateMachine):
 
     @rule(definition=definitions, chance=st.randoms(use_true_random=True))
     def activate_with_care(self, definition, chance):
-        """Most random choices are refused, so look for some that are not."""
-        for _ in range(50):
-            options = ["carry", "fork", "migrate", "resume", "abandon", "init", None], [None, 1, 2, 3], ["one", "two"]
-            x, y = ((*map(chance.choice, options), chance.randrange(100)) for _ in "xy")
+        """Most random choices are refused for several reasons. Find some that pass, and first try their near misses."""
+
+        def choice():
+            return *map(chance.choice, (KINDS, [None, 1, 2, 3], ["one", "two"])), chance.randrange(100)
+
+        def passes(x, y):
             try:
                 deepcopy(self.model).activate(definition, {"x": x, "y": y}, True, self.model.generation)
             except Refused:
-                continue
-            self.activate(definition, x, y, force=True, stale=False)
-            break
+                return False
+            return True
+
+        if found := next((pair for pair in [(choice(), choice()) for _ in range(50)] if passes(*pair)), None):
+            x, y = found
+            misses = [miss for kind in KINDS if not passes(miss := (kind, *x[1:]), y)]
+            for attempt in [*misses, x]:
+                self.activate(definition, attempt, y, force=True, stale=False)
 
     @rule(data=st.data(), state=states, stale=rarely)
     def update(self, data, state, stale):
@@ -150,21 +159,22 @@ class Histories(RuleBasedStateMachine):
         self.instance.wait_loop(id)
 
     @precondition(lambda self: self.model.loops)
-    @rule()
-    def prune(self):
-        for id in self.loops("blocked"):
+    @rule(stop_first=st.booleans())
+    def prune(self, stop_first):
+        for id in self.loops("waiting", "blocked") if stop_first else ():
             self.model.stop(id)
             self.instance.stop_loop(id)
             reaches(self.instance, id, "stopped")
         self.model.prune()
         self.instance.prune_loops()
 
+    @precondition(lambda self: self.model != self.when_opened)
     @rule()
     def reopen(self):
         self.runtime.close()
         self.open(self.store)
 
-    @precondition(lambda self: not self.loops("blocked"))
+    @precondition(lambda self: self.model != self.when_opened and not self.loops("blocked"))
     @rule()
     def move_to_another_store(self):
         document = json.dumps(self.instance.checkpoint())
@@ -193,10 +203,9 @@ class Histories(RuleBasedStateMachine):
             )
             for b in branches
         ] == sorted(map(astuple, self.model.branches))
-        for branch in branches:
-            assert self.branch_ids.setdefault((branch.skill_id, branch.state_generation), branch.branch_id) == (
-                branch.branch_id
-            )
+        branch_ids = {(branch.skill_id, branch.state_generation): branch.branch_id for branch in branches}
+        assert branch_ids.items() >= self.branch_ids.items()
+        self.branch_ids = branch_ids
 
         activation = self.instance.activation()
         assert (activation.generation, number_of[activation.definition_ref]) == (
@@ -213,4 +222,5 @@ class Histories(RuleBasedStateMachine):
 
 
 def test_random_histories_agree_with_the_model(store, tmp_path):
-    run(lambda: Histories(store, tmp_path), settings=settings(max_examples=10, stateful_step_count=40))
+    histories = 4 if store.startswith("postgresql") else 15  # most soon move to another file anyway
+    run(lambda: Histories(store, tmp_path), settings=settings(max_examples=histories, stateful_step_count=40))

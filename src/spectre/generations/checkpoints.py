@@ -130,7 +130,7 @@ class Checkpoint(Struct):
 
     def _check_activation(self) -> None:
         saved, activation = self.sections, self.sections.activation
-        current = activation and activation.definition_ref
+        current = activation.definition_ref if activation else None
 
         agrees = all(status != "active" or ref == current for ref, status in saved.lifecycle.items())
         agrees &= current is None or saved.lifecycle.get(current) in ("active", "revoked")

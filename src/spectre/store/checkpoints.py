@@ -42,7 +42,7 @@ def checkpoint(tx: Transaction, instance: str) -> dict[str, Value]:
 
 def _saved(tx: Transaction, row: LoopRow) -> SavedLoop:
     return SavedLoop(
-        **_columns(row) | {"writes_state": bool(row.writes_state)},  # SQLite has no booleans
+        **_columns(replace(row, writes_state=bool(row.writes_state))),  # SQLite has no booleans
         journal=[Entry(epoch, decode_events(body)) for epoch, body in loops.commits(tx, row.key)],
         evidence=loops.evidence(tx, row.key),
     )
