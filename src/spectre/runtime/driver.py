@@ -274,10 +274,9 @@ class Driver:
         attempt, write = writer.attempt, writer.attempt.skill_write()
         assert write is not None
         try:
-            accepted = await self.worker.store.database.run(
+            return await self.worker.store.database.run(
                 partial(commits.commit_with_state, each=commit, write=write), write=True
             )
-            return commit.after.row.updated_at if accepted else None
         except Conflict as error:
             if error.code == "instance_owned":
                 await asyncio.sleep(self.worker.store.database.poll_ms / 1000)

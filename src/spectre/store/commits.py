@@ -119,7 +119,7 @@ def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
             tx.announce()
 
 
-def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> bool:
+def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> int | None:
     """Commit a step together with its Skill's new state, or neither. It takes no ownership of the Instance."""
     row = each.before
     record = instances.lock(tx, row.instance)
@@ -132,7 +132,7 @@ def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> bool:
         instances.save_bindings(
             tx, row.instance, [with_state(binding, write.state, record.fencing_token, moment(tx.now))]
         )
-    return accepted
+    return tx.now if accepted else None
 
 
 def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
