@@ -97,3 +97,8 @@ def test_graph_needs_no_agent_and_asks_which_work(spectre, monkeypatch):
     assert spectre("graph", "refund.yaml", "--json").data == {"mermaid": diagram}
     assert "--work: 'refund_order', 'triage'" in spectre("graph", "support.yaml", status=2).err
     assert "classify" in spectre("graph", "support.yaml", "--work", "triage").out
+
+
+def test_an_invisible_character_is_visible_in_the_offending_line(spectre):
+    Path("tab.yaml").write_text("nodes:\n\t- id:\u00a0pay\n", encoding="utf-8")
+    assert r"2 | \t- id:\xa0pay" in spectre("check", "tab.yaml", status=2).out

@@ -43,7 +43,7 @@ def show_problems(out: Output, file: AuthoredFile, problems: Sequence[Problem], 
         path = f"{cut(problem.path, 200)}: " if problem.path else ""
         out.say(Styled(f"{place}: ", "bold"), Styled(f"{label}{problem.code}: ", style), path, problem.message)
         if problem.line and problem.line <= len(lines):
-            out.say(Styled(f"{problem.line:>6} | ", "dim"), cut(lines[problem.line - 1].expandtabs(4), 160))
+            out.say(Styled(f"{problem.line:>6} | ", "dim"), cut(lines[problem.line - 1], 160))
     _show_rest(out, len(problems))
 
 

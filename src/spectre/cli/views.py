@@ -6,7 +6,7 @@ from dataclasses import replace
 from spectre import LoopSummary, LoopView
 from spectre.cli.invocation import Invocation
 from spectre.cli.output import Piece, Styled, brief, count, cut, duration, when
-from spectre.engine.controls import REVOKED
+from spectre.engine.events import REVOKED
 from spectre.engine.history import HistoryEntry
 
 DONE, FAILED, REFUSED, UNFINISHED = range(4)
