@@ -13,7 +13,7 @@ from fastapi.testclient import TestClient
 from spectre import Agent, Init, Runtime, Skill
 from spectre.server import create_app
 
-ROUNDS = 25
+ROUNDS = 15
 INSTANCES = 100
 DONE = {"id": "done", "kind": "complete"}
 WORKS = {  # how many loops of each, and its nodes

@@ -129,6 +129,13 @@ def test_the_inbox_stops_and_reruns(client, acme):
     assert len(acme.loops(work="decline")) == 2
 
 
+def test_an_unchanged_inbox_is_not_sent_again(client, acme):
+    (seen,) = [attributes["data-seen"] for tag, attributes in Page(client.get("/")).elements if tag == "main"]
+    assert client.get(f"/?seen={seen}").status_code == 204
+    acme.stop_loop("waiting")
+    assert client.get(f"/?seen={seen}").status_code == 200
+
+
 def test_a_paused_loop_and_a_revoked_one_are_explained(client, acme):
     acme.pause_loop("waiting")
     submit(client, Page(client.get(f"{LOOPS}/waiting")).form("resume"))

@@ -1,7 +1,9 @@
 """The console's pages."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
@@ -11,16 +13,16 @@ from spectre.engine.views import LoopSummary, LoopView
 from spectre.errors import NotFound
 from spectre.generations.bindings import StateBinding
 from spectre.program.nodes import Wait
-from spectre.program.program import Program
 from spectre.server import figures
 from spectre.server.access import Action, AnyCaller, Caller, Reader, access_of
 from spectre.server.forms import Form, form_for
 from spectre.server.listing import instance_page, loop_page
 from spectre.server.rendering import render
 from spectre.server.urls import Segment
+from spectre.values.portable import encode
 
 router = APIRouter()
-_ROWS, _CARDS, _RECENT, _ENTRIES = 50, 20, 5, 200
+_ROWS, _CARDS, _RECENT, _ENTRIES = 50, 10, 5, 200
 _LOOP_ACTIONS: tuple[Action, ...] = ("signal", "resolve", "control", "rerun")
 _TRAYS: dict[str, dict[str, Any]] = {
     "blocked": {"status": "blocked"},
@@ -33,7 +35,6 @@ class Case(NamedTuple):
     """A loop, with what this caller can do about it."""
 
     loop: LoopView
-    program: Program
     may: set[Action]
     form: Form | None
     """For the signal that it waits for, or the result that would settle it."""
@@ -41,14 +42,21 @@ class Case(NamedTuple):
 
 @router.get("/")
 async def inbox(
-    caller: AnyCaller, instance: str = "", tray: Literal["blocked", "waiting", "failed"] | None = None, after: str = ""
+    caller: AnyCaller,
+    instance: str = "",
+    tray: Literal["blocked", "waiting", "failed"] | None = None,
+    after: str = "",
+    seen: str = "",
 ) -> Response:
-    trays = {}
+    """`seen` is the version that the browser already shows. Polling then costs the lists, and no loop is loaded."""
+    listed = {}
     for name in [tray] if tray else _TRAYS:
         size = _RECENT if name == "failed" and not tray else _CARDS
-        page = await loop_page(caller, instance or None, size, after if tray else None, **_TRAYS[name])
-        trays[name] = [case async for case in _cases(caller, page.loops)], page.next
-    return await _page(caller, "inbox.html", instance, trays=trays, tray=tray)
+        listed[name] = await loop_page(caller, instance or None, size, after if tray else None, **_TRAYS[name])
+    if (version := sha256(encode(listed)).hexdigest()) == seen:
+        return Response(status_code=204)
+    trays = {name: (await _cases(caller, page.loops), page.next) for name, page in listed.items()}
+    return await _page(caller, "inbox.html", instance, trays=trays, tray=tray, version=version)
 
 
 @router.get("/loops")
@@ -94,7 +102,7 @@ async def loop(
         caller,
         "loop.html",
         view.instance,
-        case=await _case(caller, view, sealed.program),
+        case=await _case(caller, view),
         layout=study.layout,
         trail=figures.trail(history, view.node),
         gauges=figures.gauges(view.usage, study.bounds, sealed.budget),
@@ -111,25 +119,28 @@ async def _page(caller: Caller, template: str, instance: str, **context: object)
     return await run_in_threadpool(render, caller.request, template, instance=instance, only=only, **context)
 
 
-async def _cases(caller: Caller, loops: Sequence[LoopSummary]) -> AsyncIterator[Case]:
-    for listed in loops:
+async def _cases(caller: Caller, loops: Sequence[LoopSummary]) -> list[Case]:
+    async def load(listed: LoopSummary) -> Case | None:
         instance = (await caller.grant(listed.instance, "read")).instance
-        try:
-            view, sealed = await instance.loop(listed.id), await instance.materialization(listed.id)
-        except NotFound:  # pruned since it was listed
-            continue
-        if view.status == listed.status:
-            yield await _case(caller, view, sealed.program)
+        with suppress(NotFound):  # since it was listed, it may have been pruned or have moved on
+            if (view := await instance.loop(listed.id)).status == listed.status:
+                return await _case(caller, view)
+        return None
+
+    return [case for listed in loops if (case := await load(listed))]
 
 
-async def _case(caller: Caller, view: LoopView, program: Program) -> Case:
-    node, agent, form = program.nodes[view.node], access_of(caller.request).runtime.agent, None
-    if view.waiting and isinstance(node, Wait) and node.signal:
+async def _case(caller: Caller, view: LoopView) -> Case:
+    agent, form = access_of(caller.request).runtime.agent, None
+    if view.waiting and view.waiting.signal:
+        sealed = await (await caller.grant(view.instance, "read")).instance.materialization(view.id)
+        node = sealed.program.nodes[view.node]
+        assert isinstance(node, Wait)
         form = form_for(node.payload.schema)
     elif view.status == "blocked" and view.error and view.error.details:
-        contract = agent and agent.contracts.get(view.error.details["operation"])
+        contract = agent.contracts.get(view.error.details["operation"]) if agent else None
         form = form_for(contract.output_schema if contract else {})
-    return Case(view, program, {action for action in _LOOP_ACTIONS if await caller.may(view.instance, action)}, form)
+    return Case(view, {action for action in _LOOP_ACTIONS if await caller.may(view.instance, action)}, form)
 
 
 def _lineage(branches: Sequence[StateBinding]) -> Iterator[tuple[int, StateBinding]]:
