@@ -87,6 +87,14 @@ def test_bad_documents_are_refused_by_kind(text, code):
     assert refusal_of(text).code == code
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("a:\n\t- 1", "tab"), ("```yaml\na: 1\n```", "fence"), ("id:\u00a0x\nb: 1", "non-breaking"), (" \n", "empty")],
+)
+def test_a_slip_of_the_editor_is_named(text, cause):
+    assert cause in refusal_of(text).message
+
+
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     with pytest.raises(Invalid, match=r"absent\.yaml"):
         Program.load(tmp_path / "absent.yaml")

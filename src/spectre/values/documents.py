@@ -20,6 +20,11 @@ _WORDS = {"": None, "~": None} | {
     for word, value in [("null", None), ("true", True), ("false", False)]
     for spelling in (word, word.title(), word.upper())
 }
+_STRAYS = {
+    "```": "(take the Markdown fence away)",
+    "\t": "(there is a tab here; indent with spaces)",
+    "\u00a0": "(there is a non-breaking space here; type a plain one)",
+}
 _NUMBER = re.compile(
     r"(?P<decimal>[-+]?[0-9]+)|(?P<based>0o[0-7]+|0x[0-9a-fA-F]+)"
     r"|(?P<float>[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)"
@@ -69,6 +74,8 @@ def parse(text: str | bytes, *, limit: int = MAX_DOCUMENT_BYTES, depth: int = MA
             raise too_large("document", limit)
     except UnicodeError as error:
         raise Invalid.at("", "invalid_encoding", f"the text is not Unicode; save it as UTF-8 ({error})") from None
+    if not text.strip():
+        raise Invalid.at("", "syntax", "the document is empty")
     try:
         source = Source(json.loads(text, object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
@@ -115,7 +122,9 @@ def _parse_yaml(text: str, depth: int) -> Source:
         line = error.problem_mark.line + 1 if error.problem_mark else None
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, and can meet its own limit before ours
             raise _too_deep(line) from None
-        raise Invalid.at("", "syntax", " ".join(filter(None, [error.problem, error.context])), line) from None
+        near = text.split("\n", line or 0)[max((line or 0) - 2, 0) : line]
+        advice = next((hint for mark, hint in _STRAYS.items() if any(mark in each for each in near)), None)
+        raise Invalid.at("", "syntax", " ".join(filter(None, [error.problem, error.context, advice])), line) from None
     except yaml.YAMLError as error:
         raise Invalid.at("", "syntax", str(error).splitlines()[0]) from None
     return builder.source
