@@ -172,6 +172,26 @@ def test_the_clock_is_the_servers(postgres_store, monkeypatch):
     assert abs(view.waiting.deadline - now - timedelta(hours=2)) < timedelta(minutes=10)
 
 
+def test_a_late_answer_does_not_put_the_clock_back(postgres_store, monkeypatch):
+    execute = dialect._Connection.execute
+
+    def answer_late(*arguments, **options):
+        cursor = execute(*arguments, **options)
+        time.sleep(0.2)
+        return cursor
+
+    async def times():
+        async with opened(postgres_store) as store:
+            monkeypatch.setattr(dialect, "_REFRESH_SECONDS", 0)
+            monkeypatch.setattr(dialect._Connection, "execute", answer_late)
+            before, began = store.now(), time.monotonic()
+            await store.read(lambda _: None)
+            return (time.monotonic() - began) * 1000, store.now() - before
+
+    passed_ms, counted_ms = asyncio.run(times())
+    assert counted_ms > passed_ms - 50
+
+
 @pytest.mark.parametrize(
     "url",
     [

@@ -44,10 +44,10 @@ class Claims:
 
         def claim(tx: Transaction) -> list[LoopRow]:
             rows = self._lock_due(tx, room)
-            for program, row in sorted({row.program: row for row in rows}.items()):  # one order of locks
-                if missing := self._lacking(tx, row):
-                    self._unfit.add(program)
-                leases.note_shortage(tx, self.agent, program, missing)
+            examples = {row.program: row for row in rows}
+            missing = {program: self._lacking(tx, row) for program, row in examples.items()}
+            self._unfit.update(filter(missing.get, missing))
+            leases.note_shortages(tx, self.agent, missing)
             rows = [row for row in rows if row.program not in self._unfit]
             leases.claim(tx, rows, self.worker.id, self.worker.lease_ms)
             return rows

@@ -1,6 +1,6 @@
 """Finding loops that are due, claiming them under a new epoch, and keeping the lease."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, Key, LoopRow
@@ -83,10 +83,11 @@ def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, 
     return {(instance, loop_id): revision for instance, loop_id, revision in rows}
 
 
-def note_shortage(tx: Transaction, agent: str, program: str, missing: Sequence[str]) -> None:
+def note_shortages(tx: Transaction, agent: str, missing: Mapping[str, Sequence[str]]) -> None:
+    """Record the operations that a worker lacks for each Program, or that it lacks none."""
     query = """INSERT INTO spectre.shortages VALUES (?, ?, ?)
                ON CONFLICT (agent, program) DO UPDATE SET missing = excluded.missing"""
-    if missing:
-        tx.rows(query, agent, program, encode(missing))
-    else:
-        tx.rows("DELETE FROM spectre.shortages WHERE agent = ? AND program = ?", agent, program)
+    for program in sorted(filter(missing.get, missing)):
+        tx.rows(query, agent, program, encode(missing[program]))
+    if met := [program for program in missing if not missing[program]]:
+        tx.rows(f"DELETE FROM spectre.shortages WHERE agent = ? AND program IN ({marks(met)})", agent, *met)

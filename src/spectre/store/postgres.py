@@ -28,7 +28,6 @@ SILENCE_SECONDS = 20
 _LONG = 30
 """Long work gets so many times both."""
 _REFRESH_SECONDS = 2
-_PROMPT_SECONDS = 0.25
 # Every query is written for an index, but a plan made while the tables were small would scan them.
 _PLANNING = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
 _PASSING = (
@@ -209,8 +208,8 @@ class PostgreSQL(Database):
         query, asked = "SELECT extract(epoch FROM clock_timestamp())::float8, pg_backend_pid()", time.monotonic()
         ((seconds, backend),) = connection.execute(query, prepare=False).fetchall()
         connection.refreshed = heard = time.monotonic()
-        if heard - asked < _PROMPT_SECONDS or seconds - heard > self._offset or not self._offset:
-            self._offset = seconds - heard  # a late answer may put the clock forward, but not back
+        # It read its clock at some moment between the two, so a late answer is no reason to put ours back.
+        self._offset = min(max(self._offset, seconds - heard), seconds - asked)
         # A pooler answers with a process id of its own, and breaks LISTEN and prepared statements.
         self._pooled = backend != connection.info.backend_pid
         if not self._pooled:
