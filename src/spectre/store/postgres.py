@@ -28,8 +28,8 @@ SILENCE_SECONDS = 20
 _LONG = 30
 """Long work gets so many times both."""
 _REFRESH_SECONDS = 2
-# Every query is written for an index, but a plan made while the tables were small would scan them.
-_PLANNING = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "jit")
+# Every query is written for an index, but a plan made while the tables were small would scan or sort them.
+_PLANNING = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_sort", "jit")
 _PASSING = (
     psycopg.OperationalError,  # a deadlock is one too
     psycopg.errors.IdleInTransactionSessionTimeout,
