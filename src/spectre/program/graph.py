@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeAlias
 
 from spectre.errors import Problems, join, quote
+from spectre.program.dominators import immediate_dominators
 from spectre.program.nodes import Complete, Fail, Node, Repeat, counts_as_step, edges
 
 Links: TypeAlias = Mapping[str, Sequence[str]]
@@ -30,23 +31,8 @@ class Graph:
 
     @cached_property
     def dominators(self) -> dict[str, str]:
-        """Each reachable node's immediate dominator, by the method of Cooper, Harvey and Kennedy."""
-        rank = {name: index for index, name in enumerate(self.order)}
-        parents = {0: 0}
-        changed = True
-        while changed:
-            changed = False
-            for index, name in enumerate(self.order[1:], 1):
-                # Latest first, so that many edges into one node climb the tree once between them.
-                common, *others = sorted(
-                    (rank[before] for before in self.predecessors[name] if rank.get(before) in parents), reverse=True
-                )
-                for other in others:
-                    while common != other:
-                        common, other = (parents[common], other) if common > other else (common, parents[other])
-                changed |= parents.get(index) != common
-                parents[index] = common
-        return {self.order[index]: self.order[parent] for index, parent in parents.items() if index}
+        """Each reachable node's immediate dominator."""
+        return immediate_dominators(self.entry, self.successors, self.predecessors)
 
     @cached_property
     def _spans(self) -> dict[str, range]:
