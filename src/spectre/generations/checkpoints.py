@@ -5,7 +5,7 @@ from typing import Annotated, Self, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from spectre.engine.events import Event
 from spectre.errors import Invalid, Problem, join, quote
@@ -56,12 +56,24 @@ class Published(Struct, forbid_unknown_fields=True):
     candidates: list[Candidate]
 
 
+class SavedActivation(Activation, frozen=True, kw_only=True):
+    earlier: list[Activation] = []
+    """Newest first."""
+
+    @classmethod
+    def of(cls, present: Activation, *earlier: Activation) -> "SavedActivation":
+        return cls(**asdict(present), earlier=list(earlier))
+
+    def all(self) -> list[Activation]:
+        return [Activation(**{name: getattr(self, name) for name in Activation.__struct_fields__}), *self.earlier]
+
+
 class Sections(Struct):
     instance: str
     fencing_token: _Count
     loops: list[SavedLoop]
     definitions: list[Published]
-    activation: Activation | None = None
+    activation: SavedActivation | None = None
     lifecycle: dict[str, Lifecycle] = {}
     events: list[FlowEvent] = []
     skill_states: list[StateBinding] = []
@@ -100,7 +112,8 @@ class Checkpoint(Struct):
     def record(self) -> InstanceRecord:
         """With no owner, so the first to write raises the fencing token."""
         saved = self.sections
-        return InstanceRecord(saved.instance, saved.activation, saved.lifecycle, fencing_token=saved.fencing_token)
+        activation = saved.activation.all()[0] if saved.activation else None
+        return InstanceRecord(saved.instance, activation, saved.lifecycle, fencing_token=saved.fencing_token)
 
     def _upgrade(self, version: int) -> None:
         saved, activation = self.sections, self.sections.activation
@@ -142,7 +155,8 @@ class Checkpoint(Struct):
         agrees &= all((branch.definition_ref, branch.retention) == (current, "retained") for branch in active)
         require(agrees, "skill_states", "does not have just the active branches that the Activation points at")
         if activation:
-            check_integer(activation.generation, "activation.generation")
+            generations = [check_integer(each.generation, "activation.generation") for each in activation.all()]
+            require(generations == sorted(set(generations), reverse=True), "activation.earlier", "is out of order")
             named = (activation.candidate_ref, activation.definition_ref, activation.agent)
             candidates = (each for published in saved.definitions for each in published.candidates)
             found = next((each for each in candidates if (each.ref, each.definition_ref, each.agent) == named), None)

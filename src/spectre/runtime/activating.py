@@ -24,11 +24,11 @@ from spectre.generations.instances import (
     revoked,
 )
 from spectre.runtime.controlling import apply
-from spectre.runtime.host import Handle
+from spectre.runtime.host import Change, Handle
 from spectre.skills.definitions import Candidate
 from spectre.store import catalog, checkpoints, instances, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Key, LoopRow
+from spectre.store.records import Key
 from spectre.values.portable import Value, check_integer, check_name
 
 _NAMED_LOOPS = 100
@@ -59,12 +59,18 @@ class Activating(Handle):
             record, changed = activate(record, bindings, published, transitions, moment(tx.now), provenance)
             instances.save_bindings(tx, self.id, changed)
             instances.save(tx, record)
-            return record.require_activation()
+            instances.save_activation(tx, self.id, activation := record.require_activation())
+            return activation
 
         return await self._host.write(write)
 
     async def activation(self) -> Activation | None:
         return await self._host.read(lambda tx: instances.read(tx, self.id).activation)
+
+    async def activations(self, *, before: int | None = None, limit: int = 100) -> list[Activation]:
+        """The Activations that this Instance has had, newest first, below the generation `before`."""
+        page = 2**53 if before is None else check_integer(before, "before"), check_integer(limit, "limit")
+        return await self._host.read(lambda tx: instances.activations(tx, self.id, *page))
 
     async def definitions(self) -> dict[str, Lifecycle]:
         """The lifecycle of each Definition that this Instance has had, by its ref."""
@@ -119,14 +125,15 @@ class Activating(Handle):
     async def revoke_definition(self, definition_ref: str) -> None:
         """For good: its loops block before their next intent, it starts none, and its state takes no update."""
 
-        def write(tx: Transaction) -> list[LoopRow]:
+        def write(tx: Transaction) -> list[Change]:
             ref = catalog.definition(tx, definition_ref).ref
             instances.save(tx, revoked(self._take(tx), ref))
             unfinished = loops.listing(tx, UNFINISHED, 2**53, instance=self.id, definition_ref=ref)
-            return [_hold(tx, key) for key in sorted(row.key for row in unfinished)]  # the order that all lock in
+            changes = (_hold(tx, key) for key in sorted(row.key for row in unfinished))  # the order that all lock in
+            return [change for change in changes if change and change.after.row.status != "waiting"]
 
-        for row in await self._host.write(write, long=True):
-            self._host.notice(row)
+        for change in await self._host.write(write, long=True):
+            self._host.changed(change)
 
     async def purge_definition(self, definition_ref: str) -> None:
         """Mark a Definition as purged here, once no Activation, branch or loop needs it."""
@@ -200,13 +207,13 @@ class Activating(Handle):
             raise Conflict(message, code="writers_unfinished", details={"loops": writers})
 
 
-def _hold(tx: Transaction, key: Key) -> LoopRow:
+def _hold(tx: Transaction, key: Key) -> Change | None:
     """Keep a loop of a revoked Definition from recording another intent."""
     row = loops.find(tx, key, lock=True)
     assert row is not None  # even a pruned loop keeps its row
     if row.status not in UNFINISHED:  # it ended since it was listed
-        return row
+        return None
     stored = loops.load(tx, row)
     if stored.loop.hold and stored.loop.hold.code == REVOKED:
-        return row
-    return apply(tx, stored, [Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")]).row
+        return None
+    return apply(tx, stored, [Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")])

@@ -103,6 +103,7 @@ class Instance:
     prune_loops = _blocking(AsyncInstance.prune_loops)
     activate = _blocking(AsyncInstance.activate)
     activation = _blocking(AsyncInstance.activation)
+    activations = _blocking(AsyncInstance.activations)
     definitions = _blocking(AsyncInstance.definitions)
     skill_state = _blocking(AsyncInstance.skill_state)
     skill_state_branches = _blocking(AsyncInstance.skill_state_branches)

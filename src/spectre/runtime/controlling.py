@@ -11,10 +11,11 @@ from spectre.engine.transitions import replay
 from spectre.engine.views import LoopView, microseconds
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, OperationError
+from spectre.runtime.host import Change
 from spectre.runtime.reading import Reading, statuses_of
 from spectre.store import commits, loops
 from spectre.store.database import Transaction
-from spectre.store.records import LoopRow, StoredLoop, commit_of
+from spectre.store.records import StoredLoop, commit_of
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, measure
 
@@ -122,27 +123,27 @@ class Controlling(Reading):
     async def _control(self, id: str, expected_revision: int | None, decide: Decide) -> LoopView:
         key = self._key(id)
 
-        def write(tx: Transaction) -> tuple[LoopRow, LoopView]:
+        def write(tx: Transaction) -> tuple[Change, LoopView]:
             stored = loops.load(tx, loops.row_of(tx, key, lock=True))
             if expected_revision not in (None, stored.row.revision):
                 message = f"the loop is at revision {stored.row.revision}, not {expected_revision}"
                 raise Conflict(message, code="stale_revision", details={"revision": stored.row.revision})
-            stored = apply(tx, stored, decide(stored, tx.now))
-            return stored.row, self._view(tx, stored)
+            change = apply(tx, stored, decide(stored, tx.now))
+            return change, self._view(tx, change.after)
 
-        row, view = await self._host.write(write)
-        self._host.notice(row)
+        change, view = await self._host.write(write)
+        self._host.changed(change)
         return view
 
 
-def apply(tx: Transaction, stored: StoredLoop, events: list[Event]) -> StoredLoop:
+def apply(tx: Transaction, stored: StoredLoop, events: list[Event]) -> Change:
     """Journal a control on a locked loop. A worker that holds it keeps its lease, and finds the new revision."""
     if not events:
-        return stored
+        return Change(stored, events, stored)
     loop = replay(stored.program, stored.loop, events)
     commit = commit_of(stored, events, loop, tx.now, release=stored.row.owner is None or loop.end is not None)
     commits.commit(tx, [commit])
-    return commit.after
+    return Change(stored, events, commit.after)
 
 
 def _optional_name(name: str | None, what: str) -> str | None:

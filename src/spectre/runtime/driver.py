@@ -13,17 +13,16 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from spectre.engine.events import Asked, Event, Held, Intent, Proceeded, TimedOut
-from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.transitions import Command, advance, commands, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, screened
 from spectre.errors import Conflict, Denied, Invalid, NotFound, StoreUnavailable
 from spectre.runtime.alarm import Alarm
 from spectre.runtime.attempts import Attempt, Ending
 from spectre.runtime.dispatch import Dispatcher
-from spectre.runtime.observers import log, log_status, safely
+from spectre.runtime.observers import announce, log
 from spectre.store import commits, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Commit, StoredLoop, commit_of, summary_of
+from spectre.store.records import Commit, StoredLoop, commit_of
 
 if TYPE_CHECKING:
     from spectre.runtime.worker import Worker
@@ -330,16 +329,7 @@ class Driver:
                 self._apply(event)
 
     def _publish(self, before: StoredLoop, events: list[Event]) -> None:
-        if self.stored.row.status != before.row.status and events:
-            log_status(self.stored)
-        if self.worker.observers and events:
-            loop = before.loop
-            added: list[HistoryEntry] = []
-            for event in events:
-                previous, loop = loop, advance(self.program, loop, event)
-                added += entries(self.program, previous, event, loop)
-            for observer in self.worker.observers:
-                safely(partial(observer.committed, summary_of(self.stored.row), added))
+        announce(self.worker.observers, before, events, self.stored)
         if self.stored.row.status != "running":
             self.worker.waiters.answer(self.stored.row.key, self.stored)
 

@@ -5,21 +5,30 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
+from spectre.engine.events import Event
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
-from spectre.runtime.observers import Observer
+from spectre.runtime.observers import Observer, announce
 from spectre.runtime.waiters import Waiters
 from spectre.runtime.worker import Worker
 from spectre.skills.definitions import Definition
 from spectre.store.database import Transaction
-from spectre.store.records import LoopRow
+from spectre.store.records import LoopRow, StoredLoop
 from spectre.store.store import Store
 
 T = TypeVar("T")
 Drive: TypeAlias = Literal["all", "own", "none"]
+
+
+class Change(NamedTuple):
+    """What a control did to a loop."""
+
+    before: StoredLoop
+    events: list[Event]
+    after: StoredLoop
 
 
 @dataclass(eq=False)
@@ -85,6 +94,10 @@ class Host:
         if self.state != "open":
             await self.open()
         return await self.store.write(work, long=long)
+
+    def changed(self, change: Change) -> None:
+        announce(self.observers, *change)
+        self.notice(change.after.row)
 
     def notice(self, row: LoopRow) -> None:
         if self.worker:

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec import Struct
 
-from spectre.engine.events import Outcome
-from spectre.engine.history import HistoryEntry
+from spectre.engine.events import Event, Outcome
+from spectre.engine.history import HistoryEntry, entries
+from spectre.engine.transitions import advance
 from spectre.engine.views import LoopSummary
-from spectre.store.records import LoopRow, StoredLoop
+from spectre.store.records import LoopRow, StoredLoop, summary_of
 
 logger = logging.getLogger("spectre")
 
@@ -37,7 +39,7 @@ class Observer(Protocol):
         """Called in the attempt's own task. What it returns is called there with the outcome, or None if cancelled."""
 
     def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
-        """This Runtime's worker added these entries to a loop's history."""
+        """This Runtime added these entries to a loop's history."""
 
 
 def log(level: int, row: LoopRow, node: str | None, message: str, *args: object) -> None:
@@ -47,9 +49,19 @@ def log(level: int, row: LoopRow, node: str | None, message: str, *args: object)
         logger.log(level, f"loop %r of %r {message}", row.id, row.instance, *args, extra=fields)
 
 
-def log_status(stored: StoredLoop) -> None:
-    row, node = stored.row, stored.loop.node
-    log(logging.WARNING if row.status == "blocked" else logging.INFO, row, node, "is %s at %r", row.status, node)
+def announce(observers: Sequence[Observer], before: StoredLoop, events: Sequence[Event], after: StoredLoop) -> None:
+    """Tell the log and the observers of a commit."""
+    row, node = after.row, after.loop.node
+    if events and row.status != before.row.status:
+        log(logging.WARNING if row.status == "blocked" else logging.INFO, row, node, "is %s at %r", row.status, node)
+    if events and observers:
+        loop = before.loop
+        added: list[HistoryEntry] = []
+        for event in events:
+            previous, loop = loop, advance(after.program, loop, event)
+            added += entries(after.program, previous, event, loop)
+        for observer in observers:
+            safely(partial(observer.committed, summary_of(row), added))
 
 
 def safely(call: Callable[[], object]) -> object:

@@ -196,6 +196,12 @@ async def show_activation(grant: Reader) -> Activation:
     raise NotFound(f"{quote(grant.instance.id)} has no active Definition", code="no_activation")
 
 
+@api.route("GET", _INSTANCE + "/activations")
+async def list_activations(grant: Reader, before: int | None = None) -> shapes.Activations:
+    """Up to a hundred of the Instance's Activations, newest first, below the generation `before`."""
+    return shapes.Activations(await grant.instance.activations(before=before))
+
+
 @api.route("POST", _INSTANCE + "/activation")
 async def activate(
     grant: Annotated[Grant, may("activate")], body: Annotated[shapes.Activating, json_body(shapes.Activating)]

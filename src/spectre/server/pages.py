@@ -77,13 +77,14 @@ async def instances(caller: AnyCaller, after: str = "") -> Response:
 @router.get("/instances/{instance}")
 async def instance(caller: AnyCaller, grant: Reader) -> Response:
     instance = grant.instance
-    activation, definitions = await instance.activation(), await instance.definitions()
+    activations, definitions = await instance.activations(limit=2 * _RECENT), await instance.definitions()
+    activation, earlier = next(iter(activations), None), activations[1:]
     recent = await instance.loops(limit=2 * _RECENT, newest_first=True)
     trees = defaultdict(list)
     for depth, branch in _lineage(await instance.skill_state_branches(include_purged=True)):
         trees[branch.skill_id].append((depth, branch))
     candidate = activation and await access_of(caller.request).runtime.candidate(activation.candidate_ref)
-    found = {"activation": activation, "candidate": candidate, "definitions": definitions}
+    found = {"activation": activation, "candidate": candidate, "earlier": earlier, "definitions": definitions}
     return await _page(caller, "instance.html", instance.id, **found, trees=trees, recent=recent)
 
 

@@ -8,7 +8,7 @@ from spectre.engine.history import HistoryEntry
 from spectre.errors import Problem
 from spectre.generations import activation
 from spectre.generations.bindings import StateBinding
-from spectre.generations.instances import Lifecycle
+from spectre.generations.instances import Activation, Lifecycle
 from spectre.values.portable import MAX_NAME_LENGTH, Record, Value
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -131,3 +131,7 @@ class Error(Struct):
 
 class Refusal(Struct):
     error: Error
+
+
+class Activations(Record, frozen=True):
+    activations: list[Activation]

@@ -11,7 +11,7 @@ from spectre.engine.history import HistoryEntry, history
 from spectre.engine.state import STATUSES, Loop
 from spectre.engine.transitions import begin, recovery, replay
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
-from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedLoop, Sections, require
+from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
@@ -33,7 +33,7 @@ def checkpoint(tx: Transaction, instance: str) -> dict[str, Value]:
         fencing_token=record.fencing_token,
         loops=saved,
         definitions=[Published(catalog.definition(tx, ref).to_data(), catalog.candidates(tx, ref)) for ref in refs],
-        activation=record.activation,
+        activation=SavedActivation.of(*activations) if (activations := instances.activations(tx, instance)) else None,
         lifecycle=record.lifecycle,
         events=instances.events(tx, instance),
         skill_states=instances.bindings(tx, instance),
@@ -76,6 +76,8 @@ class Restoration:
         for published in saved.definitions:
             for candidate in published.candidates:
                 catalog.save_candidate(tx, candidate)
+        for activation in saved.activation.all() if saved.activation else ():
+            instances.save_activation(tx, self.instance, activation)
         instances.save_bindings(tx, self.instance, saved.skill_states)
         for event in saved.events:
             instances.save_event(tx, self.instance, event)

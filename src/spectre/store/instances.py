@@ -7,7 +7,7 @@ import msgspec
 
 from spectre.engine.views import moment
 from spectre.generations.bindings import StateBinding
-from spectre.generations.instances import InstanceRecord
+from spectre.generations.instances import Activation, InstanceRecord
 from spectre.skills.handoffs import FlowEvent
 from spectre.store.database import Transaction
 from spectre.values.portable import Value, encode
@@ -45,6 +45,18 @@ def save(tx: Transaction, record: InstanceRecord) -> None:
 def page(tx: Transaction, after: str, limit: int) -> list[InstanceRecord]:
     rows = tx.rows("SELECT body FROM spectre.instances WHERE id > ? ORDER BY id LIMIT ?", after, limit)
     return [_record(body) for (body,) in rows]
+
+
+def activations(tx: Transaction, instance: str, before: int = 2**53, limit: int = 2**53) -> list[Activation]:
+    """Newest first."""
+    query = (
+        "SELECT body FROM spectre.activations WHERE instance = ? AND generation < ? ORDER BY generation DESC LIMIT ?"
+    )
+    return [msgspec.json.decode(body, type=Activation) for (body,) in tx.rows(query, instance, before, limit)]
+
+
+def save_activation(tx: Transaction, instance: str, activation: Activation) -> None:
+    tx.rows("INSERT INTO spectre.activations VALUES (?, ?, ?)", instance, activation.generation, encode(activation))
 
 
 def bindings(tx: Transaction, instance: str, **equal: str) -> list[StateBinding]:

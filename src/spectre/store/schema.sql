@@ -22,6 +22,14 @@ CREATE TABLE spectre.instances (
     body BYTEA NOT NULL
 );
 
+-- Every Activation that an Instance has had, the present one too.
+CREATE TABLE spectre.activations (
+    instance TEXT COLLATE "C" NOT NULL,
+    generation BIGINT NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (instance, generation)
+);
+
 CREATE TABLE spectre.skill_states (
     instance TEXT COLLATE "C" NOT NULL,
     skill_id TEXT COLLATE "C" NOT NULL,
