@@ -85,7 +85,7 @@ class Schedule:
         self.outside = Outside(self.ledger, random, random.choice((0, 0.1, 0.3)))
         self.host = Host(self.ledger, random, candidates)
         self.workers = {}
-        self.requests, self.facts = [], []
+        self.requests, self.facts = {}, []
 
     def play(self, seed):
         errors, logger = self.server.errors, logging.getLogger("spectre")
@@ -129,10 +129,11 @@ class Schedule:
         return breaches + [Breach("no_unexpected_error", "", error) for error in errors], tally
 
     async def _settle(self, runtime):
-        """Help every loop to its end. Then wait for any frozen worker to thaw and do its worst."""
+        """Help every loop to its end, and wait for requests to be answered and frozen workers to thaw."""
         while self.scheduler.time() < _STORM_SECONDS + _CALM_SECONDS:
+            asking = any(not (task.done() or process.dead) for task, process in self.requests.items())
             restless = [summary for summary in await runtime.loops() if not is_at_rest(summary)]
-            if not restless and not self.faults.frozen:
+            if not (asking or restless or self.faults.frozen):
                 return
             for summary in restless:
                 if summary.status != "running":
@@ -158,7 +159,7 @@ class Schedule:
     def _request(self, request, id):
         if self.scheduler.time() < _STORM_SECONDS:
             process, runtime = self.random.choice(list(self.workers.items()))
-            self.requests.append(process.spawn(request(runtime, id)))
+            self.requests[process.spawn(request(runtime, id))] = process
 
     def _strike(self):
         """A fault between commits."""
@@ -174,5 +175,5 @@ class Schedule:
             case "deploy":
                 for id in dict.fromkeys(fact.loop for fact in self.ledger.facts()):
                     self.ledger.note(Fact("deploy", id))
-                self.requests.append(process.spawn(self.workers[process].close()))
+                self.requests[process.spawn(self.workers[process].close())] = process
                 self._replace(process)
