@@ -168,6 +168,23 @@ def test_a_rerun_replays_from_its_origin_unless_that_node_is_gone(runtime):
     assert (loop.id, loop.differences[0].after) == ("second", "refused (unknown_node)")
 
 
+def test_a_rerun_replays_although_the_repeat_that_it_was_in_is_renamed(runtime):
+    def twice(name):
+        again = {"id": name, "kind": "repeat", "max_iterations": 2, "body": "find", "next": "done"}
+        ask = {"id": "ask", "kind": "wait", "signal": "go", "next": name}
+        return program(again, call("find", "find", "ask", input=1), ask)
+
+    shop = runtime.instance()
+    shop.run(twice("old"), {}, id="first")
+    shop.stop_loop("first")
+    reaches(shop, shop.rerun_loop("first", from_step="find", new_id="second").id, "waiting")
+    shop.signal_loop("second", "go")
+    shop.signal_loop("second", "go")
+    reaches(shop, "second", "completed")
+    (loop,) = runtime.replay(twice("new"), limit=1).needs_live  # its count starts afresh, so it makes a third pass
+    assert (loop.id, loop.differences[0].after, loop.needs) == ("second", "to 'new'", "'find' at 'find'")
+
+
 def test_a_program_that_stands_alone_is_matched_by_its_id(runtime):
     run_refunds(runtime.instance("a"), refund(), [1])
     run_refunds(runtime.instance("b"), skill(refund()), [2])

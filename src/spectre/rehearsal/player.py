@@ -23,6 +23,7 @@ from spectre.engine.state import Loop, Signal
 from spectre.engine.transitions import Command, advance, begin, commands, input_of, propose
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, quote
+from spectre.program.nodes import Repeat
 from spectre.program.program import Program
 from spectre.rehearsal.calls import outcome_of, result_of, terms_of
 from spectre.rehearsal.recordings import (
@@ -80,12 +81,15 @@ class Player:
                 self._reject(move.recording, error.message)
 
     def _begin(self, input: Value, limits: Limits) -> Loop:
-        origin = None
+        origin, nodes = None, self.program.nodes
         if start := self.tape.start():
             self.tape.use(start)
-            origin = start.origin
-            if origin and origin.node not in self.program.nodes:
-                raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
+            if origin := start.origin:
+                if origin.node not in nodes:
+                    raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
+                # A changed Program may have lost a repeat, and the engine takes every counter to be of one.
+                kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
+                origin = replace(origin, counters=kept)
         return begin(self.program, Started(0, 1, "rehearsal", limits, input, origin=origin))
 
     def _apply(self, event: Event) -> Transition:
