@@ -47,6 +47,9 @@ def replaced(
 
     A replaced operation loses its reconciler, which would call the real service, unless it is given another.
     """
+    for name, function in [*operations.items(), *(reconcilers or {}).items()]:
+        if not callable(function):
+            raise Invalid.at(name, "wrong_type", "must be a function; for a fixed result, write `lambda _: result`")
     return agent.with_functions(operations, reconcilers or {})
 
 
