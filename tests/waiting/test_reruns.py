@@ -1,0 +1,150 @@
+import pytest
+
+from spectre import Conflict, Init, Invalid, OperationError, Skill
+from tests.support.building import call, program
+from tests.waiting.nodes import each, repeat, wait
+
+ORDER = program(
+    call("find", "look", "pay", input=1, save_as="found"),
+    call("pay", "pay", "ship", input=2, save_as="paid"),
+    call("ship", "ship", input="last_result", save_as="shipped"),
+)
+
+
+@pytest.fixture(autouse=True)
+def outage(agent):
+    """The operation `ship` fails while this set holds its input."""
+    down = {2}
+
+    @agent.operation(side_effect="idempotent")
+    def ship(value, ctx):
+        if value in down:
+            raise OperationError("carrier_down")
+        return {"value": value, "key": ctx.idempotency_key, "signed": [signal.by for signal in ctx.signals]}
+
+    return down
+
+
+def rerun(shop, id="it", **options):
+    return shop.wait_loop(shop.rerun_loop(id, **options).id)
+
+
+def repeated(shop, **options):
+    """The effects for which a rerun is refused. No loop is started."""
+    before = shop.loops()
+    with pytest.raises(Conflict) as raised:
+        shop.rerun_loop("it", **options)
+    assert (raised.value.code, shop.loops()) == ("would_repeat_effects", before)
+    return [(effect["step"], effect["operation"], effect["item"]) for effect in raised.value.details["effects"]]
+
+
+def test_a_rerun_is_a_new_loop_from_the_step_that_failed(shop, calls, outage):
+    failed = shop.run(ORDER, {"order": 7}, id="it")
+    outage.clear()
+    view = rerun(shop, new_id="again")
+    assert (view.id, view.input, view.output["paid"], view.output["shipped"]["value"]) == ("again", {"order": 7}, 2, 2)
+    assert calls == [("look", 1), ("pay", 2)]
+    assert shop.history("again")[0].value == {"rerun_of": "it", "from_step": 3}
+    assert shop.loop("it") == failed
+
+
+@pytest.mark.parametrize("from_step", [1, 2, "find", "pay"])
+def test_a_rerun_never_repeats_an_effect_unasked(shop, calls, from_step):
+    shop.run(ORDER, id="it")
+    assert repeated(shop, from_step=from_step) == [(2, "pay", None)]
+    rerun(shop, from_step=from_step, repeat_effects=True)
+    assert calls.count(("pay", 2)) == 2
+
+
+def test_a_repeated_effect_has_a_new_idempotency_key(shop, outage):
+    outage.clear()
+    first = shop.run(ORDER, id="it").output["shipped"]["key"]
+    assert rerun(shop, from_step="ship", repeat_effects=True).output["shipped"]["key"] != first
+
+
+def test_the_items_of_an_each_that_took_effect_are_listed(shop):
+    shop.run(program(each("pay")), {"items": [1, "declined", 3]}, id="it")
+    assert repeated(shop) == [(1, "pay", 0), (1, "pay", 2)]
+
+
+@pytest.mark.parametrize("resolution", [{"result": "paid"}, {"error": "never_sent"}])
+def test_an_unknown_effect_counts_as_it_was_resolved(shop, resolution):
+    shop.run(
+        program(call("pay", "pay", "ship", input="input.x"), call("ship", "ship", input=2)), {"x": "lost"}, id="it"
+    )
+    shop.resolve_loop("it", **resolution)
+    assert shop.wait_loop("it").status == "failed"
+    if "result" in resolution:
+        assert repeated(shop, from_step=1) == [(1, "pay", None)]
+    else:
+        assert rerun(shop, from_step=1).status == "blocked"
+
+
+def test_a_write_of_skill_state_counts_as_an_effect(agent, runtime, shop):
+    agent.operation("count", side_effect="none", skill_state="write")(lambda _, ctx: ctx.set_skill_state(1))
+    skill = Skill.from_data({"id": "s", "version": 1, "programs": [program(call("count", "count")).to_data()]})
+    shop.activate(runtime.publish(skill), expected_generation=0, skill_state_transitions={"s": Init("s/1", 0)})
+    shop.run("s/work", id="it")
+    assert repeated(shop, from_step=1) == [(1, "count", None)]
+
+
+def test_a_rerun_has_a_fresh_budget_and_goes_on_with_the_pass_that_ran_out(shop, calls):
+    work = program(
+        repeat("pay", 3) | {"items": [10, 20, 30], "save_as": "next"},
+        call("pay", "pay", "again", input="state.next.item"),
+        budget={"steps": 2},
+    )
+    assert shop.run(work, id="it").error.code == "budget_exhausted"
+    view = rerun(shop)
+    assert (view.status, view.usage.steps, [amount for _, amount in calls]) == ("completed", 1, [10, 20, 30])
+
+
+def test_a_rerun_keeps_the_signals_consumed_before_its_step_and_asks_again_for_later_ones(shop, outage):
+    work = program(wait("first", "start", "ask"), wait("ask", "go", "ship"), call("ship", "ship", input=2, save_as="s"))
+    shop.run(work, id="it")
+    shop.signal_loop("it", "go", by="finance")  # early, so the loop never stands at `ask`
+    shop.signal_loop("it", "start", by="support")
+    assert shop.wait_loop("it").status == "failed"
+    outage.clear()
+    assert rerun(shop).output["s"]["signed"] == ["support", "finance"]
+    assert rerun(shop, from_step="ask", new_id="again").waiting.signal == "go"
+    shop.signal_loop("again", "go", by="legal")
+    assert shop.wait_loop("again").output["s"]["signed"] == ["support", "legal"]
+
+
+def test_a_stopped_loop_is_rerun_from_where_it_stood_with_its_amendments(shop, calls):
+    work = program(
+        wait("ask", "go", "again"), repeat("pay", 1), call("pay", "pay", "again", input="state.x"), mutable_paths=["x"]
+    )
+    shop.run(work, {"x": 1}, id="it")
+    shop.update_and_resume_loop("it", {"x": 2})
+    shop.pause_loop("it")
+    shop.signal_loop("it", "go")
+    shop.stop_loop("it")
+    assert (rerun(shop).status, calls) == ("completed", [("pay", 2)])
+
+
+def test_the_same_new_id_gives_the_same_rerun(shop):
+    shop.run(ORDER, id="it")
+    view = rerun(shop, new_id="again")
+    assert shop.rerun_loop("it", new_id="again") == view
+    for options in [{"new_id": "it"}, {"new_id": "again", "from_step": 1, "repeat_effects": True}]:
+        with pytest.raises(Conflict, match="is taken"):
+            shop.rerun_loop("it", **options)
+
+
+def test_an_unfinished_loop_is_not_rerun(shop):
+    shop.run(program(wait("ask", "go")), id="it")
+    with pytest.raises(Conflict, match="finished"):
+        shop.rerun_loop("it")
+
+
+@pytest.mark.parametrize(
+    ("from_step", "message"),
+    [(None, "say which step"), (9, r"include 1 \('find'\)"), ("shipp", "did you mean 'ship'"), (True, "no step")],
+)
+def test_a_step_that_the_loop_did_not_take_is_refused(shop, outage, from_step, message):
+    outage.clear()
+    shop.run(ORDER, id="it")
+    with pytest.raises(Invalid, match=message):
+        shop.rerun_loop("it", from_step=from_step)
