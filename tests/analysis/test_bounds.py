@@ -1,11 +1,12 @@
 import json
 from collections import Counter
 from decimal import Decimal
+from math import prod
 from random import Random
 
 import pytest
 
-from spectre import Agent, Authority, Invalid, Program, Retry
+from spectre import Agent, Authority, Invalid, Program, Retry, Runtime, SpectreError
 from spectre.analysis import cycles
 from tests.analysis.programs import in_skill, make_agent, random_document, random_program, random_run
 from tests.analysis.search import figures_of, spent, worst_case
@@ -58,6 +59,18 @@ def test_three_nested_in_four_is_twelve():
     nodes = {"outer": repeat(4, "inner", next="done"), "inner": repeat(3, "pay", next="count")}
     found = bounds(nodes | {"pay": PAY | {"next": "inner"}, "count": step("count", 1, next="outer")})
     assert found.calls == {"count": 4, "refund": 12}
+
+
+@pytest.mark.parametrize("counts", [(4, 3), (1, 1), (2, 3, 4), (3, 1, 2)], ids=str)
+def test_repeats_with_no_node_between_them_multiply_as_they_do_in_a_real_loop(counts):
+    names = ["done", *(f"r{level}" for level in range(len(counts))), "work"]
+    nodes = {names[at]: repeat(times, names[at + 1], next=names[at - 1]) for at, times in enumerate(counts, 1)}
+    work = Program.from_data(document(nodes | {"work": step("count", 1, next=names[-2])}))
+    found = shop.check(work).bounds
+    assert (found.steps, found.calls) == (prod(counts), {"count": prod(counts)})
+    with Runtime(shop, ":memory:") as runtime:
+        view = runtime.instance().run(work, {"order_id": "A-17"})
+    assert (view.status, view.usage.steps, view.usage.attempts) == ("completed", found.steps, found.attempts)
 
 
 def test_a_repeat_that_nothing_resets_counts_once():
@@ -163,6 +176,22 @@ def test_max_calls_refuses_at_the_node_that_passes_it():
     assert notes({"a": branch("b", "c"), "b": PAY | {"next": "done"}, "c": PAY}, {}, max_calls={"refund": 1})[0] == []
     found, result = notes({"a": PAY, "b": PAY}, {}, max_calls={"refund": 1})
     assert found == [("too_many_calls", "nodes.b.operation_ref")] and not result.ok
+
+
+def test_a_misspelt_name_in_max_calls_is_warned_of():
+    found, result = notes({"a": PAY, "b": PAY}, {}, max_calls={"refnud": 1, "restock": 1})
+    assert found == [("unknown_operation", "nodes")] and result.ok
+    assert "did you mean 'refund'" in result.warnings[0].message
+
+
+def test_max_calls_holds_wherever_a_program_is_mounted():
+    twice = Program.from_data(document({"again": repeat(2, "pay", next="done"), "pay": PAY | {"next": "again"}}))
+    with Runtime(make_shop(authority=Authority(max_calls={"refund": 1})), ":memory:") as runtime:
+        for mount in (runtime.publish, lambda work: runtime.instance().start(work, {"order_id": "A-17"})):
+            with pytest.raises(SpectreError) as refusal:
+                mount(twice)
+            assert [problem.code for problem in refusal.value.problems] == ["too_many_calls"]
+        assert runtime.candidates() == runtime.loops() == []
 
 
 def test_a_program_with_an_unknown_operation_or_a_broken_edge_has_no_bounds():

@@ -28,6 +28,15 @@ def check_calls(program: Program, usage: Usage, authority: Authority, problems: 
                 problems.add(at, "too_many_calls", f"{message}, and the Authority allows {most:,}")
 
 
+def check_limited_names(
+    program: Program, contracts: Mapping[str, Contract], authority: Authority, warnings: Problems
+) -> None:
+    """A misspelt name in `max_calls` limits nothing, and would otherwise pass for a proof."""
+    for name in sorted(authority.max_calls.keys() - contracts.keys()):
+        message = f"the Authority's `max_calls` limits {quote(name)}, and the Agent has no such operation"
+        warnings.add(join(program.at, "nodes"), "unknown_operation", message + warnings.nearest(name, contracts))
+
+
 def check_budget(
     program: Program,
     usage: Usage,

@@ -2,7 +2,7 @@
 
 from spectre.analysis.bindings import check_bindings
 from spectre.analysis.bounds import Bounds, Usage
-from spectre.analysis.budgets import check_budget, check_calls
+from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
 from spectre.contracts.authority import Authority
@@ -24,5 +24,6 @@ def check_program(
         return None
     usage = Usage(program, whole, contracts)
     check_calls(program, usage, authority, problems)
+    check_limited_names(program, contracts, authority, warnings)
     check_budget(program, usage, contracts, authority, problems, warnings)
     return usage.bounds()
