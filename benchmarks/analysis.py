@@ -1,5 +1,6 @@
-"""How long a check takes, from YAML text, and how close its bounds are. Run: python -m benchmarks.analysis"""
+"""How long a check takes, or how close its bounds are. Run: python -m benchmarks.analysis [--tightness]"""
 
+import argparse
 from collections.abc import Callable
 from random import Random
 from statistics import mean
@@ -54,20 +55,27 @@ def chained_repeats(count: int) -> Nodes:
     return nodes
 
 
+WORKLOADS: list[tuple[str, Callable[[int], Nodes], list[int]]] = [
+    ("{:,} nodes in a chain", chain, [1_000, 10_000]),
+    ("{:,} nodes, each saving a key of its own", own_keys, [1_000, 10_000]),
+    ("{:,} such nodes, with one error handler", shared_handler, [1_000, 10_000]),
+    ("{:,} nodes, as branches in a repeat", branches_in_a_repeat, [1_000, 10_000]),
+    ("{:,} chained repeats", chained_repeats, [50, 4_999]),
+    ("{:,} nested repeats", nested_repeats, [50, 4_999]),
+]
+
+
 def time_checks() -> None:
     agent = make_shop()
     agent.check(document(chain(10)))  # imports are paid for once
-    workloads: list[tuple[Callable[[int], Nodes], list[int]]] = [
-        *((make, [1_000, 10_000]) for make in (chain, own_keys, shared_handler, branches_in_a_repeat)),
-        *((make, [50, 4_999]) for make in (chained_repeats, nested_repeats)),
-    ]
-    for make, sizes in workloads:
+    print("| Program | From YAML | Once parsed | Data flow |\n| --- | --- | --- | --- |")
+    for title, make, sizes in WORKLOADS:
         for size in sizes:
             text = yaml.dump(document(make(size)), Dumper=yaml.CSafeDumper, default_flow_style=None)
             (result, whole), (_, analysis) = timed(agent, text), timed(agent, Program.parse(text))
             assert result.ok and result.bounds, result.problems[:3]
-            note = "  (data flow unchecked)" * any(each.code == "data_flow_unchecked" for each in result.warnings)
-            print(f"{make.__name__:22}{size:>7,}{whole:7.2f} s of CPU from text,{analysis:6.2f} s once parsed{note}")
+            flow = "unchecked" if any(each.code == "data_flow_unchecked" for each in result.warnings) else "checked"
+            print(f"| {title.format(size)} | {whole:.2f} s | {analysis:.2f} s | {flow} |", flush=True)
 
 
 def timed(agent: Agent, subject: object) -> tuple[Any, float]:
@@ -77,20 +85,21 @@ def timed(agent: Agent, subject: object) -> tuple[Any, float]:
 
 def measure_tightness() -> None:
     agent = make_agent()
-    for tangled in (False, True):
-        exact, reached = 0, []
+    print("| Programs | A bound too low | Every bound exact | Worst run's steps over the bound: mean | Least |")
+    print("| --- | --- | --- | --- | --- |")
+    for shape, tangled in [("Nested", False), ("Tangled", True)]:
+        low, exact, reached = 0, 0, []
         for seed in range(SMALL_PROGRAMS):
             program = random_program(Random(seed), 9, tangled=tangled)
             most, worst = figures_of(agent.check(in_skill(program)).bounds), worst_case(program, agent)
-            assert all(worst[name] <= most[name] for name in most), seed
+            low += any(worst[name] > most[name] for name in most)
             exact += all(worst[name] == most[name] for name in most)
             reached.append(worst["steps"] / most["steps"] if most["steps"] else 1)
-        print(
-            f"{SMALL_PROGRAMS:,} {'tangled' if tangled else 'nested'} Programs of up to 9 nodes: every figure exact in "
-            f"{exact / SMALL_PROGRAMS:.1%}; the worst run takes {mean(reached):.1%} of the bound on steps, on average"
-        )
+        shares = f"{exact / SMALL_PROGRAMS:.1%} | {mean(reached):.2%} | {min(reached):.0%}"
+        print(f"| {shape}, {SMALL_PROGRAMS:,} | {low} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":
-    time_checks()
-    measure_tightness()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tightness", action="store_true", help="compare bounds with every run of small Programs")
+    (measure_tightness if parser.parse_args().tightness else time_checks)()
