@@ -27,7 +27,7 @@ async def behave(ctx, result):
         raise RuntimeError("the line dropped")
     if fate < 0.2:
         return object()
-    if fate < 0.23:
+    if fate < 0.27:
         with suppress(*[asyncio.CancelledError] * (rng.random() < 0.7)):  # it times out, and may answer late
             await asyncio.sleep(60)
     return result(rng)
@@ -39,6 +39,13 @@ def make_agent(behave=behave):
     async def operation(value, ctx):
         return await behave(ctx, lambda rng: rng.choice(VALUES))
 
+    async def unreliable(value, ctx):
+        """Timing varies from run to run, so doubt must be common for each run to reach every way of settling it."""
+        result = await operation(value, ctx)
+        if ctx.deps.random() < 0.4:
+            raise RuntimeError("the answer was lost")
+        return result
+
     async def predicate(value, ctx):
         return await behave(ctx, lambda rng: rng.random() < 0.6)
 
@@ -47,7 +54,8 @@ def make_agent(behave=behave):
 
     for cost, (name, effect) in enumerate(EFFECTS.items()):
         options = {"cost": cost / 2, "timeout_ms": TIMEOUT_MS, "retry": Retry(3, 4, 10)}
-        registered = agent.operation(name, side_effect=effect, **options)(operation)
+        function = unreliable if effect in ("reconcilable", "non_idempotent") else operation
+        registered = agent.operation(name, side_effect=effect, **options)(function)
         if effect == "reconcilable":
             registered.reconciler(reconciler)
     agent.operation("test", side_effect="none", timeout_ms=TIMEOUT_MS)(predicate)
@@ -107,7 +115,7 @@ async def _meddle(instance, view, rng):
         await instance.stop_loop(id)
     elif view.status == "blocked":
         verdict = rng.choice(
-            [{"result": rng.choice([True, "by hand"])}, {"error": "it never happened"}, {"retry": True}]
+            [{"result": rng.choice([True, "by hand"])}, {"error": "it never happened"}, *[{"retry": True}] * 2]
         )
         await instance.resolve_loop(id, attempt_id=rng.choice(view.error.details["attempt_ids"]), **verdict)
     elif view.status == "paused" and whim < 0.4:
