@@ -1,13 +1,13 @@
 import asyncio
 import enum
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from spectre import Agent, Authority, Context, Invalid, Retry, Runtime
 from tests.support.building import call, program
@@ -222,3 +222,56 @@ def test_the_authority_is_checked_again_at_dispatch_and_on_error_is_not_followed
     with Runtime(deployed(Authority(side_effects=["none"])), store) as runtime:
         view = runtime.instance().wait_loop("x")
     assert (view.status, view.error.code, calls) == ("failed", "authority_denied", [])
+
+
+class Tidied(BaseModel):
+    amount: Decimal
+    placed: datetime
+    count: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def tidy(cls, data):
+        return data
+
+
+@pytest.mark.parametrize("count, status", [(1, "completed"), ("1", "failed"), (True, "failed")])
+def test_a_model_with_a_before_validator_takes_its_own_json_and_nothing_looser(count, status):
+    agent = Agent("test")
+    agent.operation("take", side_effect="none", input=Tidied)(lambda tidied: str(tidied.amount))
+    assert run_one(agent, "take", {"amount": "1.10", "placed": ORDER["placed"], "count": count}).status == status
+
+
+def test_a_typed_result_that_repeats_a_large_part_is_refused_before_it_is_written_out():
+    agent = Agent("test")
+    agent.operation("many", side_effect="none", output=list[str])(lambda _: ["x" * 1_000_000] * 1_000_000)
+    assert "larger than the limit" in run_one(agent, "many", None).error.message
+
+
+def test_a_coroutine_from_a_plain_wrapper_is_cancelled_at_its_timeout():
+    agent = Agent("test")
+    agent.operation("nap", side_effect="none", timeout_ms=50, retry=Retry(2, 0))(lambda _: asyncio.sleep(1_000))
+    view = run_one(agent, "nap", None)
+    assert (view.error.code, view.usage.attempts) == ("timeout", 2)
+
+
+def test_a_cost_that_is_reported_at_the_timeout_and_with_the_late_result_counts_once():
+    agent = Agent("test")
+
+    @agent.operation(side_effect="idempotent", cost=1, timeout_ms=200)
+    async def slow(_, ctx):
+        ctx.report(cost=5)
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(1_000)
+
+    usage = run_one(agent, "slow", None).usage
+    assert (usage.attempts, usage.cost) == (1, 5)
+
+
+def test_a_type_with_many_alternatives_refuses_a_value_with_many_items():
+    many = {"items": {"enum": [[number] for number in range(10_000)]}}
+    work = program({"id": "done", "kind": "complete"}, input={"properties": {"codes": many}})
+    with Runtime(Agent("test"), ":memory:") as runtime:
+        assert runtime.instance().run(work, {"codes": [[7]] * 10, "note": "x" * 1_000_000}).status == "completed"
+        with pytest.raises(Invalid, match="5,000,000 comparisons"):
+            runtime.instance().run(work, {"codes": [[9_999]] * 10_000})

@@ -6,10 +6,24 @@ import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 import pytest
 
-from spectre import Agent, AsyncInstance, AsyncRuntime, Conflict, Instance, Invalid, NotFound, Runtime, SpectreError
+from spectre import (
+    Agent,
+    AsyncInstance,
+    AsyncRuntime,
+    Authority,
+    Conflict,
+    Instance,
+    Invalid,
+    NotFound,
+    Program,
+    Runtime,
+    SpectreError,
+)
+from tests.store.support import sql
 from tests.support.building import call, eventually, program
 
 ECHO = program(call("a", "core.value", save_as="seen"))
@@ -94,12 +108,13 @@ def test_a_worker_leaves_alone_a_loop_whose_operations_it_lacks(store):
                 assert web.instance().wait_loop("x").error is None
 
 
-def test_a_constant_megabyte_is_stored_once(sqlite_store):
+def test_a_constant_megabyte_is_stored_once(store):
     agent = Agent("test")
     agent.operation("inc", side_effect="idempotent")(lambda n: n + 1)
-    with Runtime(agent, sqlite_store) as runtime:
+    with Runtime(agent, store) as runtime:
         assert runtime.instance().run(counting(200), {"n": 0, "constant": os.urandom(500_000).hex()}).output["n"] == 200
-    assert os.path.getsize(sqlite_store) < 1_300_000
+    sizes = [sql(store, f"SELECT SUM(length(body)) FROM spectre.{table}")[0][0] for table in ("journal", "snapshots")]
+    assert 1_000_000 < sum(filter(None, sizes)) < 1_100_000
 
 
 def test_loading_reads_a_snapshot_and_a_short_tail_however_long_the_history(sqlite_store):
@@ -193,3 +208,36 @@ def test_importing_loads_no_extra_and_no_command_line_library():
     code = "import spectre, sys; print(*{name.partition('.')[0] for name in sys.modules})"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"psycopg", "pydantic_ai", "fastapi", "opentelemetry", "typer", "rich", "click", "jinja2"} & set(loaded)
+
+
+def test_an_id_that_comes_again_finds_its_loop_though_the_new_version_would_refuse_its_input(store):
+    stricter = program(call("a", "core.value"), version=2, input={"type": "object", "required": ["order"]})
+    with Runtime(echo_agent(), store) as runtime:
+        first = runtime.instance().run(ECHO, {}, id="it")
+        assert runtime.instance().start(stricter, {}, id="it") == first
+        with pytest.raises(Invalid):
+            runtime.instance().start(stricter, {}, id="new")
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda _: Agent("a", authority={"budget": {"cost": 1}}),
+        lambda _: Agent("a", profiles=["openai:model"]),
+        lambda _: Agent("a", lifespan=contextmanager(lambda: (yield))()),
+        lambda _: Agent("a").execute({}),
+        lambda _: Authority(budget=10),
+        lambda _: Authority(max_calls=["refund"]),
+        lambda _: Program.parse(None),
+        lambda instance: instance.run(ECHO, authority={}),
+        lambda instance: instance.run(ECHO, timeout="5"),
+        lambda instance: instance.prune_loops(before="2026-01-01"),
+        lambda instance: instance.resolve_loop("it", retry=True, attempt_id=["1.1"]),
+        lambda instance: instance.revoke_definition(["ref"]),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused_before_anything_starts(mistake):
+    with Runtime(echo_agent(), ":memory:") as runtime:
+        with pytest.raises(Invalid):
+            mistake(runtime.instance())
+        assert runtime.loops() == []

@@ -1,6 +1,6 @@
 import pytest
 
-from spectre import Conflict, Init, Invalid, OperationError, Skill
+from spectre import Conflict, Init, Invalid, OperationError, Runtime, Skill
 from tests.support.building import call, program
 from tests.waiting.nodes import each, repeat, wait
 
@@ -148,3 +148,25 @@ def test_a_step_that_the_loop_did_not_take_is_refused(shop, outage, from_step, m
     shop.run(ORDER, id="it")
     with pytest.raises(Invalid, match=message):
         shop.rerun_loop("it", from_step=from_step)
+
+
+def test_the_step_that_failed_is_the_default_though_an_error_edge_led_past_it(shop, outage):
+    work = program(
+        call("ship", "ship", input=2, on_error="tidy"),
+        call("tidy", "look", "sorry"),
+        {"id": "sorry", "kind": "fail", "reason": "not_shipped"},
+    )
+    assert shop.run(work, id="it").error.code == "not_shipped"
+    outage.clear()
+    assert rerun(shop).status == "completed"
+
+
+def test_stopping_a_restored_loop_is_no_way_round_its_guard(agent, shop):
+    shop.run(program(wait("ask", "go", "pay"), call("pay", "pay")), id="it")
+    with Runtime(agent, ":memory:") as elsewhere:
+        twin = elsewhere.restore(shop.checkpoint())
+        twin.stop_loop("it")
+        with pytest.raises(Conflict) as refusal:
+            twin.rerun_loop("it")
+        assert refusal.value.details == {"operations": ["pay"]}
+        assert rerun(twin, repeat_effects=True).status == "waiting"

@@ -211,7 +211,8 @@ def test_a_signal_that_races_its_timeout_has_exactly_one_winner(store, shop, clo
             return False
         return True
 
-    with Runtime(None, store, clock=clock) as desk, ThreadPoolExecutor(1) as pool:
+    # By the desk's clock the signal is always in time, and by the worker's the timeout is due.
+    with Runtime(None, store) as desk, ThreadPoolExecutor(1) as pool:
         while min(map(list(won.values()).count, (True, False))) < 10:
             id = str(len(won))
             shop.run(work, {"id": id}, id=id)

@@ -1,6 +1,8 @@
 from datetime import timedelta
 
-from spectre import Runtime
+import pytest
+
+from spectre import Agent, Conflict, Runtime, digest, rehearse
 from tests.support.building import call, program, reaches
 from tests.waiting.nodes import DAY_MS, kinds, repeat, wait
 
@@ -42,14 +44,37 @@ def test_a_timeout_with_no_edge_fails_the_loop(shop, clock):
     assert (error.code, error.node) == ("wait_timeout", "ask")
 
 
-def test_a_signal_after_the_deadline_wins_if_no_worker_has_fired_the_timeout(agent, store, clock):
+@pytest.mark.parametrize("on_timeout", [None, "done", "again"])
+def test_a_signal_after_the_deadline_is_refused_though_no_worker_has_fired_the_timeout(agent, store, clock, on_timeout):
+    work = program(repeat("ask", 2), wait("ask", "go", "again", timeout_ms=DAY_MS, on_timeout=on_timeout))
     with Runtime(agent, store, clock=clock) as runtime:
-        runtime.instance().run(program(wait("ask", "go", timeout_ms=DAY_MS)), id="it")
+        before = runtime.instance().run(work, id="it")
     clock.advance(days=2)
     with Runtime(None, store, clock=clock) as desk:
-        desk.instance().signal_loop("it", "go")
+        with pytest.raises(Conflict) as refusal:
+            desk.instance().signal_loop("it", "go", wait_id=before.waiting.wait_id)
+        assert (refusal.value.code, desk.instance().loop("it")) == ("wait_over", before)
+
+
+def test_a_late_signal_for_no_wait_in_particular_answers_the_one_after_the_timeout(agent, store, clock):
+    work = program(wait("ask", "go", timeout_ms=DAY_MS, on_timeout="remind"), wait("remind", "go", save_as="late"))
     with Runtime(agent, store, clock=clock) as runtime:
-        assert runtime.instance().wait_loop("it").status == "completed"
+        runtime.instance().run(work, id="it")
+    clock.advance(days=2)
+    with Runtime(None, store, clock=clock) as desk:
+        desk.instance().signal_loop("it", "go", 7)
+    with Runtime(agent, store, clock=clock) as runtime:
+        assert runtime.instance().wait_loop("it").output == {"late": 7}
+        assert rehearse(work, {}, runtime.instance().recordings("it")).final_state_digest == digest({"late": 7})
+
+
+@pytest.mark.parametrize("name, drive", [("shop", "own"), ("another", "all"), ("shop", "all")])
+def test_nobody_waits_for_a_timer_that_their_worker_will_not_fire(agent, store, clock, name, drive):
+    with Runtime(agent, store, clock=clock) as runtime:
+        runtime.instance().run(NAP, id="it")
+    clock.advance(days=3)
+    with Runtime(Agent(name), store, clock=clock, drive=drive) as runtime:
+        assert runtime.instance().wait_loop("it").status == "waiting"
 
 
 def test_a_timer_that_fell_due_with_no_worker_fires_once_among_several(agent, store, clock, calls):

@@ -12,7 +12,7 @@ from spectre.agent.context import Context, Report
 from spectre.agent.core import CORE
 from spectre.agent.operation import Callee, Operation, Options
 from spectre.agent.threads import Threads
-from spectre.contracts.authority import Authority, SideEffect
+from spectre.contracts.authority import Authority, SideEffect, check_authority
 from spectre.contracts.inference import InferenceRequest, Plan, Profile, Selector, cheapest, governed
 from spectre.contracts.operations import Contract
 from spectre.errors import Denied, Invalid, NotFound, OperationError, nearest, quote
@@ -24,6 +24,7 @@ from spectre.values.portable import Value, check_name
 P = ParamSpec("P")
 R = TypeVar("R")
 Lifespan: TypeAlias = Callable[[], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+_MANAGERS = (AbstractContextManager, AbstractAsyncContextManager)
 
 
 class Agent:
@@ -44,8 +45,14 @@ class Agent:
         selector: Selector | None = None,
     ) -> None:
         self.name = check_name(name, "name")
-        self.authority = (authority or Authority()).narrowed_by(None)
+        self.authority = (check_authority(authority) or Authority()).narrowed_by(None)
         self.profiles = tuple(profiles)
+        if not all(isinstance(profile, Profile) for profile in self.profiles):
+            raise Invalid.at("profiles", "wrong_type", "must be a list of Profiles")
+        if lifespan is not None and (not callable(lifespan) or isinstance(lifespan, _MANAGERS)):
+            raise Invalid.at(
+                "lifespan", "wrong_type", "must be a function that makes a context manager; do not call it"
+            )
         if len({profile.id for profile in self.profiles}) < len(self.profiles):
             raise Invalid.at("profiles", "duplicate_profile", "each Profile needs its own id")
         self._lifespan = lifespan
@@ -103,8 +110,10 @@ class Agent:
 
     def execute(self, request: OperationRequest | Migration, *, deps: object = None) -> OperationResult:
         """Run a prepared migration's operation once, and wait for it. Its failure is raised as `OperationError`."""
+        request = request.request if isinstance(request, Migration) else request
+        if not isinstance(request, OperationRequest):
+            raise Invalid.at("request", "wrong_type", "must be a prepared Migration, or its request")
         with ThreadPoolExecutor(1) as thread:  # its own event loop, so that this works inside another
-            request = request.request if isinstance(request, Migration) else request
             return thread.submit(asyncio.run, self._execute(request, deps)).result()
 
     async def _execute(self, request: OperationRequest, given_deps: object) -> OperationResult:

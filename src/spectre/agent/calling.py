@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from spectre.agent.context import Context
@@ -18,9 +19,17 @@ _MESSAGE_LENGTH = 2_000
 
 
 async def call(
-    operation: Operation[..., Any], callee: Callee, argument: Any, context: Context[Any] | None, threads: Threads
+    operation: Operation[..., Any],
+    callee: Callee,
+    argument: Any,
+    context: Context[Any] | None,
+    threads: Threads,
+    awaits: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """Run an operation or its reconciler to its end. The caller fills in the outcome's time and item."""
+    """Run an operation or its reconciler to its end. The caller fills in the outcome's time and item.
+
+    Once `awaits` has been called no thread is at work, so cancelling this really ends the call.
+    """
     try:
         if callee.is_async or callee.is_quick:
             returned = callee(argument, context)
@@ -28,7 +37,8 @@ async def call(
             returned, raised = await threads.attempt(callee, argument, context)
             if raised is not None:
                 raise raised
-        if inspect.isawaitable(returned):
+        if callee.is_async or inspect.isawaitable(returned):
+            awaits()
             returned = await returned
     except OperationError as error:
         code = error.code if is_name(error.code) and error.code != CRASHED else "operation_error"

@@ -80,7 +80,7 @@ def _contains(pair: Value) -> bool:
     """For [whole, part]: whether a list has the item, a map has the key, or a string has the text."""
     whole, part = pair
     if type(whole) is list:
-        return canonical(part) in map(canonical, whole)
+        return canonical(part) in (canonical(item) for item in whole if item == part)
     if type(part) is not str:
         raise OperationError("invalid_input", f"{kind_of(whole)} can contain only a string, not {kind_of(part)}")
     return part in whole

@@ -1,9 +1,11 @@
 """An operation's declared types: how a value becomes its argument, and its result a value."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import isfinite
 from typing import Any, Literal
 
+from spectre.analysis.declared import LENIENT
 from spectre.errors import Invalid, Problem, join
 from spectre.values.canonical import canonical
 from spectre.values.portable import Value, copy, decode, encode, measure
@@ -50,12 +52,30 @@ class Hint:
 
     def load(self, value: Value, at: str = "input") -> Any:
         try:
-            return self._adapter.validator.validate_json(encode(value), strict=True)
+            try:
+                return self._adapter.validator.validate_json(encode(value), strict=True)
+            except self._refusal:
+                if not self._is_own_json(value):
+                    raise
+                return self._adapter.validator.validate_json(encode(value), strict=False)
         except Exception as error:  # a host's validator may raise anything
             raise self._invalid(error, at) from None
 
+    def _is_own_json(self, value: Value) -> bool:
+        """After a host's before-validator, strict mode wants a Decimal itself. The schema then says what is strict."""
+        return self._lenient_schema is not None and bool(self._lenient_schema.is_valid(value))
+
+    @cached_property
+    def _lenient_schema(self) -> Any:
+        import jsonschema_rs
+
+        schema = self.schema("validation")
+        return jsonschema_rs.Draft202012Validator(schema, offline=True) if encode(LENIENT) in encode(schema) else None
+
     def dump(self, result: Any, at: str = "result") -> Value:
         try:
+            if type(result) in (list, dict):
+                _require_small(result, at)
             try:
                 typed = self._adapter.validator.validate_python(result, strict=True)
             except self._refusal as error:
@@ -111,6 +131,15 @@ def _is_portable(thing: object) -> bool:
     except Invalid:
         return False
     return True
+
+
+def _require_small(result: object, at: str) -> None:
+    """Parts may be shared, so a result that takes little memory can still be too large to write out."""
+    try:
+        measure(result, at)
+    except Invalid as error:
+        if error.code == "too_large":
+            raise
 
 
 def _require_finite(plain: Any, at: str) -> None:

@@ -56,14 +56,14 @@ class Authority:
         max_priority: Priority | None = None,
     ) -> None:
         problems = Problems()
-        self.budget = read_budget(dict(budget or {}), "budget", problems, whole=False)
+        self.budget = read_budget(_map(budget, "budget"), "budget", problems, whole=False)
         problems.refuse("the Authority")
         self.operations = _set(operations, "operations", a_name)
         self.side_effects = _set(side_effects, "side_effects", one_of(SIDE_EFFECTS))
         self.privacy = None if privacy is None else one_of(PRIVACIES)(privacy, "privacy")
         self.max_calls = {
             a_name(name, "max_calls"): check_integer(most, f"max_calls.{name}", least=0)
-            for name, most in sorted((max_calls or {}).items())
+            for name, most in sorted(_map(max_calls, "max_calls").items(), key=str)
         }
         self.require_sufficient_budget = bool(require_sufficient_budget)
         self.max_trust = None if max_trust is None else one_of(TRUSTS)(max_trust, "max_trust")
@@ -81,7 +81,7 @@ class Authority:
 
     def narrowed_by(self, other: "Authority | None") -> "Authority":
         """This Authority with its defaults filled in, less whatever `other` does not allow."""
-        other = other or Authority()
+        other = check_authority(other) or Authority()
         trust, priority = self.max_trust or "untrusted", self.max_priority or "normal"
         return Authority(
             operations=_both(frozenset.intersection, self.operations, other.operations),
@@ -125,9 +125,23 @@ class Authority:
             raise Invalid.at("authority", "invalid_authority", f"is not an Authority: {error}") from None
 
 
+def check_authority(authority: Authority | None) -> Authority | None:
+    if not isinstance(authority, Authority | None):
+        raise Invalid.at("authority", "wrong_type", "must be an Authority, such as Authority(budget={'cost': 10})")
+    return authority
+
+
+def _map(entries: Mapping[str, T] | None, at: str) -> dict[str, T]:
+    if not isinstance(entries, Mapping | None):
+        raise Invalid.at(at, "wrong_type", "must be a map")
+    return dict(entries or {})
+
+
 def _set(items: Iterable[Any] | None, at: str, reader: Reader[T]) -> frozenset[T] | None:
     if isinstance(items, str):
         raise Invalid.at(at, "wrong_type", f"must be a list; did you mean [{quote(items)}]?")
+    if not isinstance(items, Iterable | None):
+        raise Invalid.at(at, "wrong_type", "must be a list")
     return None if items is None else frozenset(reader(item, at) for item in items)
 
 

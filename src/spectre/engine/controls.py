@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from spectre.contracts.operations import Registry
-from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped
+from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped, TimedOut
 from spectre.engine.state import Loop, Signal, Visit
-from spectre.engine.transitions import is_blocked
+from spectre.engine.transitions import advance, is_blocked
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
 from spectre.program.nodes import CallNode, Wait
 from spectre.program.program import Program
@@ -35,21 +35,26 @@ def resume(program: Program, loop: Loop, now: int, registry: Registry | None, re
         if is_blocked(loop):
             raise Conflict("the loop is blocked, not paused; resolve it", code="loop_blocked")
         return []
-    if loop.restored and not repeat_effects and (risky := _unrepeatable(program, loop, registry)):
-        raise Conflict(
-            f"this loop was restored, and its original may have gone on to call {', '.join(map(quote, risky))}; "
-            "resume it with repeat_effects once you know that it did not",
-            code="would_repeat_effects",
-            details={"operations": risky},
-        )
+    if not repeat_effects:
+        require_no_twin(program, loop, registry)
     return [Resumed(now)]
 
 
-def _unrepeatable(program: Program, loop: Loop, registry: Registry | None) -> list[str]:
-    """The operations ahead that are non-idempotent, or not known to be otherwise."""
+def require_no_twin(program: Program, loop: Loop, registry: Registry | None) -> None:
+    """Refuse to carry on from a restored loop with an operation ahead that is not known to be safe to repeat."""
+    if not loop.restored:
+        return
     contracts = registry.contracts if registry else {}
     ahead = {node.operation_ref for node in program.graph.reachable_from(loop.node) if isinstance(node, CallNode)}
-    return sorted(name for name in ahead if name not in contracts or contracts[name].side_effect == "non_idempotent")
+    if risky := sorted(
+        name for name in ahead if name not in contracts or contracts[name].side_effect == "non_idempotent"
+    ):
+        raise Conflict(
+            f"this loop was restored, and its original may have gone on to call {', '.join(map(quote, risky))}; "
+            "pass repeat_effects once you know that it did not",
+            code="would_repeat_effects",
+            details={"operations": risky},
+        )
 
 
 def stop(loop: Loop, now: int) -> list[Event]:
@@ -120,6 +125,17 @@ def signal(program: Program, loop: Loop, now: int, signal: Signal) -> list[Event
     if signal.signal_id is not None and any(seen.signal_id == signal.signal_id for seen in loop.signals + loop.inbox):
         return []
     _require_open(loop)
+    waiting = loop.waiting
+    if not (waiting and waiting.signal == signal.name and waiting.deadline is not None and waiting.deadline <= now):
+        return [_signalled(program, loop, now, signal)]
+    # The deadline decides, however late a worker is. The signal can only be for a later wait.
+    after = advance(program, loop, timed_out := TimedOut(now))
+    if after.end:
+        raise Conflict(f"the wait for {quote(signal.name)} has passed its deadline", code="wait_over")
+    return [timed_out, _signalled(program, after, now, signal)]
+
+
+def _signalled(program: Program, loop: Loop, now: int, signal: Signal) -> Signalled:
     size = measure(signal.payload, "payload")
     names = {node.signal for node in program.nodes.values() if isinstance(node, Wait) and node.signal}
     if signal.name not in names:
@@ -142,4 +158,4 @@ def signal(program: Program, loop: Loop, now: int, signal: Signal) -> list[Event
     if not answers_now and (len(loop.inbox) >= MAX_EARLY_SIGNALS or len(encode(loop.inbox)) + size > MAX_VALUE_BYTES):
         limit = f"{MAX_EARLY_SIGNALS} early signals, or {MAX_VALUE_BYTES // MIB} MiB of them"
         raise Conflict(f"a loop keeps at most {limit}; send it once the loop waits", code="too_many_signals")
-    return [Signalled(now, signal)]
+    return Signalled(now, signal)

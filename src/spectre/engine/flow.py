@@ -3,6 +3,8 @@
 Like those in `visits`, these functions change the copy that `transitions.advance` gives them.
 """
 
+from functools import partial
+from operator import attrgetter
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -21,6 +23,7 @@ MAX_REPEAT_ITEMS_BYTES = 64 * MIB
 
 def flow(program: Program, loop: Loop, now: int) -> None:
     trail = []
+    loop.counters = loop.counters.copy()  # once, however many repeats lie on the way
     while not (loop.arrived or loop.end):
         trail.append(loop.node)
         try:
@@ -71,15 +74,17 @@ def _take_steps(loop: Loop, steps: int) -> None:
 def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
     counter = loop.counters.get(node.id) or _new_counter(loop, node)
     if counter.passes >= (node.max_iterations if counter.items is None else len(counter.items)):
-        loop.counters = loop.counters | {node.id: Counter(counter.passes, counter.items and [])}
+        loop.counters[node.id] = Counter(counter.passes, counter.items and [])
         loop.node = node.next
         return
     if counter.items is not None:
         loop.state = written(
             program, loop.state, node.save_as, {"item": counter.items[counter.passes], "index": counter.passes}
         )
-    outer = {name: kept for name, kept in loop.counters.items() if not program.graph.strictly_dominates(node.id, name)}
-    loop.counters = outer | {node.id: Counter(counter.passes + 1, counter.items, counter.size)}
+    if counter.passes and len(loop.counters) > 1:  # before its first pass, nothing that it dominates has a count
+        is_inner = partial(program.graph.strictly_dominates, node.id)
+        loop.counters = {name: kept for name, kept in loop.counters.items() if not is_inner(name)}
+    loop.counters[node.id] = Counter(counter.passes + 1, counter.items, counter.size)
     loop.node = node.body
 
 
@@ -88,7 +93,7 @@ def _new_counter(loop: Loop, node: Repeat) -> Counter:
         return Counter()
     items = _list(node.items, loop, node.max_iterations, "max_iterations")
     size = len(encode(items))
-    if size + sum(counter.size for counter in loop.counters.values()) > MAX_REPEAT_ITEMS_BYTES:
+    if size + sum(map(attrgetter("size"), loop.counters.values())) > MAX_REPEAT_ITEMS_BYTES:
         raise too_large("the items of the repeats under way, together", MAX_REPEAT_ITEMS_BYTES)
     return Counter(0, items, size)
 

@@ -28,7 +28,7 @@ from spectre.engine.transitions import advance, begin, is_blocked, replay
 from spectre.engine.views import error_of, moment
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, join, nearest, quote
-from spectre.program.nodes import counts_as_step
+from spectre.program.nodes import Fail, counts_as_step
 from spectre.program.program import Program
 from spectre.values.portable import Record, Value
 
@@ -133,12 +133,16 @@ def rerun_origin(
     program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None
 ) -> tuple[Origin, list[Value]]:
     """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
-    points: dict[int, Loop] = {}  # by step: the loop as it last stood before that step began
+    steps: dict[str, int] = {}  # each node's last
+    latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
     effects: dict[tuple[int, int], Value] = {}
     for before, event, loop in walk(program, journal):
+        if _fails_its_step(before, event, loop):
+            failed = latest
         for stood in (*_waits_passed(program, before, event, loop), loop):
             if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
-                points[stood.visit] = stood
+                latest, steps[stood.node] = stood, stood.visit
+                asked = stood if from_step in (stood.visit, stood.node) else asked
         if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
             effects[before.visit, event.item] = {
                 "step": before.visit,
@@ -150,9 +154,14 @@ def rerun_origin(
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
     between_nodes = loop.trail or not before.arrived or before.node != loop.node
     if between_nodes and (loop.end == "stopped" or counts_as_step(program.nodes[loop.node])):
-        points[loop.visit + 1] = loop  # it ended before this step could begin
-    step = _choose_step(points, from_step, loop)
-    then = points[step]
+        latest = replace(loop, visit=loop.visit + 1)  # it ended before this step could begin
+        steps[latest.node] = latest.visit
+        asked = latest if from_step in (latest.visit, latest.node) else asked
+    if from_step is None and loop.end != "completed":
+        asked = failed if failed and isinstance(program.nodes[loop.node], Fail) else latest
+    if asked is None or not (from_step is None or type(from_step) in (int, str)):
+        raise _no_such_step(steps, from_step)
+    then, step = asked, asked.visit
     origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals)
     return origin, [effect for (visit, _), effect in sorted(effects.items()) if visit >= step]
 
@@ -173,15 +182,14 @@ def _took_effect(loop: Loop, ending: Outcome | Resolved) -> bool:
     return ending.status == "invalid" and terms.has_effect
 
 
-def _choose_step(points: dict[int, Loop], from_step: int | str | None, loop: Loop) -> int:
-    latest = {points[step].node: step for step in sorted(points)}
-    if from_step is None and points and loop.end != "completed":
-        return max(points)
-    if type(from_step) is int and from_step in points:
-        return from_step
-    if type(from_step) is str and from_step in latest:
-        return latest[from_step]
-    known = ", ".join(f"{step} ({quote(node)})" for node, step in list(latest.items())[:20]) or "none"
+def _fails_its_step(before: Loop, event: Event, after: Loop) -> bool:
+    if not isinstance(event, Outcome | Resolved | Refused) or (after.arrived and after.visit == before.visit):
+        return False
+    return isinstance(event, Refused) or event.status != "ok" or bool(before.fan and before.fan.failures)
+
+
+def _no_such_step(steps: dict[str, int], from_step: int | str | None) -> Invalid:
+    known = ", ".join(f"{step} ({quote(node)})" for node, step in list(steps.items())[:20]) or "none"
     fault = "say which step to rerun from" if from_step is None else f"the loop has no step {quote(from_step)}"
-    hint = nearest(from_step, latest) if type(from_step) is str else ""
-    raise Invalid.at("from_step", "unknown_step", fault + (hint or f"; its steps include {known}"))
+    hint = nearest(from_step, steps) if type(from_step) is str else ""
+    return Invalid.at("from_step", "unknown_step", fault + (hint or f"; its steps include {known}"))

@@ -59,6 +59,8 @@ class Visit(Struct, frozen=True):
     duration_ms: int = 0
     """The loop's duration when this attempt began. Parallel attempts overlap instead of adding up."""
     timeout_ms: int = 0
+    surcharge: Decimal = ZERO
+    """What this attempt has been charged beyond its reservation. It may report a cost at its timeout, and again."""
     error: Failure | None = None
 
     @property

@@ -17,7 +17,7 @@ from spectre.engine.state import Failure, Fan, Loop, Visit
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import CallNode, Decide
 from spectre.program.program import Program
-from spectre.values.cost import EXACT
+from spectre.values.cost import EXACT, ZERO
 from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, kind_of, measure, too_large
 
 CRASHES_BEFORE_ISOLATION, CRASHES_BEFORE_BLOCKING = 2, 3
@@ -51,6 +51,7 @@ def dispatch(loop: Loop, intent: Intent) -> None:
         questions=0,
         duration_ms=loop.duration_ms,
         timeout_ms=intent.timeout_ms,
+        surcharge=ZERO,
     )
     put(loop, intent.item, flying)
 
@@ -60,8 +61,8 @@ def refuse(program: Program, loop: Loop, event: Refused) -> None:
 
 
 def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
+    _charge(loop, loop.visits[outcome.item], outcome)
     item, visit = outcome.item, loop.visits[outcome.item]
-    _charge(loop, visit, outcome)
     if outcome.status == "ok":
         try:
             _succeed(program, loop, item, outcome.value)
@@ -116,9 +117,10 @@ def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
     if flying:
         loop.duration_ms = max(loop.duration_ms, visit.duration_ms + min(outcome.elapsed_ms, visit.timeout_ms))
     if outcome.cost is not None:
-        difference = EXACT.subtract(outcome.cost, visit.terms.cost)
+        difference = EXACT.subtract(outcome.cost, EXACT.add(visit.terms.cost, visit.surcharge))
         if difference > 0 or (flying and outcome.status != "unknown"):
             loop.cost = EXACT.add(loop.cost, difference)
+            put(loop, outcome.item, replace(visit, surcharge=EXACT.add(visit.surcharge, difference)))
 
 
 def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None:

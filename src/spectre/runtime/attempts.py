@@ -54,11 +54,12 @@ class Attempt:
         self.asking = visit.phase == "asking"
         self.callee = operation.reconcile if self.asking else operation.callee
         terms = visit.terms
-        self.is_free = not (terms.has_effect or terms.cost or terms.writes_skill_state or loop.careful or visit.crashes)
+        is_paid = terms.cost or operation.contract.cognitive  # a model's price is known only afterwards
+        self.is_free = not (terms.has_effect or is_paid or terms.writes_skill_state or loop.careful or visit.crashes)
         """Repeating it costs nothing, so it need not wait for its intent to be on disk."""
         self.timeout_ms = terms.timeout_ms if self.asking else visit.timeout_ms
         self.report = Report(access=operation.contract.skill_state)
-        self.timed_out = self._unwanted = False
+        self.timed_out = self._unwanted = self._is_awaiting = False
         self._deadline = inf
 
     @property
@@ -102,7 +103,12 @@ class Attempt:
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
         self.report.cancelled = self._unwanted = True
-        if self._deadline < inf and self.callee and self.callee.is_async:
+        if self._is_awaiting:
+            self._task.cancel()
+
+    def _awaits(self) -> None:
+        self._is_awaiting = True
+        if self._unwanted:
             self._task.cancel()
 
     def check_timeout(self) -> None:
@@ -131,11 +137,9 @@ class Attempt:
                     self._deadline = self._began + self.timeout_ms / 1000
                     self._alarm.set(self._deadline)
                 context = self._context() if callee.takes_context else None
-                ended = await call(self.operation, callee, self.argument, context, self.worker.threads)
-            if (
-                not self.timed_out and self._alarm.time() > self._deadline
-            ):  # it kept the event loop, and the alarm, waiting
-                self._time_out()
+                ended = await call(self.operation, callee, self.argument, context, self.worker.threads, self._awaits)
+            if not self.timed_out and self._alarm.time() > self._deadline:
+                self._time_out()  # it kept the event loop, and so the alarm, waiting
             outcome = self._stamped(ended)
             self.deliver(self, Ending(self, outcome, self.timed_out))
         finally:

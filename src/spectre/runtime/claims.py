@@ -28,6 +28,10 @@ class Claims:
     def adopt(self, key: Key) -> None:
         """This Runtime started or controlled the loop."""
 
+    def covers(self, row: LoopRow) -> bool:
+        """Whether the worker would take the loop, once it is due."""
+        return row.agent == self.agent and row.program not in self.unfit()
+
     def unfit(self) -> list[str]:
         """The Programs that need operations which this worker lacks. It looks again now and then."""
         moment = (self.worker.store.now() // _UNFIT_KEPT_MS, len(self.worker.agent.contracts))
@@ -80,6 +84,11 @@ class OwnClaims(Claims):
 
     def adopt(self, key: Key) -> None:
         self._fresh[key] = None
+
+    def covers(self, row: LoopRow) -> bool:
+        return super().covers(row) and any(
+            row.key in keys for keys in (self._fresh, self._resting, self.worker.drivers)
+        )
 
     async def next_due(self) -> int | None:
         if self._due:

@@ -68,7 +68,7 @@ class Controlling(Reading):
         if (result is not MISSING) + (error is not None) + bool(retry) != 1:
             raise Invalid.at("", "invalid_resolution", "give exactly one of result, error and retry")
         code, message = _failure(error) if error is not None else ("", "")
-        by = _optional_name(by, "by")
+        by, attempt_id = _optional_name(by, "by"), _optional_name(attempt_id, "attempt_id")
 
         def decide(stored: StoredLoop, now: int) -> list[Event]:
             item, value = controls.blocked_item(stored.loop, attempt_id, retry), None
@@ -111,6 +111,8 @@ class Controlling(Reading):
         statuses = statuses_of(FINISHED if status is None else status)
         if not set(statuses) <= set(FINISHED):
             raise Invalid.at("status", "unknown_value", f"only finished loops are pruned: {', '.join(FINISHED)}")
+        if not isinstance(before, datetime | None):
+            raise Invalid.at("before", "wrong_type", "must be a datetime")
         cutoff = None if before is None else microseconds(before.astimezone()) // 1000
         which = {"definition_ref": _optional_name(definition_ref, "definition_ref"), "id": _optional_name(id, "id")}
         return await self._host.write(lambda tx: commits.prune(tx, self.id, statuses, cutoff, **which), long=True)

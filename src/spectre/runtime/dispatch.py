@@ -6,12 +6,10 @@ from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
-import msgspec
-
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.analysis.bindings import misuse
-from spectre.contracts.inference import InferenceRequest, Plan
+from spectre.contracts.inference import InferenceRequest
 from spectre.contracts.operations import Terms
 from spectre.engine.events import Intent, Refused
 from spectre.engine.state import Loop
@@ -46,8 +44,8 @@ class _Survey:
 
 class Dispatcher:
     def __init__(self, agent: Agent, stored: StoredLoop) -> None:
-        self._agent, self._program, self._seal = agent, stored.program, stored.started.seal
-        self._authority = narrowed(stored.definition, self._seal.get("narrowing"))
+        self._agent, self._program, self._stored = agent, stored.program, stored
+        self._authority = narrowed(stored.definition, stored.started.seal.get("narrowing"))
         self._limits = stored.loop.limits.within(agent.authority.limits)
         self._calls: dict[str, _Call] = {}
         self._survey = _Survey()
@@ -114,7 +112,10 @@ class Dispatcher:
         return call
 
     def _request(self, node: Infer, input: Value) -> InferenceRequest:
-        plan = msgspec.convert(self._seal["plans"][node.prompt_ref], Plan)
+        try:
+            plan = self._stored.materialization().plans[node.prompt_ref]
+        except Invalid as error:  # a damaged prompt is not sent, and no error edge leads past it
+            raise Denied(error.message, code=error.code) from None
         authority = self._agent.authority.narrowed_by(self._authority)
         return self._agent.inference_request(node.operation_ref, plan, input, node.constraints, authority)
 

@@ -19,7 +19,7 @@ from spectre.runtime.host import Handle, Host
 from spectre.skills.materialization import Materialization
 from spectre.store import catalog, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Key, StoredLoop, summary_of
+from spectre.store.records import Key, LoopRow, StoredLoop, summary_of
 from spectre.values.fields import one_of
 from spectre.values.portable import Value, check_integer, check_name, copy
 
@@ -49,15 +49,12 @@ class Reading(Handle):
     async def wait_loop(self, id: str, *, timeout: float | None = None) -> LoopView:
         """Wait until the loop is no longer running. After `timeout` seconds, return it as it is."""
         host, key, clock = self._host, self._key(id), asyncio.get_running_loop().time
-        deadline, pause = None if timeout is None else clock() + timeout, _FIRST_LOOK_SECONDS
+        deadline, pause = None if timeout is None else clock() + check_timeout(timeout), _FIRST_LOOK_SECONDS
         while deadline is None or clock() < deadline:
             seconds = None if deadline is None else deadline - clock()
             if not (host.worker and (driver := host.worker.drivers.get(key)) and driver.is_running):
                 row = await host.read(lambda tx: loops.row_of(tx, key))
-                overdue = row.status == "waiting" and row.due_at is not None and row.due_at <= host.store.now()
-                if row.status != "running" and not (
-                    host.worker and (overdue or (row.status == "waiting" and row.owner))
-                ):
+                if row.status != "running" and not self._is_about_to_move(row):
                     if (view := await self.loop(id)).status != "running":
                         return view
                     continue
@@ -86,7 +83,13 @@ class Reading(Handle):
     async def materialization(self, id: str) -> Materialization:
         """What a loop was started from: its Program, route, prompts and receipts."""
         key = self._key(id)
-        return materialization_of(await self._host.read(lambda tx: loops.load(tx, loops.row_of(tx, key))))
+        return (await self._host.read(lambda tx: loops.load(tx, loops.row_of(tx, key)))).materialization()
+
+    def _is_about_to_move(self, row: LoopRow) -> bool:
+        """Whether a wait has passed its deadline, and this Runtime's worker can be relied on to end it."""
+        worker = self._host.worker
+        is_due = row.owner is not None or (row.due_at is not None and row.due_at <= self._host.store.now())
+        return row.status == "waiting" and is_due and worker is not None and worker.claims.covers(row)
 
     def _key(self, id: str) -> Key:
         return self.id, check_name(id, "id")
@@ -104,9 +107,10 @@ class Reading(Handle):
         )
 
 
-def materialization_of(stored: StoredLoop) -> Materialization:
-    skill = stored.definition.skills[stored.row.skill_id]
-    return Materialization.from_seal(stored.definition, skill, stored.started.input, stored.started.seal)
+def check_timeout(timeout: float | None) -> float:
+    if not isinstance(timeout, int | float | None) or timeout != timeout:
+        raise Invalid.at("timeout", "wrong_type", "must be a number of seconds")
+    return timeout or 0
 
 
 def statuses_of(status: Status | Sequence[Status] | None) -> list[Status]:

@@ -6,16 +6,17 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from spectre.contracts.authority import Authority
+from spectre.contracts.authority import Authority, check_authority
+from spectre.engine.controls import require_no_twin
 from spectre.engine.events import Origin, Started
 from spectre.engine.history import rerun_origin
 from spectre.engine.transitions import begin
 from spectre.engine.views import LoopView
-from spectre.errors import Conflict, Denied, Invalid, SpectreError, quote
+from spectre.errors import Conflict, Denied, Invalid, SpectreError, StoreUnavailable, quote
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
-from spectre.runtime.reading import Reading, materialization_of
+from spectre.runtime.reading import Reading, check_timeout
 from spectre.skills.definitions import Definition, mount, require_allowed
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization, materialize, materialize_message, narrowed
@@ -63,6 +64,7 @@ class Starting(Reading):
         timeout: float | None = None,
     ) -> LoopView:
         """`start`, then `wait_loop`."""
+        check_timeout(timeout)
         started = await self._start(work, input, id, authority, work_id, context)
         return await self.wait_loop(started if isinstance(started, str) else started.row.id, timeout=timeout)
 
@@ -107,7 +109,9 @@ class Starting(Reading):
             listed = ", ".join(f"{quote(effect['operation'])} at step {effect['step']}" for effect in effects[:20])
             message = f"a rerun from step {origin.step} would repeat {listed}; choose a later step, or repeat_effects"
             raise Conflict(message, code="would_repeat_effects", details={"effects": effects})
-        return await self._shown(await self._launch(stored.definition, materialization_of(stored), new_id, origin))
+        if not repeat_effects:
+            require_no_twin(stored.program, stored.loop, self._host.registered)
+        return await self._shown(await self._launch(stored.definition, stored.materialization(), new_id, origin))
 
     async def admit(self, handoff: Handoff, *, context: Mapping[str, Value] | None = None) -> LoopView | FlowEvent:
         """Act on a handoff, once for each digest: start its Work, or append the event for its Flow."""
@@ -156,29 +160,29 @@ class Starting(Reading):
         work_id: str | None,
         context: Mapping[str, Value] | None,
     ) -> StoredLoop | str:
-        input = {} if input is MISSING else input
-        if not isinstance(work, str):
-            definition = await self._shortcut(work, authority)
-            skill, program = definition.find_only(work_id)
-            return await self._launch(
-                definition, materialize(definition, skill, program, input, {"kind": "selection"}, context), id
-            )
+        input, authority = {} if input is MISSING else input, check_authority(authority)
         for races_left in reversed(range(_RACES)):
             try:
-                record, definition = await self._host.read(self._active)
-                skill, program = definition.find(work)
-                if authority:
-                    require_allowed(program, self._host.agent, definition.authority.narrowed_by(authority))
-                route = {"kind": "selection", "generation": record.generation}
-                return await self._launch(
-                    definition, materialize(definition, skill, program, input, route, context, authority), id
-                )
+                if isinstance(work, str):
+                    record, definition = await self._host.read(self._active)
+                    skill, program = definition.find(work)
+                    if authority:
+                        require_allowed(program, self._host.agent, definition.authority.narrowed_by(authority))
+                    route = {"kind": "selection", "generation": record.generation}
+                    sealed = materialize(definition, skill, program, input, route, context, authority)
+                else:
+                    definition = await self._shortcut(work, authority)
+                    skill, program = definition.find_only(work_id)
+                    sealed = materialize(definition, skill, program, input, {"kind": "selection"}, context)
+                return await self._launch(definition, sealed, id)
+            except StoreUnavailable:
+                raise
             except SpectreError as error:
                 if error.code == "definition_draining" and races_left:  # another was activated in the meantime
                     continue
-                # A redelivery still finds its loop, though today's Definition would not start it.
+                # A redelivery still finds its loop, though today's version would not start it.
                 if id is not None and (row := await self._host.read(lambda tx: loops.find(tx, self._key(id)))):
-                    return self._existing(row, work.removeprefix(f"{row.skill_id}/"), digest(input))
+                    return self._existing(row, _work_named(work, work_id, row), digest(input))
                 raise
         raise AssertionError
 
@@ -245,3 +249,9 @@ class Starting(Reading):
 
     async def _shown(self, started: StoredLoop | str) -> LoopView:
         return await self.loop(started) if isinstance(started, str) else started.view()
+
+
+def _work_named(work: Startable, work_id: str | None, row: LoopRow) -> str:
+    if isinstance(work, str):
+        return work.removeprefix(f"{row.skill_id}/")
+    return work_id or ", ".join(as_skill(work).programs)

@@ -19,9 +19,9 @@ def save_definition(tx: Transaction, definition: Definition) -> None:
 
 
 def definition(tx: Transaction, ref: str) -> Definition:
-    if found := tx.database.definitions.get(ref):
+    if found := tx.database.definitions.get(check_name(ref, "definition_ref")):
         return found
-    row = tx.row("SELECT body FROM spectre.definitions WHERE ref = ?", check_name(ref, "definition_ref"))
+    row = tx.row("SELECT body FROM spectre.definitions WHERE ref = ?", ref)
     if row is None:
         raise NotFound(f"the store has no Definition {quote(ref)}", code="unknown_definition")
     if (found := Definition.from_data(decode(row[0]))).ref != ref:

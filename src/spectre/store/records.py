@@ -13,6 +13,7 @@ from spectre.engine.transitions import status_of, wake_at
 from spectre.engine.views import LoopSummary, LoopView, Usage, WaitingFor, error_of, moment, usage_of, waiting_of
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
+from spectre.skills.materialization import Materialization
 from spectre.values.portable import Value, copy, encode
 
 Key: TypeAlias = tuple[str, str]
@@ -87,6 +88,11 @@ class StoredLoop(Struct, frozen=True):
     tail_bytes: int = 0
     """The size of the journal since the last snapshot."""
     snapshot_bytes: int = 0
+
+    def materialization(self) -> Materialization:
+        """What it was started from, verified."""
+        skill = self.definition.skills[self.row.skill_id]
+        return Materialization.from_seal(self.definition, skill, self.started.input, self.started.seal)
 
     def view(self) -> LoopView:
         fields = _fields(self.row, Progress.of(self.program, self.loop))

@@ -66,6 +66,8 @@ def read_file(path: str | PathLike[str], limit: int = MAX_DOCUMENT_BYTES) -> byt
 
 def parse(text: str | bytes, *, limit: int = MAX_DOCUMENT_BYTES, depth: int = MAX_DEPTH, yaml: bool = True) -> Source:
     """Parse JSON or, unless `yaml` is false, YAML."""
+    if not isinstance(text, str | bytes):
+        raise Invalid.at("", "wrong_type", "a document must be text or bytes; load data with from_data")
     if len(text) > 2 * limit + 2:
         raise too_large("document", limit)
     try:

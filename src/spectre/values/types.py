@@ -11,6 +11,8 @@ from spectre.values.portable import MAX_DEPTH, MIB, Value, encode, kind_of
 
 MAX_SUBSCHEMAS = 2_000
 MAX_SCHEMA_BYTES = 4 * MIB
+FEW_ALTERNATIVES = 16
+MAX_COMPARISONS = 5_000_000
 
 NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
     "any": ("", (object,)),
@@ -23,6 +25,7 @@ NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 _ONE = {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else", "contentSchema"}
 _LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_FOR_EACH = {"items", "contains", "additionalProperties", "propertyNames", "patternProperties"}
 _MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _DROPPED = {"$defs", "definitions", "$schema", "$id", "$anchor", "$dynamicAnchor", "$ref"}
 _REFUSED = {"unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef"}
@@ -34,12 +37,12 @@ class Type:
     """`spec` is what the author wrote, normalized; `schema` is the same as a JSON Schema with no `$ref`."""
 
     def __init__(self, spec: Value, at: str = "") -> None:
-        self._validators: dict[Path, Any] = {}
+        self._validators: dict[Path, _Validator] = {}
         self.spec = "string" if spec == "binary" else normalize(spec)
         self.schema: Value
         if type(spec) is dict:
             self.schema = _Expansion(self.spec, at).expand(self.spec, 0)
-            self._validators[()] = _compile(self.schema, at)
+            self._validators[()] = _Validator(self.schema, at)
         elif type(spec) is str and self.spec in NAMED:
             self.schema = {"type": NAMED[self.spec][0]} if spec != "any" else {}
         else:
@@ -52,11 +55,11 @@ class Type:
     def accepts(self, value: Value) -> bool:
         if type(self.spec) is str:
             return self.spec == "any" or type(value) in NAMED[self.spec][1]
-        return bool(self._validators[()].is_valid(value))
+        return self._validators[()].accepts(value)
 
     def check(self, value: Value, at: str) -> None:
         if type(self.spec) is not str:
-            _validate(self._validators[()], value, at)
+            self._validators[()].check(value, at)
         elif not self.accepts(value):
             raise Invalid.at(at, "wrong_type", f"must be of type {self.spec}, and is {kind_of(value)}")
 
@@ -75,34 +78,70 @@ class Type:
         if schema is not True and schema != {}:
             part = path[:taken]
             if part not in self._validators:
-                self._validators[part] = _compile(schema, "state")
-            _validate(self._validators[part], state.read(part), join("state", *part))
+                self._validators[part] = _Validator(schema, "state")
+            self._validators[part].check(state.read(part), join("state", *part))
 
 
-def _compile(schema: Value, at: str) -> Any:
-    import jsonschema_rs  # only a Program with a schema pays for the import
+class _Validator:
+    """A compiled schema. It holds the interpreter while it works, so it refuses a job that would take too long."""
 
-    try:
-        return jsonschema_rs.Draft202012Validator(
-            schema, offline=True, mask="the value", pattern_options=jsonschema_rs.RegexOptions()
+    def __init__(self, schema: Value, at: str) -> None:
+        import jsonschema_rs  # only a Program with a schema pays for the import
+
+        try:
+            self._compiled = jsonschema_rs.Draft202012Validator(
+                schema, offline=True, mask="the value", pattern_options=jsonschema_rs.RegexOptions()
+            )
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            reason = str(getattr(error, "message", error))[:300]
+            if "regex" in reason:
+                reason += " (patterns run in linear time, so they have no lookaround or back-references)"
+            raise Invalid.at(join(at, *getattr(error, "instance_path", ())), "invalid_schema", reason) from None
+        self._alternatives = _alternatives(schema, repeated=False)
+
+    def accepts(self, value: Value) -> bool:
+        return self._can_afford(value) and self._compiled.is_valid(value)
+
+    def check(self, value: Value, at: str) -> None:
+        if self.accepts(value):
+            return
+        if not self._can_afford(value):
+            message = (
+                f"has too many items for a type that tries {self._alternatives:,} alternatives on each; "
+                f"the limit is {MAX_COMPARISONS:,} comparisons"
+            )
+            raise Invalid.at(at, "too_large", message)
+        errors: list[Any] = []
+        try:
+            if len(encode(value)) < 16_384:  # listing every error is worth its memory only for a small value
+                errors = list(self._compiled.iter_errors(value))
+            else:
+                self._compiled.validate(value)
+        except ValueError as first:
+            errors = [first]
+        problems = [Problem("wrong_type", join(at, *each.instance_path), each.message[:300]) for each in errors[:100]]
+        raise Invalid(str(problems[0]), code="wrong_type", problems=problems)
+
+    def _can_afford(self, value: Value) -> bool:
+        return (
+            self._alternatives <= FEW_ALTERNATIVES or self._alternatives * encode(value).count(b",") <= MAX_COMPARISONS
         )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        reason = str(getattr(error, "message", error))[:300]
-        if "regex" in reason:
-            reason += " (patterns run in linear time, so they have no lookaround or back-references)"
-        raise Invalid.at(join(at, *getattr(error, "instance_path", ())), "invalid_schema", reason) from None
 
 
-def _validate(validator: Any, value: Value, at: str) -> None:
-    if validator.is_valid(value):
-        return
-    try:
-        # Listing every error is worth its memory only for a small value.
-        errors = list(validator.iter_errors(value)) if len(encode(value)) < 16_384 else validator.validate(value)
-    except ValueError as first:
-        errors = [first]
-    problems = [Problem("wrong_type", join(at, *error.instance_path), error.message[:300]) for error in errors[:100]]
-    raise Invalid(str(problems[0]), code="wrong_type", problems=problems)
+def _alternatives(schema: Value, repeated: bool) -> int:
+    """The most subschemas and `enum` members that one item of a list or map may be tried against."""
+    if type(schema) is not dict:
+        return 0
+    members = schema.get("enum", ())
+    total = len(members) if repeated and set(map(type, members)) not in ({str}, {int}) else 0  # those are hashed
+    for key in schema.keys() & (_ONE | _LISTS | _MAPS):
+        inner = [schema[key]] if key in _ONE else schema[key] if key in _LISTS else schema[key].values()
+        counts = [_alternatives(each, repeated or key in _FOR_EACH) for each in inner]
+        if key in ("properties", "prefixItems"):  # each is for another part of the value
+            total += max(counts, default=0)
+        else:
+            total += sum(counts) + len(counts) * (repeated or key in _FOR_EACH)
+    return total
 
 
 class _Expansion:
