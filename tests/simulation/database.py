@@ -18,17 +18,7 @@ _WATCH = """
 
 
 class Transaction(SQLiteTransaction):
-    """It remembers a lone statement, which a server may still run after the client has given up."""
-
-    lone = None
-
-    def expect_one_statement(self):
-        self.lone = []
-
-    def batch(self, query, rows, then=()):
-        if self.lone is not None:
-            self.lone.append((query, rows, then))
-        return super().batch(query, rows, then)
+    """The mutants change this one, and leave the real store's alone."""
 
 
 class Server:
@@ -92,19 +82,23 @@ class Link(Database):
         if self._faults.announcements:
             self._server.listeners.append((self._process, wake))
 
-    async def run(self, work, *, write, long=False):
+    async def write_batch(self, *batch):
+        return await self.run(lambda tx: tx.batch(*batch), write=True, lone=True)
+
+    async def run(self, work, *, write, long=False, lone=False):
+        """A lone statement may still be run after the client has given up."""
         server, faults, process = self._server, self._faults, self._process
         await asyncio.sleep(faults.delay() if write else 0)  # a read that is slow to arrive is just a later read
         if faults.is_cut_off(process):
             raise StoreUnavailable("the store is out")
-        tx, result = server.begin(self, work)
+        _, result = server.begin(self, work)
         fault = faults.at_commit(process) if write else None
         if fault in ("crash before commit", "lost commit", "late commit"):
             server.connection.rollback()
         else:
             server.commit(write)
-        if fault == "late commit" and tx.lone:
-            faults.later(lambda: self._land(tx.lone))
+        if fault == "late commit" and lone:
+            faults.later(lambda: self._land(work))
         if fault in ("crash before commit", "crash after commit"):
             faults.crash(process)
         elif fault == "freeze after commit":
@@ -114,6 +108,6 @@ class Link(Database):
             raise StoreUnavailable("the connection was cut")
         return result
 
-    def _land(self, statements):
-        self._server.begin(self, lambda tx: [tx.batch(*statement) for statement in statements])
+    def _land(self, work):
+        self._server.begin(self, work)
         self._server.commit(write=True)

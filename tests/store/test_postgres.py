@@ -44,7 +44,7 @@ def test_a_connection_cut_just_after_a_commit_is_sent_repeats_nothing(proxy, sch
     store, cuts = f"{proxy.url}?schema={schema}", []
 
     def doom_the_commit(wire, data):
-        if not cuts and b"outcome".hex().encode() in data:
+        if not cuts and b"outcome" in data:
             wire.doomed = True
             cuts.append(wire)
 

@@ -11,6 +11,8 @@ from spectre.values.canonical import canonical
 from spectre.values.portable import Value, copy, decode, encode, measure
 from spectre.values.types import Type
 
+_SCALARS: dict[type, str] = {int: "integer", str: "string", bool: "boolean"}
+
 
 class Shape:
     """A type name or a JSON Schema: values pass as they are."""
@@ -35,7 +37,7 @@ class Hint:
     """A Python type, through pydantic. Nothing is coerced, except as JSON needs: a datetime travels as a string."""
 
     def __init__(self, annotation: Any, at: str) -> None:
-        import pydantic  # only an Agent with type hints pays for the import
+        import pydantic  # only an Agent whose type hints need it pays for the import
 
         self._refusal = pydantic.ValidationError
         try:
@@ -102,9 +104,34 @@ class Hint:
         return Invalid("; ".join(map(str, problems[:5])), code="wrong_type", problems=problems)
 
 
-def shape_of(declared: Any, at: str) -> Shape | Hint:
+class Scalar:
+    """`int`, `str` or `bool`, which travel as they are. Only a value of another type needs pydantic's verdict."""
+
+    def __init__(self, kind: type, at: str) -> None:
+        self._kind, self._at = kind, at
+
+    def schema(self, mode: Literal["validation", "serialization"]) -> Value:
+        return {"type": _SCALARS[self._kind]}
+
+    def load(self, value: Value) -> Any:
+        return value if type(value) is self._kind else self._hint.load(value)
+
+    def dump(self, result: Any, at: str = "result") -> Value:
+        if type(result) is not self._kind:
+            return self._hint.dump(result, at)
+        measure(result, at)
+        return result
+
+    @cached_property
+    def _hint(self) -> Hint:
+        return Hint(self._kind, self._at)
+
+
+def shape_of(declared: Any, at: str) -> Shape | Scalar | Hint:
     if declared is Any or declared is object:
         return Shape("any", at)
+    if type(declared) is type and declared in _SCALARS:
+        return Scalar(declared, at)
     return Shape(declared, at) if isinstance(declared, str | dict) else Hint(declared, at)
 
 

@@ -242,7 +242,7 @@ class Driver:
             self.is_stale = True
             return
         before, events = self.stored, self._events
-        self.stored = replace(commit.after, row=replace(commit.after.row, updated_at=at))
+        self.stored = commit.after if at == now else replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []
         self._rewind()
         intended, self._intended = self._intended, []
@@ -260,9 +260,7 @@ class Driver:
         writers = [each for each in self._applied if each.outcome.status == "ok" and each.attempt.skill_write()]
         while True:
             try:
-                at = await (
-                    self._commit_with_state(commit, writers[0]) if writers else self.worker.store.commit(commit)
-                )
+                at = await (self._commit_with_state(commit, writers[0]) if writers else self.worker.commit(commit))
             except StoreUnavailable as error:
                 await self.worker.endure(error)
             else:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections import Counter
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -83,7 +83,7 @@ class Worker:
         self._woken.set()
 
     def lacking(self, program: Program) -> list[str]:
-        return sorted(name for name in program.operations if name not in self.agent.contracts)
+        return sorted(program.operations.difference(self.agent.contracts))
 
     def notice(self, row: LoopRow) -> None:
         """This Runtime started or controlled a loop that it may not be driving."""
@@ -123,6 +123,10 @@ class Worker:
         # After a lost acknowledgement the row is found, not made; and a control may have come since.
         if isinstance(row, LoopRow) and (row.owner, row.epoch, row.created_us) == (self.id, 1, new.created_us):
             await self._drive(self._enrol(replace(first.after, row=replace(new, branch_id=row.branch_id)), False))
+
+    def commit(self, commit: Commit) -> Awaitable[int | None]:
+        is_alone = len(self.drivers) == 1 and not self.starting
+        return self.store.commit_alone(commit) if is_alone else self.store.commit(commit)
 
     def admits(self, driver: Driver, suspect: bool, first: bool, planned: int) -> bool:
         """Whether an attempt may get its intent now. One suspected of killing workers runs alone."""

@@ -81,8 +81,7 @@ class Restoration:
         instances.save_bindings(tx, self.instance, saved.skill_states)
         for event in saved.events:
             instances.save_event(tx, self.instance, event)
-        commits.insert(tx, self._rows)
-        commits.append(tx, self._commits)
+        commits.restore(tx, self._rows, self._commits)
         for loop in saved.loops:
             for late in loop.evidence:
                 commits.keep_evidence(tx, (self.instance, loop.id), late)

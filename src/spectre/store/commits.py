@@ -1,6 +1,7 @@
 """Writing loops: starting them, and fenced commits. Any number share a transaction, and each has its own answer."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from msgspec.structs import astuple, replace
 
@@ -10,15 +11,17 @@ from spectre.errors import Conflict, Denied
 from spectre.generations.bindings import with_state
 from spectre.generations.instances import InstanceRecord, require_writable
 from spectre.store import instances, loops
-from spectre.store.database import Transaction, marks
+from spectre.store.database import Row, Transaction, marks
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, SkillWrite
 from spectre.values.portable import Value, encode
 
+_KEY = itemgetter(0, 1)
 _TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at"], "BIGINT")
 _TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
-    FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)})
+    FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)},
+               next BIGINT, events BYTEA)
     WHERE true ON CONFLICT DO NOTHING RETURNING instance, id"""
 
 _FENCED = """
@@ -56,8 +59,9 @@ def start(tx: Transaction, starts: Sequence[Commit]) -> list[LoopRow | Denied]:
     for answer, each in zip(answers, starts, strict=True):
         if isinstance(answer, LoopRow):
             firsts.setdefault(answer.key, (answer, each))
-    made = {key: firsts[key] for key in insert(tx, [firsts[key][0] for key in sorted(firsts)])}
-    append(tx, [each for _, each in made.values()])
+    rows = [(*astuple(row), row.revision, each.events) for row, each in map(firsts.__getitem__, sorted(firsts))]
+    made = {key: firsts[key] for key in tx.batch(_INSERT, rows, [_APPEND])}
+    _follow_up(tx, [each for _, each in made.values() if each.has_follow_up])
     keys = [each.before.key for each in starts]
     return [
         made[key][0] if key in made else loops.find(tx, key) or answer
@@ -78,32 +82,30 @@ def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
     return row
 
 
-def insert(tx: Transaction, rows: Sequence[LoopRow]) -> list[Key]:
-    return tx.batch(_INSERT, [astuple(row) for row in rows])
-
-
 def commit(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
     """Apply each commit that still has its loop's epoch and revision, and give the keys of those."""
-    steps, moves = [], []
-    for each in sorted(commits, key=lambda each: each.before.key):
-        old, new = each.before, each.after.row
-        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, tx.now, each.events)
-        if each.moves:
-            moves.append((*fence, new.status, new.signal, each.release, new.due_at))
-        else:
-            steps.append(fence)
-    accepted: set[Key] = {*tx.batch(_STEP, steps, [_APPEND]), *tx.batch(_MOVE, moves, [_APPEND])}
+    accepted: set[Key] = {key for batch in fenced(commits, tx.now) for key in tx.batch(*batch)}
     _follow_up(tx, [each for each in commits if each.has_follow_up and each.before.key in accepted])
     return accepted
 
 
-def is_one_statement(commits: Sequence[Commit]) -> bool:
-    first = commits[0].moves
-    return all(each.before.revision and each.moves == first and not each.has_follow_up for each in commits)
+def fenced(commits: Sequence[Commit], now: int) -> list[tuple[str, list[Row], list[str]]]:
+    """The batches that apply these commits, but for their follow-ups. Each returns the keys that passed the fence."""
+    steps: list[Row] = []
+    moves: list[Row] = []
+    for each in commits:
+        old, new = each.before, each.after.row
+        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, now, each.events)
+        if each.moves:
+            moves.append((*fence, new.status, new.signal, each.release, new.due_at))
+        else:
+            steps.append(fence)
+    return [(query, sorted(rows, key=_KEY), [_APPEND]) for query, rows in ((_STEP, steps), (_MOVE, moves)) if rows]
 
 
-def append(tx: Transaction, commits: Sequence[Commit]) -> None:
-    """Write the journal of loops that this transaction has just inserted."""
+def restore(tx: Transaction, rows: Sequence[LoopRow], commits: Sequence[Commit]) -> None:
+    """Write loops that are new to this store, with their whole journals."""
+    tx.batch(_INSERT, [(*astuple(row), None, None) for row in rows])
     tx.batch(
         _APPEND, [(*each.before.key, each.after.row.revision, each.after.row.epoch, each.events) for each in commits]
     )

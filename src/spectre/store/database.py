@@ -43,11 +43,8 @@ class Transaction(ABC):
     def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
         """Run a query over rows, and the `then` queries over those for which it returned an `instance` and `id`.
 
-        Those use columns of the first query's batch, and end in a WHERE clause.
+        Those use columns of the first query's batch, and end in a WHERE clause. The rows begin with their key.
         """
-
-    def expect_one_statement(self) -> None:  # noqa: B027
-        """Promise that the work is a single query, which a server can then commit in the same round trip."""
 
     def row(self, query: str, *parameters: object) -> Row | None:
         return next(iter(self.rows(query, *parameters)), None)
@@ -88,6 +85,10 @@ class Database(ABC):
     @abstractmethod
     async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
         """Run `work` in one transaction. A read sees one moment. `long` work never runs on the event loop."""
+
+    async def write_batch(self, query: str, rows: Sequence[Row], then: Sequence[str]) -> list[Row]:
+        """One `Transaction.batch` and nothing else, which a server can commit in the same round trip. One at a time."""
+        return await self.run(lambda tx: tx.batch(query, rows, then), write=True)
 
     @abstractmethod
     async def listen(self, wake: Callable[[], None]) -> None:

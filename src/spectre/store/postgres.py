@@ -3,20 +3,20 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
+from psycopg_pool import ConnectionPool, PoolTimeout
 
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
-from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
-from spectre.values.portable import encode
+from spectre.store import postgres_queries as queries
+from spectre.store.database import Database, Row, Transaction
 
 T = TypeVar("T")
 _CONNECTIONS = 8
@@ -28,48 +28,11 @@ SILENCE_SECONDS = 20
 _LONG = 30
 """Long work gets so many times both."""
 _REFRESH_SECONDS = 2
-# Every query is written for an index, but a plan made while the tables were small would scan or sort them.
-_PLANNING = ("enable_seqscan", "enable_bitmapscan", "enable_hashjoin", "enable_mergejoin", "enable_sort", "jit")
 _PASSING = (
     psycopg.OperationalError,  # a deadlock is one too
     psycopg.errors.IdleInTransactionSessionTimeout,
     psycopg.errors.ReadOnlySqlTransaction,  # the middle of a failover
 )
-
-
-@lru_cache(maxsize=16)
-def _begin(write: bool, idle_seconds: float) -> bytes:
-    level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
-    settings = [f"idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"]
-    settings += [f"{name} = off" for name in _PLANNING]
-    return "; SET LOCAL ".join([f"BEGIN ISOLATION LEVEL {level}", *settings]).encode()
-
-
-@lru_cache(maxsize=512)
-def _translate(query: str, schema: str) -> bytes:
-    return query.replace("?", "%s").replace("spectre.", f'"{schema}".').encode()
-
-
-@lru_cache(maxsize=64)
-def _in_one_statement(query: str, *then: str) -> str:
-    """Each column goes as one array, so any number of rows take one round trip."""
-    match = BATCH.search(query)
-    assert match is not None
-    names, types = zip(*batch_columns(match), strict=True)
-    arrays = ", ".join(f"?::{kind}[]" for kind in types)
-    rows = f"WITH batch({', '.join(names)}) AS (SELECT * FROM unnest({arrays}))"
-    first, *others = (BATCH.sub(r"\1 batch", each) for each in (query, *then))
-    if not others:
-        return f"{rows} {first}"
-    taken = "AND (batch.instance, batch.id) IN (SELECT instance, id FROM first)"
-    rest = ", ".join(f"then_{index} AS ({each} {taken})" for index, each in enumerate(others))
-    return f"{rows}, first AS ({first}), {rest} SELECT * FROM first"
-
-
-def _array(column: Sequence[object]) -> str:
-    """An array literal. For numbers and printable names it is JSON's, which is far quicker to make than psycopg's."""
-    items = [f"\\x{item.hex()}" if type(item) is bytes else item for item in column]
-    return f"{{{encode(items)[1:-1].decode()}}}"
 
 
 class _Connection(psycopg.Connection[Row]):
@@ -81,24 +44,29 @@ class _Connection(psycopg.Connection[Row]):
         return super().wait(gen, interval, timeout or SILENCE_SECONDS * self.patience)
 
 
+class _AsyncConnection(psycopg.AsyncConnection[Row]):
+    async def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
+        return await super().wait(gen, interval, timeout or SILENCE_SECONDS)
+
+
 class _Transaction(Transaction):
     def __init__(self, database: "PostgreSQL", connection: _Connection, write: bool) -> None:
         super().__init__(database)
         self._connection, self._schema = connection, database.schema
-        self._begin = _begin(write, IDLE_SECONDS * connection.patience)
-
-    def expect_one_statement(self) -> None:
-        self._begin = b""
+        self._begin = queries.begin(write, IDLE_SECONDS * connection.patience)
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
         if self._begin:
             self._connection.execute(self._begin, prepare=False)
             self._begin = b""
-        cursor = self._connection.execute(_translate(query, self._schema), parameters, binary=True)
+        cursor = self._connection.execute(queries.translate(query, self._schema), parameters, binary=True)
         return cursor.fetchall() if cursor.rownumber is not None else []
 
     def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
-        return self.rows(_in_one_statement(query, *then), *map(_array, zip(*rows, strict=True))) if rows else []
+        if not rows:
+            return []
+        statement, parameters = queries.batch(query, rows, then)
+        return self.rows(statement, *parameters)
 
     def has_schema(self) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'format'", self._schema))
@@ -134,25 +102,63 @@ class PostgreSQL(Database):
             raise Invalid("the store's schema must be a lower-case SQL name", code="not_a_store")
         self._threads = Threads("spectre-store")
         self._turns = asyncio.Semaphore(_CONNECTIONS)
-        self._idle: list[_Connection] = []
-        self._offset = 0.0
-        self._pooled = self._closed = False
+        self._committer: psycopg.AsyncRawCursor[Row] | None = None
+        self._offset = self._planned = 0.0
+        self._pooled = False
 
     def time(self) -> int:
         return int((time.monotonic() + self._offset) * 1000)
 
     async def open(self) -> None:
-        self._closed = False
-        await self.run(lambda _: None, write=False)
+        self._pool = ConnectionPool(
+            connection_class=_Connection,
+            kwargs=self._settings
+            | {"autocommit": True, "prepare_threshold": None, "cursor_factory": psycopg.RawCursor},
+            min_size=0,
+            max_size=_CONNECTIONS,
+            timeout=1,
+            reconnect_timeout=0,  # callers back off, and a back-off of its own would only make recovery late
+            name="spectre",
+            open=False,
+        )
+        try:
+            await self._threads.run(self._probe)
+            self._pool.open()
+            await self.run(lambda _: None, write=False)
+        except BaseException as error:
+            await self.close()
+            raise (self._explain(error) if isinstance(error, psycopg.Error) else error) from None
 
     async def close(self) -> None:
-        self._closed = True
-        self._drop_idle()
+        await self._drop_committer()
+        await self._threads.run(self._pool.close, 0.1)
         self._threads.close()
 
     async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
         async with self._turns:
             return await self._threads.run(self._transact, work, write, long)
+
+    async def write_batch(self, query: str, rows: Sequence[Row], then: Sequence[str]) -> list[Row]:
+        """Most commits come this way, on a connection of the event loop's own: a trip to a thread costs as much."""
+        statement, parameters = queries.batch(query, rows, then)
+        try:
+            if self._committer is None:
+                connection = await _AsyncConnection.connect(**self._settings, autocommit=True, prepare_threshold=None)
+                self._committer, self._planned = psycopg.AsyncRawCursor(connection), 0.0
+            cursor = self._committer
+            if not self._pooled and time.monotonic() - self._planned > _REFRESH_SECONDS:
+                cursor.connection.prepare_threshold, self._planned = 0, time.monotonic()
+                await cursor.execute(queries.PLAN_ONCE, prepare=False)
+            await cursor.execute(queries.translate(statement, self.schema), parameters)
+            return await cursor.fetchall()
+        except psycopg.Error as error:
+            await self._drop_committer()
+            raise self._explain(error) from None
+
+    async def _drop_committer(self) -> None:
+        if cursor := self._committer:
+            self._committer = None
+            await cursor.connection.close()
 
     async def listen(self, wake: Callable[[], None]) -> None:
         while not self._pooled:
@@ -165,43 +171,40 @@ class PostgreSQL(Database):
                 await asyncio.sleep(1)
 
     def _transact(self, work: Callable[[Transaction], T], write: bool, long: bool) -> T:
-        connection = None
         try:
-            connection = self._take()
-            if time.monotonic() - connection.refreshed > _REFRESH_SECONDS:
-                self._refresh(connection)
-            connection.patience = _LONG if long else 1
-            try:
-                result = work(_Transaction(self, connection, write))
-            except psycopg.Error:
-                raise
-            except BaseException:
-                connection.rollback()
-                raise
-            connection.commit()
-            return result
-        except psycopg.Error as error:
-            if connection:
-                connection.close()  # which rolls back, and waits for no answer
-            self._drop_idle()  # whatever broke this one has most likely broken them
-            raise self._explain(error) from None
-        finally:
-            if connection and not connection.closed:
+            with self._borrowed() as connection:
                 connection.patience = 1
-                self._idle.append(connection)
-            if self._closed:
-                self._drop_idle()
+                if time.monotonic() - connection.refreshed > _REFRESH_SECONDS:
+                    self._refresh(connection)
+                connection.patience = _LONG if long else 1
+                result = work(_Transaction(self, connection, write))
+                connection.commit()
+                return result
+        except psycopg.Error as error:
+            raise self._explain(error) from None
 
-    def _take(self) -> _Connection:
-        """An idle connection, or a new one at once: callers already back off, and should hear why it failed."""
-        with suppress(IndexError):
-            return self._idle.pop()
-        return _Connection.connect(**self._settings, autocommit=True, prepare_threshold=None)
+    @contextmanager
+    def _borrowed(self) -> Iterator[_Connection]:
+        try:
+            connection = self._pool.getconn()
+        except PoolTimeout:
+            self._probe()
+            raise
+        try:
+            yield connection
+        except psycopg.Error:
+            connection.close()  # which rolls back, and waits for no answer
+            self._pool.drain()  # whatever broke this one has most likely broken the others
+            raise
+        except BaseException:
+            connection.rollback()
+            raise
+        finally:
+            self._pool.putconn(connection)
 
-    def _drop_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def _probe(self) -> None:
+        """Raise the reason why a connection cannot be made, which the pool keeps to itself."""
+        psycopg.connect(**self._settings).close()
 
     def _refresh(self, connection: _Connection) -> None:
         """Read the server's clock, and have prepared statements planned again for the tables' present size."""
@@ -214,8 +217,7 @@ class PostgreSQL(Database):
         self._pooled = backend != connection.info.backend_pid
         if not self._pooled:
             connection.prepare_threshold = 2
-            settings = "".join(f"; SET {name} = off" for name in _PLANNING)  # for statements that go with no BEGIN
-            connection.execute(f"DISCARD PLANS{settings}".encode(), prepare=False)
+            connection.execute(b"DISCARD PLANS", prepare=False)
 
     def _explain(self, error: psycopg.Error) -> SpectreError:
         reason = (error.diag.message_primary or str(error)).strip().partition("\n")[0]

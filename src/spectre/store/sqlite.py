@@ -20,6 +20,8 @@ from spectre.store.database import BATCH, Database, Row, Transaction, batch_colu
 T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 30
 _QUICK_COMMIT_SECONDS = 0.01
+_KEYS = "RETURNING instance, id"
+_RETURNING_KEYS = (_KEYS, "RETURNING loops.instance, loops.id")
 _COLUMN = re.compile(r"batch\.(\w+)")
 _POSTGRES_ONLY = re.compile(r'FOR (UPDATE|SHARE)( OF \w+)?( SKIP LOCKED)?|COLLATE "C"')
 
@@ -38,6 +40,7 @@ def _row_by_row(*queries: str) -> list[tuple[str, Callable[[Row], Row]]]:
     statements: list[tuple[str, Callable[[Row], Row]]] = []
     for query in queries:
         query = re.sub(r"RETURNING .*", lambda clause: clause[0].replace("loops.", ""), BATCH.sub("", query))
+        query = query.removesuffix(_KEYS)
         positions = [names.index(name) for name in _COLUMN.findall(query)]
         statements.append((_translate(_COLUMN.sub("?", query)), itemgetter(*positions)))
     return statements
@@ -55,7 +58,11 @@ class _Transaction(Transaction):
         if not rows:
             return []
         (first, pick), *others = _row_by_row(query, *then)
-        answers = [self._connection.execute(first, pick(row)).fetchall() for row in rows]
+        execute = self._connection.cursor().execute
+        if query.endswith(_RETURNING_KEYS):  # counting the changed rows is several times as quick as returning them
+            answers = [[row[:2]] * execute(first, pick(row)).rowcount for row in rows]
+        else:
+            answers = [execute(first, pick(row)).fetchall() for row in rows]
         for statement, pick in others:
             self._connection.executemany(statement, map(pick, compress(rows, answers)))
         return [found for answer in answers for found in answer]
@@ -130,6 +137,7 @@ class SQLite(Database):
         try:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA wal_autocheckpoint = 500")  # a sync is quicker once the log has stopped growing
             connection.execute("PRAGMA fullfsync = ON")  # macOS only: without it, fsync stops at the drive's cache
         except sqlite3.Error:
             connection.close()

@@ -4,7 +4,8 @@ import asyncio
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from spectre.errors import Denied, Invalid, StoreUnavailable, missing_extra
 from spectre.store import commits, leases, schema
@@ -99,6 +100,11 @@ class Store:
         """Answer with the time of the commit, or None if its epoch or revision was stale."""
         return self._enqueue(commit)
 
+    async def commit_alone(self, commit: Commit) -> int | None:
+        """The same, without the wait for other loops that might share it."""
+        (at,) = await self._write([commit])
+        return cast(int | None, at)
+
     async def renew(self, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, int]:
         async with self._many_rows:  # beside a shared commit, which locks the same rows, it could deadlock
             return await self.database.run(lambda tx: leases.renew(tx, held, lease_ms), write=True)
@@ -113,48 +119,39 @@ class Store:
     async def _flush(self) -> None:
         try:
             while self._queue:
-                await self._share(None)
+                queued, self._queue = self._queue, []
+                await self._share(queued)
         finally:
             self._flusher = None
 
-    async def _share(self, batch: list[_Queued] | None) -> None:
-        """Commit a batch or, given none, all that is queued by the time the transaction begins."""
-
-        def work(tx: Transaction) -> list[object]:
-            nonlocal batch
-            if batch is None:
-                batch = self._queue[:]
-            return _write(tx, [commit for commit, _ in batch])
-
-        queued = batch is None
-        answers: list[object] | Exception
+    async def _share(self, queued: list[_Queued]) -> None:
         try:
-            async with self._many_rows:
-                answers = await self.database.run(work, write=True)
+            answers = await self._write([commit for commit, _ in queued])
         except Exception as error:
-            answers = error
-        batch = self._queue[:] if batch is None else batch
-        if queued:
-            del self._queue[: len(batch)]
-        if isinstance(answers, Exception) and len(batch) > 1 and not is_outage(answers):
-            for entry in batch:  # so that one bad write fails alone
-                await self._share([entry])
-            return
-        for index, (_, future) in enumerate(batch):
-            if future.done():
-                continue
-            if isinstance(answers, Exception):
-                future.set_exception(answers)
-            else:
-                future.set_result(answers[index])
+            for entry in queued:
+                if len(queued) > 1 and not is_outage(error):
+                    await self._share([entry])  # so that one bad write fails alone
+                elif not entry[1].done():
+                    entry[1].set_exception(error)
+        else:
+            for (_, future), answer in zip(queued, answers, strict=True):
+                if not future.done():
+                    future.set_result(answer)
+
+    async def _write(self, shared: list[Commit]) -> Sequence[object]:
+        async with self._many_rows:
+            if all(each.before.revision and not each.has_follow_up for each in shared):
+                first, *others = commits.fenced(shared, now := self.now())
+                if not others:
+                    accepted = set(await self.database.write_batch(*first))
+                    return [now if each.before.key in accepted else None for each in shared]
+            return await self.database.run(partial(_write_all, shared=shared), write=True)
 
 
-def _write(tx: Transaction, batch: list[Commit]) -> list[object]:
-    if commits.is_one_statement(batch):
-        tx.expect_one_statement()
-    starts = [each for each in batch if not each.before.revision]
+def _write_all(tx: Transaction, shared: list[Commit]) -> list[object]:
+    starts = [each for each in shared if not each.before.revision]
     rows = iter(commits.start(tx, starts) if starts else ())
-    accepted = commits.commit(tx, [each for each in batch if each.before.revision])
+    accepted = commits.commit(tx, [each for each in shared if each.before.revision])
     return [
-        next(rows) if not each.before.revision else tx.now if each.before.key in accepted else None for each in batch
+        next(rows) if not each.before.revision else tx.now if each.before.key in accepted else None for each in shared
     ]

@@ -9,7 +9,6 @@ import msgspec
 from spectre.values.portable import MAX_DEPTH, MAX_INT, MIB, MIN_INT, Value, encode, measure
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_MAYBE_FLOAT = re.compile(rb"[:,\[]-?[0-9]++[.e]")
 _ASTRAL = re.compile(rb"[\xf0-\xf4]")
 
 
@@ -33,9 +32,25 @@ def sealed(fields: dict[str, Value]) -> dict[str, Value]:
 def canonical(value: Value) -> bytes:
     # msgspec's sorted form differs from RFC 8785 only in floats, and in the order of keys beyond U+FFFF.
     text = _encode_sorted(value)
-    if type(value) is float or _MAYBE_FLOAT.search(text) or (not text.isascii() and _ASTRAL.search(text)):
+    if _has_float(text) or (not text.isascii() and _ASTRAL.search(text)):
         return encode(_rewrite(value, as_text=True))
     return text
+
+
+def _found_float(_: str) -> float:
+    raise ValueError
+
+
+_decode_without_floats = msgspec.json.Decoder(float_hook=_found_float).decode
+
+
+def _has_float(text: bytes) -> bool:
+    """Decoding is several times as quick as a pattern or a walk."""
+    try:
+        _decode_without_floats(text)
+    except (ValueError, msgspec.ValidationError):
+        return True
+    return False
 
 
 def normalize(value: Value) -> Value:
