@@ -13,12 +13,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, closing
 from importlib import import_module
+from math import ceil
 from time import perf_counter
 from typing import Any
 
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 Figures = dict[str, float]
+WARM_UP_STEPS = 1_000
+"""Enough for any system to fill SQLite's log once. Until then each sync also grows a file, and is slower."""
 RSS_UNITS_IN_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
@@ -45,8 +48,8 @@ class Wave:
 
 
 def waves(workload: Workload, store: str, report: Callable[[Figures], None]) -> Iterator[Wave]:
-    """The warm-up, which is one loop for each lane, and then the wave that is timed."""
-    yield Wave(workload, workload.at_once, seed=0)
+    """The warm-up, and then the wave that is timed."""
+    yield Wave(workload, 1 if workload.cold else ceil(WARM_UP_STEPS / workload.steps), seed=0)
     if workload.cold:
         report({})
         return

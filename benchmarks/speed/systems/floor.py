@@ -22,8 +22,6 @@ def connect(workload: Workload, store: str) -> Any:
 def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
     with closing(connect(workload, store)) as connection:
         connection.execute("CREATE TABLE steps (n integer)")
-        for _ in range(1_100):  # until SQLite's log has stopped growing, which makes a sync quicker
-            connection.execute("INSERT INTO steps VALUES (0)")
 
         def run(id: str, records: Records) -> int:
             return sum(connection.execute("INSERT INTO steps VALUES (1)").rowcount for _ in range(workload.steps))

@@ -1,7 +1,8 @@
 """Threads for blocking work. They are daemons, so that a call that never returns cannot keep a process alive."""
 
 import asyncio
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
@@ -10,26 +11,27 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _Ending = tuple[Any, BaseException | None]
-_Job = tuple[asyncio.Future[_Ending], Callable[..., Any], tuple[Any, ...]]
 
 
 class Threads:
-    """Every call gets a thread at once: an idle one, or a new one. Its users limit how many calls they make."""
+    """No call waits for another: whenever some are queued, one more thread is on its way to them.
+
+    Waking a thread costs more than most calls, so those that are awake take what they find. It serves one event loop,
+    and its users limit how many calls they make.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._idle: list[SimpleQueue[_Job | None]] = []
-        self._closed = False
+        self._jobs: deque[tuple[asyncio.Future[_Ending], Callable[..., Any], tuple[Any, ...]]] = deque()
+        self._endings: deque[tuple[asyncio.Future[_Ending], _Ending]] = deque()
+        self._idle: list[SimpleQueue[None]] = []
+        self._is_recruiting = self._is_reporting = self._closed = False
 
     def attempt(self, function: Callable[..., Any], *args: Any) -> asyncio.Future[_Ending]:
         """A future of what the call returned and what it raised."""
         future: asyncio.Future[_Ending] = asyncio.get_running_loop().create_future()
-        try:
-            jobs = self._idle.pop()
-        except IndexError:
-            jobs = SimpleQueue()
-            Thread(target=self._serve, args=(jobs,), name=self._name, daemon=True).start()
-        jobs.put((future, copy_context().run, (function, *args)))
+        self._jobs.append((future, copy_context().run, (function, *args)))
+        self._recruit()
         return future
 
     async def run(self, function: Callable[..., T], *args: Any) -> T:
@@ -45,24 +47,55 @@ class Threads:
 
     def close(self) -> None:
         self._closed = True
-        while self._idle:
-            self._idle.pop().put(None)
+        for bell in _drained(self._idle.pop):
+            bell.put(None)
 
-    def _serve(self, jobs: "SimpleQueue[_Job | None]") -> None:
-        while job := jobs.get():
-            future, function, args = job
+    def _recruit(self) -> None:
+        if self._jobs and not self._is_recruiting:
+            self._is_recruiting = True
             try:
-                ending: _Ending = (function(*args), None)
-            except BaseException as error:
-                ending = (None, error)
-            self._idle.append(jobs)
-            with suppress(RuntimeError):  # the event loop has closed
-                future.get_loop().call_soon_threadsafe(_settle, future, ending)
-            del job, future, function, args, ending
+                self._idle.pop().put(None)
+            except IndexError:
+                self._hire()
+
+    def _hire(self) -> None:
+        try:
+            Thread(target=self._serve, name=self._name, daemon=True).start()
+        except RuntimeError:  # the system allows no more threads, so the job waits for one of these
+            self._is_recruiting = False
+
+    def _serve(self) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
+        while True:
+            self._is_recruiting = False  # before looking, so that no job is queued unseen
+            self._work()
             if self._closed:
                 return
+            self._idle.append(bell)
+            if self._closed:  # just now, so it may not have been rung
+                self.close()
+            bell.get()
+
+    def _work(self) -> None:
+        for future, function, args in _drained(self._jobs.popleft):
+            self._recruit()
+            try:
+                self._endings.append((future, (function(*args), None)))
+            except BaseException as error:
+                self._endings.append((future, (None, error)))
+            if not self._is_reporting:
+                self._is_reporting = True
+                with suppress(RuntimeError):  # the event loop has closed
+                    future.get_loop().call_soon_threadsafe(self._report)
+
+    def _report(self) -> None:
+        self._is_reporting = False
+        for future, ending in _drained(self._endings.popleft):
+            if not future.done():
+                future.set_result(ending)
 
 
-def _settle(future: asyncio.Future[_Ending], ending: _Ending) -> None:
-    if not future.done():
-        future.set_result(ending)
+def _drained(take: Callable[[], T]) -> Iterator[T]:
+    with suppress(IndexError):
+        while True:
+            yield take()

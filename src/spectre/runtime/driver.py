@@ -89,6 +89,11 @@ class Driver:
         self._urgent = True
         self.wake()
 
+    def retire(self) -> None:
+        self.holds_lease = False
+        self.give_up()
+        del self._alarm  # it refers back to this driver, whose memory would wait for the collector
+
     async def run(self) -> None:
         while self.holds_lease:
             if self.is_stale:

@@ -190,8 +190,7 @@ class Worker:
             log(logging.ERROR, driver.stored.row, None, "could not be driven: %s", type(error).__name__)
             logger.debug("the driver raised", exc_info=True)
         finally:
-            driver.holds_lease = False
-            driver.give_up()
+            driver.retire()
             row = driver.stored.row
             del self.drivers[row.key]
             self.waiters.answer(row.key, None)

@@ -64,6 +64,7 @@ class Transaction(ABC):
 class Database(ABC):
     poll_ms: int
     """How often a worker looks for loops that nobody told it of."""
+    is_remote = False
 
     def __init__(self) -> None:
         self.definitions: dict[str, Definition] = {}

@@ -83,6 +83,7 @@ class _Transaction(Transaction):
 
 class PostgreSQL(Database):
     poll_ms = 200
+    is_remote = True
 
     def __init__(self, url: str) -> None:
         super().__init__()

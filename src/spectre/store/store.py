@@ -16,6 +16,7 @@ from spectre.store.sqlite import SQLite
 T = TypeVar("T")
 _PATIENCE_SECONDS = 10
 _WRITES_KEPT_MS = 3_600_000
+_WORTH_A_ROUND_TRIP = 24
 _Queued = tuple[Commit, asyncio.Future[Any]]
 
 
@@ -118,8 +119,12 @@ class Store:
 
     async def _flush(self) -> None:
         try:
+            queued: list[_Queued] = []
             while self._queue:
-                queued, self._queue = self._queue, []
+                # Of a crowd of loops, a server commits one half while this process runs the other.
+                half = max((len(self._queue) + len(queued) + 1) // 2, _WORTH_A_ROUND_TRIP)
+                size = half if self.database.is_remote else len(self._queue)
+                queued, self._queue = self._queue[:size], self._queue[size:]
                 await self._share(queued)
         finally:
             self._flusher = None
