@@ -29,5 +29,4 @@ async def work(store, folder):
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.ERROR)
-    logging.getLogger("psycopg").setLevel(logging.ERROR)  # it sets its own to WARNING, and reports each fault
     asyncio.run(work(*sys.argv[1:]))

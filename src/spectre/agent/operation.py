@@ -45,6 +45,9 @@ class Callee:
         self._context = next(
             (each for index, each in enumerate(parameters) if index and _is_context(each, index)), None
         )
+        if not parameters or get_origin(parameters[0].annotation) is Context or parameters[0].annotation is Context:
+            message = "an operation takes one input, as its first parameter; if it needs none, call that `_`"
+            raise Invalid.at(at, "invalid_operation", message)
         try:
             self.signature.bind(None, *self._positional(None), **self._keyword(None))
         except TypeError:

@@ -5,6 +5,7 @@ from spectre.analysis.bounds import Bounds, Usage
 from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
+from spectre.analysis.slips import check_slips
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Problems
@@ -18,6 +19,7 @@ def check_program(
     check_bindings(program, registry, authority, problems)
     if not program.digest:
         return None
+    check_slips(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings)
     if not program.operations <= contracts.keys():

@@ -53,7 +53,7 @@ def publish(
         candidate = runtime.publish(*skills, provenance=origin)
     cli.out.document(candidate)
     cli.out.say(f"Published {_skills_of(candidate)} as ", Styled(candidate.ref, "bold"))
-    cli.out.say("To activate it:")
+    cli.out.say("To activate it (a Skill keeps its state only with --carry):")
     cli.out.say("  ", Styled(cli.command("activate", candidate.ref[:SHORT]), "cyan"))
 
 

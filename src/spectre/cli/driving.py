@@ -21,6 +21,7 @@ from spectre.engine.history import HistoryEntry
 from spectre.runtime.observers import AttemptInfo
 
 _CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
+_BEGAN = {"waiting": "began to wait", "blocked": "became blocked"}
 
 
 def run(
@@ -97,13 +98,20 @@ def worker(
     until_idle: Annotated[bool, Option("--until-idle", help="End once no loop is running.")] = False,
     lease_ms: LeaseMs = LEASE_MS,
     concurrency: Annotated[int, Option(min=1, help="The most loops to drive at once.")] = 100,
+    grace_ms: Annotated[int, Option(min=0, help="How long operations in flight get to finish at the end.")] = 10_000,
 ) -> None:
     """Drive the Agent's loops on every Instance, and recover those whose worker died."""
     agent, log = cli.agent, _WorkerLog(cli)
     with (
         Interruption() as interruption,
         cli.runtime(
-            agent, create=True, drive="all", lease_ms=lease_ms, concurrency=concurrency, observers=[log]
+            agent,
+            create=True,
+            drive="all",
+            lease_ms=lease_ms,
+            concurrency=concurrency,
+            grace_ms=grace_ms,
+            observers=[log],
         ) as runtime,
     ):
         if not until_idle:
@@ -112,7 +120,7 @@ def worker(
         if interruption.happened:
             cli.out.aside.say(_CLOSING)
     cli.out.document({"loops": dict(log.rests), "interrupted": interruption.happened})
-    tally = ", ".join(f"{number:,} {status}" for status, number in log.rests.items())
+    tally = ", ".join(f"{number:,} {_BEGAN.get(status, status)}" for status, number in log.rests.items())
     cli.out.say(f"Done: {tally or 'no loop finished, blocked or began to wait'}.")
 
 

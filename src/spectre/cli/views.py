@@ -76,6 +76,8 @@ def show_advice(cli: Invocation, loop: LoopSummary) -> None:
 
 def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
     details = loop.error.details if loop.status == "blocked" and loop.error else None
+    if loop.stopping:
+        yield "It is stopping, and ends once its visits are settled.", ""
     if details and "visits" in details:
         yield from _resolutions(cli, loop, details["operation"], details["visits"])
         for late in details.get("late_results", ()):
@@ -106,6 +108,10 @@ def _resolutions(
 
         item = "" if visit["item"] is None else f" for item {visit['item']}"
         yield f"Find out what {operation} did{item}. Its idempotency key is {visit['idempotency_key']}.", ""
+        if len(visits) == 1 and loop.error and loop.error.code == "invalid_result":
+            yield "It happened, so give the result that it should have had:", resolve("--result", "JSON")
+            yield "If you have undone it:", resolve("--error", "undone")
+            continue
         yield "If it happened, give its result:", resolve("--result", "JSON")
         yield "If it did not, and is not to be tried again:", resolve("--error", "not_applied")
         if not loop.stopping:
@@ -118,10 +124,9 @@ def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
     particulars = [
         entry.operation and f"{entry.operation}{item}",
-        entry.code,
-        entry.message != entry.code and entry.message and cut(entry.message, 200),
+        ": ".join(dict.fromkeys(filter(None, [entry.code, cut(entry.message or "", 200)]))),
         entry.value is not None and brief(entry.value),
         entry.by and f"by {entry.by}",
-        entry.duration_ms and f"in {duration(entry.duration_ms)}",
+        entry.duration_ms and f"({duration(entry.duration_ms)})",
     ]
     return [entry.node, coloured(entry.kind), " ".join(part for part in particulars if isinstance(part, str) and part)]

@@ -57,7 +57,7 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
         case Complete():
             loop.output, loop.end = read(node.output, loop), "completed"
         case Fail():
-            message = f"the workflow ended at {quote(node.id)}: {node.reason}"
+            message = f"the workflow ended at {quote(node.id)}"
             fail(loop, Failure(node.reason, message, node.id, read(node.details, loop)))
         case _:
             assert_never(node)

@@ -12,7 +12,7 @@ from spectre.engine.events import Origin, Started
 from spectre.engine.history import rerun_origin
 from spectre.engine.transitions import begin
 from spectre.engine.views import LoopView
-from spectre.errors import Conflict, Denied, Invalid, SpectreError, StoreUnavailable, quote
+from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
@@ -183,6 +183,9 @@ class Starting(Reading):
                 # A redelivery still finds its loop, though today's version would not start it.
                 if id is not None and (row := await self._host.read(lambda tx: loops.find(tx, self._key(id)))):
                     return self._existing(row, _work_named(work, work_id, row), digest(input))
+                if isinstance(error, NotFound) and isinstance(work, str) and work.endswith((".yaml", ".yml", ".json")):
+                    message = f"no active Work is called {quote(work)}; for a file, pass Program.load(path)"
+                    raise NotFound(message, code=error.code) from None
                 raise
         raise AssertionError
 

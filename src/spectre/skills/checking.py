@@ -31,6 +31,10 @@ def check(subject: Value, registry: Registry, authority: Authority | None) -> Ch
     except Invalid as error:
         return CheckResult(False, error.problems)
     document = source.data
+    if isinstance(document, str) and isinstance(subject, str):
+        return CheckResult(
+            False, [Problem("wrong_type", "", "a string is the document's text; for a file, pass a Path")]
+        )
     if not isinstance(document, Program | Skill):
         document = Skill(document, problems) if is_skill(document) else Program(document, "", problems)
     skill = document if isinstance(document, Skill) else around(document, problems)

@@ -1,6 +1,7 @@
 """The PostgreSQL dialect. It relies on nothing in a session, so it works behind a transaction-mode pooler."""
 
 import asyncio
+import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,7 @@ from spectre.store import postgres_queries as queries
 from spectre.store.database import Database, Row, Transaction
 
 T = TypeVar("T")
-_CONNECTIONS = 8
+_POOL_NAME, _CONNECTIONS = "spectre-store", 8
 _DEFAULTS = {"connect_timeout": 5, "keepalives_idle": 10, "keepalives_interval": 3, "keepalives_count": 3}
 IDLE_SECONDS = 10
 """The server ends a transaction whose client has said nothing for this long, so that a frozen one frees its locks."""
@@ -42,6 +43,14 @@ class _Connection(psycopg.Connection[Row]):
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         """Every exchange with the server passes here. Keepalives cannot tell that a proxy has stopped forwarding."""
         return super().wait(gen, interval, timeout or SILENCE_SECONDS * self.patience)
+
+
+def _is_about_another_pool(record: logging.LogRecord) -> bool:
+    """A worker warns once of an outage. Its pool would repeat that at every try."""
+    return not any(isinstance(each, _Connection) or each == _POOL_NAME for each in record.args or ())
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
 
 
 class _AsyncConnection(psycopg.AsyncConnection[Row]):
@@ -97,7 +106,8 @@ class PostgreSQL(Database):
             self._settings |= conninfo_to_dict(f"{address}?{urlencode(options, quote_via=quote)}")
             self._place = f"PostgreSQL at {urlsplit(address).netloc.rpartition('@')[2] or 'its socket'}"
         except (psycopg.Error, ValueError):  # their messages may quote the password
-            message = "the store's URL is not a valid PostgreSQL URL; percent-encode any @, /, ? or % inside its parts"
+            advice = "check its options' names, and percent-encode any @, /, ? or % inside its parts"
+            message = f"the store's URL is not a valid PostgreSQL URL; {advice}"
             raise Invalid(message, code="not_a_store") from None
         if not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", self.schema):
             raise Invalid("the store's schema must be a lower-case SQL name", code="not_a_store")
@@ -119,7 +129,7 @@ class PostgreSQL(Database):
             max_size=_CONNECTIONS,
             timeout=1,
             reconnect_timeout=0,  # callers back off, and a back-off of its own would only make recovery late
-            name="spectre",
+            name=_POOL_NAME,
             open=False,
         )
         try:
