@@ -16,7 +16,7 @@ from benchmarks.speed.workloads import WORKLOADS
 
 SYSTEMS = ("spectre", *PEERS, "floor")
 CHART = "docs/images/speed.svg"
-ROUNDS, LONG_ROUNDS = 5, 3
+ROUNDS, LONG_ROUNDS = 7, 5
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -37,10 +37,10 @@ def test_a_loop_recovered_after_any_prefix_of_its_journal_equals_the_unbroken_on
         started = Started(0, 1, "nonce", NO_LIMITS, INPUT)
         row = LoopRow("test", loop_id, agent.name, definition.ref, "random", "random", program.digest, "", False)
         stored = StoredLoop(row, definition, program, started, begin(program, started))
-        await opened.start(commit := commit_of(stored, [started], stored.loop, 0, release=False))
+        await opened.committer.start(commit := commit_of(stored, [started], stored.loop, 0, release=False))
         for _, event, unbroken in random_run(program, agent, rng, answer=answer):
             commit = commit_of(commit.after, [event], unbroken, 0, release=False)
-            assert await opened.commit(commit)
+            assert await opened.committer.commit(commit)
             recovered = await opened.read(lambda tx: loops.load(tx, loops.row_of(tx, row.key)).loop)
             assert (recovered, to_snapshot(recovered)) == (unbroken, to_snapshot(unbroken))
             assert commands(program, recovered) == commands(program, unbroken)

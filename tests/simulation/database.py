@@ -82,8 +82,8 @@ class Link(Database):
         if self._faults.announcements:
             self._server.listeners.append((self._process, wake))
 
-    async def write_batch(self, *batch):
-        return await self.run(lambda tx: tx.batch(*batch), write=True, lone=True)
+    async def write_batches(self, batches):
+        return await self.run(lambda tx: [tx.batch(*each) for each in batches], write=True, lone=True)
 
     async def run(self, work, *, write, long=False, lone=False):
         """A lone statement may still be run after the client has given up."""

@@ -1,8 +1,10 @@
 import asyncio
+from functools import partial
 
 import pytest
 
-from spectre import AsyncRuntime, Runtime, StoreUnavailable
+from spectre import AsyncRuntime, Carry, Denied, Init, Runtime, Skill, StoreUnavailable
+from spectre.store.database import Database
 from spectre.store.store import database_at
 from tests.store.support import ONE_STEP, noting, sql
 from tests.support.building import call, program
@@ -42,7 +44,7 @@ def losing_acknowledgements(store):
                 raise StoreUnavailable("the connection was cut")
         return result
 
-    database.run = lossy
+    database.run, database.write_batches = lossy, partial(Database.write_batches, database)
     return database
 
 
@@ -64,3 +66,41 @@ def test_a_workers_commit_whose_acknowledgement_is_lost_happens_once(store, side
     with Runtime(agent, losing_acknowledgements(store), lease_ms=2_000) as runtime:
         view = runtime.instance().run(program(call("one", "note", "two"), call("two", "note")))
     assert (view.status, view.usage.attempts, len(calls)) == ("completed", 2, 2)
+
+
+def test_a_start_sees_what_another_process_did_to_its_instance(store):
+    agent, _ = noting()
+    first, second = (Skill.from_data({"id": "s", "version": n, "programs": [ONE_STEP.to_data()]}) for n in (1, 2))
+    with Runtime(agent, store) as worker, Runtime(agent, store, drive="none") as other:
+        here, there = worker.instance(), other.instance()
+        definition_ref = here.run(ONE_STEP).definition_ref
+        there.revoke_definition(definition_ref)
+        with pytest.raises(Denied):
+            here.start(ONE_STEP)
+        for skill, transition in ((first, Init("count", 0)), (second, Carry())):
+            active = there.activate(other.publish(skill), skill_state_transitions={"s": transition})
+            for id in (here.run("s/work").id for _ in range(2)):
+                pinned = sql(store, "SELECT branch_id FROM spectre.loops WHERE id = ?", id)
+                assert pinned == [(active.bindings["s"].branch_id,)]
+
+
+def test_starts_steps_ends_and_redeliveries_share_commits_and_each_gets_its_own_answer(store):
+    agent, calls = noting()
+    work = program(call("one", "note", "two"), call("two", "note"))
+
+    async def crowd():
+        async with AsyncRuntime(agent, store) as runtime:
+
+            async def lane(delay):
+                for _ in range(delay):
+                    await asyncio.sleep(0)
+                return [await runtime.instance(f"i{n % 3}").run(work, {"n": n}, id=str(n)) for n in ids(delay)]
+
+            return [view for views in await asyncio.gather(*map(lane, range(20))) for view in views]
+
+    def ids(lane):
+        return range(4 * lane, 4 * lane + 6)  # each lane's last two are the next one's first
+
+    views = asyncio.run(crowd())
+    assert {(view.status, view.id == str(view.output["n"])) for view in views} == {("completed", True)}
+    assert sorted(calls) == sorted(str(n) for n in range(82) for _ in range(2))

@@ -9,8 +9,8 @@ class Alarm:
     """Rings no later than any time that it was set for, and perhaps earlier; whoever still waits sets it again."""
 
     def __init__(self, ring: Callable[[], None]) -> None:
-        self._events = asyncio.get_running_loop()
-        self.time = self._events.time
+        self.events = asyncio.get_running_loop()
+        self.time = self.events.time
         self._ring = ring
         self._when = inf
         self._timer: asyncio.TimerHandle | None = None
@@ -18,7 +18,7 @@ class Alarm:
     def set(self, when: float) -> None:
         if when < self._when:
             self.clear()
-            self._when, self._timer = when, self._events.call_at(when, self._fire)
+            self._when, self._timer = when, self.events.call_at(when, self._fire)
 
     def clear(self) -> None:
         if self._timer:

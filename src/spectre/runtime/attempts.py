@@ -1,6 +1,5 @@
 """One attempt at a visit, or one question to its reconciler: run it, time it, and report how it ended."""
 
-import asyncio
 import random
 from collections.abc import Callable
 from functools import partial
@@ -98,7 +97,7 @@ class Attempt:
         """Whoever owns the alarm calls `check_timeout` when it rings."""
         self.worker.attempts += 1
         self._alarm = alarm
-        self._task = asyncio.create_task(self._run())
+        self._task = alarm.events.create_task(self._run())
 
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""

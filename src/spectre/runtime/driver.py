@@ -235,7 +235,7 @@ class Driver:
     def _sleep(self, ms: int | None) -> asyncio.Future[None]:
         if ms is not None:
             self._alarm.set(self._alarm.time() + max(ms, 1) / 1000)
-        self._woken = asyncio.Future()
+        self._woken = asyncio.Future(loop=self._alarm.events)
         return self._woken
 
     async def _commit(self, now: int, release: bool) -> None:

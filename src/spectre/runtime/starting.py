@@ -231,7 +231,7 @@ class Starting(Reading):
         unborn = StoredLoop(row, definition, program, started, begin(program, started))
         first = commit_of(unborn, [started], unborn.loop, now, release=True)
         leased = host.worker if host.worker and host.worker.has_room_for(unborn) else None
-        answer = await (leased.start(first) if leased else patiently(lambda: host.store.start(first)))
+        answer = await (leased.start(first) if leased else patiently(lambda: host.store.committer.start(first)))
         if isinstance(answer, Denied):
             raise answer
         if answer.created_us != row.created_us or answer.input_digest != row.input_digest or answer.work != row.work:

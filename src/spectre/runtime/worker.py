@@ -109,7 +109,7 @@ class Worker:
     async def _start(self, first: Commit, answer: "asyncio.Future[LoopRow | Denied]") -> None:
         new = first.after.row
         try:
-            row = await patiently(lambda: self.store.start(first))
+            row = await patiently(lambda: self.store.committer.start(first))
         except Exception as error:
             if not answer.done():
                 answer.set_exception(error)
@@ -126,7 +126,7 @@ class Worker:
 
     def commit(self, commit: Commit) -> Awaitable[int | None]:
         is_alone = len(self.drivers) == 1 and not self.starting
-        return self.store.commit_alone(commit) if is_alone else self.store.commit(commit)
+        return self.store.committer.commit_alone(commit) if is_alone else self.store.committer.commit(commit)
 
     def admits(self, driver: Driver, suspect: bool, first: bool, planned: int) -> bool:
         """Whether an attempt may get its intent now. One suspected of killing workers runs alone."""
@@ -247,7 +247,7 @@ class Worker:
             await asyncio.sleep(min(self.lease_ms / 4, 1_000) / 1000)
             while held := [(driver, driver.stored.row) for driver in self.drivers.values() if driver.holds_lease]:
                 try:
-                    revisions = await self.store.renew([row for _, row in held], self.lease_ms)
+                    revisions = await self.store.committer.renew([row for _, row in held], self.lease_ms)
                 except StoreUnavailable as error:
                     await self.endure(error)
                     continue

@@ -1,6 +1,6 @@
 """Writing loops: starting them, and fenced commits. Any number share a transaction, and each has its own answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 
 from msgspec.structs import astuple, replace
@@ -11,7 +11,7 @@ from spectre.errors import Conflict, Denied
 from spectre.generations.bindings import with_state
 from spectre.generations.instances import InstanceRecord, require_writable
 from spectre.store import instances, loops
-from spectre.store.database import Row, Transaction, marks
+from spectre.store.database import Batch, Row, Transaction, marks
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, SkillWrite
 from spectre.values.portable import Value, encode
 
@@ -21,8 +21,11 @@ _TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
     FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)},
-               next BIGINT, events BYTEA)
-    WHERE true ON CONFLICT DO NOTHING RETURNING instance, id"""
+               next BIGINT, events BYTEA, seen BYTEA)
+    WHERE batch.seen IS NULL OR EXISTS (
+        SELECT 1 FROM spectre.instances AS instances
+        WHERE instances.id = batch.instance AND instances.body = batch.seen FOR SHARE)
+    ON CONFLICT DO NOTHING RETURNING instance, id"""
 
 _FENCED = """
     UPDATE spectre.loops AS loops
@@ -49,24 +52,43 @@ _SNAPSHOT = """
     WHERE true ON CONFLICT (instance, loop_id) DO UPDATE SET revision = excluded.revision, body = excluded.body"""
 
 
-def start(tx: Transaction, starts: Sequence[Commit]) -> list[LoopRow | Denied]:
-    """For each start, the row that now has its id, whether new or old, or why there is none."""
+def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRecord]) -> list[LoopRow | Denied]:
+    """For each start, the row that now has its id, whether new or old, or why there is none. It adds to `seen`."""
     records = {
         name: instances.lock(tx, name, "FOR SHARE") for name in sorted({each.before.instance for each in starts})
     }
+    seen.update(records)
     answers = [_admit(records[each.before.instance], each) for each in starts]
     firsts: dict[Key, tuple[LoopRow, Commit]] = {}
     for answer, each in zip(answers, starts, strict=True):
         if isinstance(answer, LoopRow):
             firsts.setdefault(answer.key, (answer, each))
-    rows = [(*astuple(row), row.revision, each.events) for row, each in map(firsts.__getitem__, sorted(firsts))]
-    made = {key: firsts[key] for key in tx.batch(_INSERT, rows, [_APPEND])}
+    made = {key: firsts[key] for key in tx.batch(*_insertion(firsts.values(), {}))}
     _follow_up(tx, [each for _, each in made.values() if each.has_follow_up])
     keys = [each.before.key for each in starts]
     return [
         made[key][0] if key in made else loops.find(tx, key) or answer
         for key, answer in zip(keys, answers, strict=True)
     ]
+
+
+def presumed(starts: Sequence[Commit], seen: Mapping[str, InstanceRecord]) -> tuple[list[Batch], list[LoopRow]] | None:
+    """The batch that makes each of these loops if its Instance is still as it was seen, and the rows it would make."""
+    rows = {}
+    for each in starts:
+        record = seen.get(each.before.instance)
+        if not (record and isinstance(row := _admit(record, each), LoopRow)) or row.key in rows:
+            return None
+        rows[row.key] = row
+    return [_insertion(zip(rows.values(), starts, strict=True), seen)] if rows else [], list(rows.values())
+
+
+def _insertion(firsts: Iterable[tuple[LoopRow, Commit]], unlocked: Mapping[str, InstanceRecord]) -> Batch:
+    rows = [
+        (*astuple(row), row.revision, each.events, (record := unlocked.get(row.instance)) and encode(record))
+        for row, each in firsts
+    ]
+    return _INSERT, sorted(rows, key=_KEY), [_APPEND]
 
 
 def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
@@ -89,7 +111,7 @@ def commit(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
     return accepted
 
 
-def fenced(commits: Sequence[Commit], now: int) -> list[tuple[str, list[Row], list[str]]]:
+def fenced(commits: Sequence[Commit], now: int) -> list[Batch]:
     """The batches that apply these commits, but for their follow-ups. Each returns the keys that passed the fence."""
     steps: list[Row] = []
     moves: list[Row] = []
@@ -105,7 +127,7 @@ def fenced(commits: Sequence[Commit], now: int) -> list[tuple[str, list[Row], li
 
 def restore(tx: Transaction, rows: Sequence[LoopRow], commits: Sequence[Commit]) -> None:
     """Write loops that are new to this store, with their whole journals."""
-    tx.batch(_INSERT, [(*astuple(row), None, None) for row in rows])
+    tx.batch(_INSERT, [(*astuple(row), None, None, None) for row in rows])
     tx.batch(
         _APPEND, [(*each.before.key, each.after.row.revision, each.after.row.epoch, each.events) for each in commits]
     )

@@ -14,6 +14,8 @@ from spectre.skills.definitions import Definition
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
+Batch: TypeAlias = tuple[str, Sequence[Row], Sequence[str]]
+"""The arguments of `Transaction.batch`."""
 BATCH = re.compile(r"(FROM|,)\s+batch\(([^)]*)\)")
 
 
@@ -87,9 +89,12 @@ class Database(ABC):
     async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
         """Run `work` in one transaction. A read sees one moment. `long` work never runs on the event loop."""
 
-    async def write_batch(self, query: str, rows: Sequence[Row], then: Sequence[str]) -> list[Row]:
-        """One `Transaction.batch` and nothing else, which a server can commit in the same round trip. One at a time."""
-        return await self.run(lambda tx: tx.batch(query, rows, then), write=True)
+    async def write_batches(self, batches: Sequence[Batch]) -> list[list[Row]]:
+        """A transaction of only these, which a server can commit in one round trip. One such call runs at a time.
+
+        Each has rows and a `then` query, and none reads what another writes.
+        """
+        return await self.run(lambda tx: [tx.batch(*each) for each in batches], write=True)
 
     @abstractmethod
     async def listen(self, wake: Callable[[], None]) -> None:

@@ -17,7 +17,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store import postgres_queries as queries
-from spectre.store.database import Database, Row, Transaction
+from spectre.store.database import Batch, Database, Row, Transaction
 
 T = TypeVar("T")
 _POOL_NAME, _CONNECTIONS = "spectre-store", 8
@@ -74,8 +74,9 @@ class _Transaction(Transaction):
     def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
         if not rows:
             return []
-        statement, parameters = queries.batch(query, rows, then)
-        return self.rows(statement, *parameters)
+        statement, parameters = queries.in_one_statement([(query, rows, then)])
+        answer = self.rows(statement, *parameters)
+        return [row[:-1] for row in answer] if then else answer
 
     def has_schema(self) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'format'", self._schema))
@@ -149,9 +150,9 @@ class PostgreSQL(Database):
         async with self._turns:
             return await self._threads.run(self._transact, work, write, long)
 
-    async def write_batch(self, query: str, rows: Sequence[Row], then: Sequence[str]) -> list[Row]:
+    async def write_batches(self, batches: Sequence[Batch]) -> list[list[Row]]:
         """Most commits come this way, on a connection of the event loop's own: a trip to a thread costs as much."""
-        statement, parameters = queries.batch(query, rows, then)
+        statement, parameters = queries.in_one_statement(batches)
         try:
             if self._committer is None:
                 connection = await _AsyncConnection.connect(**self._settings, autocommit=True, prepare_threshold=None)
@@ -161,10 +162,11 @@ class PostgreSQL(Database):
                 cursor.connection.prepare_threshold, self._planned = 0, time.monotonic()
                 await cursor.execute(queries.PLAN_ONCE, prepare=False)
             await cursor.execute(queries.translate(statement, self.schema), parameters)
-            return await cursor.fetchall()
+            answer = await cursor.fetchall()
         except psycopg.Error as error:
             await self._drop_committer()
             raise self._explain(error) from None
+        return [[row[:-1] for row in answer if row[-1] == at] for at in range(len(batches))]
 
     async def _drop_committer(self) -> None:
         if cursor := self._committer:

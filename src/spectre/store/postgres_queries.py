@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 
-from spectre.store.database import BATCH, Row, batch_columns
+from spectre.store.database import BATCH, Batch, batch_columns
 from spectre.values.portable import encode
 
 # Every query is written for an index, but a plan made while the tables were small would scan or sort them.
@@ -28,27 +28,36 @@ def translate(query: str, schema: str) -> bytes:
     return re.sub(r"\?", lambda _: f"${next(numbers)}", query).replace("spectre.", f'"{schema}".').encode()
 
 
-def batch(query: str, rows: Sequence[Row], then: Sequence[str]) -> tuple[str, Sequence[object]]:
-    """A batch as one statement and its parameters. Each column goes as an array, unless there is only one row."""
-    if len(rows) == 1:
-        return _in_one_statement(False, query, *then), rows[0]
-    return _in_one_statement(True, query, *then), [*map(_array, zip(*rows, strict=True))]
+def in_one_statement(batches: Sequence[Batch]) -> tuple[str, list[object]]:
+    """The statement and its parameters. Each column goes as an array, unless its batch has only one row.
+
+    Where there are `then` queries, each row of the answer ends in the position of its batch.
+    """
+    parameters: list[object] = []
+    for _, rows, _ in batches:
+        parameters += rows[0] if len(rows) == 1 else map(_array, zip(*rows, strict=True))
+    return _joined(*[(len(rows) > 1, query, *then) for query, rows, then in batches]), parameters
 
 
 @lru_cache(maxsize=64)
-def _in_one_statement(many: bool, query: str, *then: str) -> str:
-    match = BATCH.search(query)
-    assert match is not None
-    names, types = zip(*batch_columns(match), strict=True)
-    columns = ", ".join(f"?::{kind}{'[]' * many}" for kind in types)
-    source = f"(SELECT * FROM unnest({columns}))" if many else f"NOT MATERIALIZED (SELECT {columns})"
-    rows = f"WITH batch({', '.join(names)}) AS {source}"
-    first, *others = (BATCH.sub(r"\1 batch", each) for each in (query, *then))
-    if not others:
-        return f"{rows} {first}"
-    taken = "AND ((batch.instance, batch.id) IN (SELECT instance, id FROM first)) IS TRUE"  # a hash, and not a join
-    rest = ", ".join(f"then_{index} AS ({each} {taken})" for index, each in enumerate(others))
-    return f"{rows}, first AS ({first}), {rest} SELECT * FROM first"
+def _joined(*shapes: tuple[bool, str, *tuple[str, ...]]) -> str:
+    parts = []
+    for at, (many, *queries) in enumerate(shapes):
+        match = BATCH.search(queries[0])
+        assert match is not None
+        names, types = zip(*batch_columns(match), strict=True)
+        columns = ", ".join(f"?::{kind}{'[]' * many}" for kind in types)
+        source = f"(SELECT * FROM unnest({columns}))" if many else f"NOT MATERIALIZED (SELECT {columns})"
+        rows = f"batch_{at}({', '.join(names)}) AS {source}"
+        first, *then = (BATCH.sub(rf"\1 batch_{at} AS batch", each) for each in queries)
+        if len(shapes) == 1 and not then:
+            return f"WITH {rows} {first}"
+        # Without IS TRUE this would be a join, and take the square of the rows.
+        taken = f"AND ((batch.instance, batch.id) IN (SELECT instance, id FROM first_{at})) IS TRUE"
+        parts += [rows, f"first_{at} AS ({first})"]
+        parts += [f"then_{at}_{index} AS ({each} {taken})" for index, each in enumerate(then)]
+    answers = " UNION ALL ".join(f"SELECT *, {at} FROM first_{at}" for at in range(len(shapes)))
+    return f"WITH {', '.join(parts)} {answers}"
 
 
 def _array(column: Sequence[object]) -> str:
