@@ -1,0 +1,71 @@
+"""Where a step's time goes. Run: python -m benchmarks.speed.shares [WORKLOAD...]
+
+A timer interrupts the event loop each millisecond, and the time since the last look goes to the code that it finds.
+"""
+
+import asyncio
+import linecache
+import signal
+import sys
+from collections import Counter
+from time import perf_counter
+from types import FrameType
+
+from benchmarks.speed.contenders import Stores
+from benchmarks.speed.sample import Wave
+from benchmarks.speed.systems.spectre import asynchronous
+from benchmarks.speed.tables import table
+from benchmarks.speed.workloads import WORKLOADS, Workload
+
+STEPS = 20_000
+WAITING, LOOP = "Waiting for the commit", "asyncio"
+AREAS = {
+    "Queries, and the database's client": ("store/committer.py",),
+    "Materializing, verifying and showing loops": ("runtime/starting.py",),
+    "The engine and contracts": ("spectre/engine/", "spectre/agent/"),
+    "Drivers and attempts": ("spectre/runtime/",),
+}
+
+
+def area_of(frame: FrameType | None) -> str:
+    places = []
+    while frame:
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+        if not places and ('execute("COMMIT")' in line or frame.f_code.co_name == "select"):
+            return WAITING
+        places.append(frame.f_code.co_filename)
+        frame = frame.f_back
+    return next((area for area, parts in AREAS.items() if any(p in each for p in parts for each in places)), LOOP)
+
+
+async def microseconds(workload: Workload, store: str) -> Counter[str]:
+    spent: Counter[str] = Counter()
+
+    def look(_: int, frame: FrameType | None) -> None:
+        nonlocal last
+        elapsed = perf_counter() - last
+        spent[area_of(frame)] += elapsed * 1e6 / STEPS
+        last = perf_counter()
+
+    async with asynchronous(workload, store) as run:
+        wave, last = Wave(workload, STEPS // workload.steps, seed=0), perf_counter()
+        signal.signal(signal.SIGALRM, look)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        await asyncio.gather(*[wave.async_lane(run) for _ in range(workload.at_once)])
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return spent
+
+
+def main() -> None:
+    workloads, columns = [WORKLOADS[name] for name in sys.argv[1:] or ("chain", "chain-pg", "many")], []
+    with Stores() as stores:
+        for workload in workloads:
+            with stores.empty(workload) as store:
+                columns.append(asyncio.run(microseconds(workload, store)))
+    rows = [[area, *(f"{spent[area]:.0f}" for spent in columns)] for area in (WAITING, *AREAS, LOOP)]
+    rows.append(["In all", *(f"{spent.total():.0f}" for spent in columns)])
+    print(table(["Microseconds a step", *(workload.title for workload in workloads)], rows))
+
+
+if __name__ == "__main__":
+    main()
