@@ -6,6 +6,7 @@ Run as a module, it is a worker: `python -m tests.promises.bank STORE FOLDER POI
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -41,7 +42,8 @@ class Bank:
     def reach(self, point):
         if self.dies_at == point:
             os.kill(os.getpid(), signal.SIGKILL)
-        if self.dies_at == f"freeze_{point}":
+        while self.dies_at == f"freeze_{point}" and not self.lines("thawed"):
+            time.sleep(0.01)
             os.kill(os.getpid(), signal.SIGSTOP)
 
     def write(self, *words):

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -144,12 +146,16 @@ def test_crashes_reset_no_counter_and_no_budget(world, attempts):
 
 
 @pytest.mark.parametrize("effect", ["idempotent", "non_idempotent"])
-def test_a_frozen_worker_that_thaws_commits_nothing_and_its_result_is_evidence(world, effect):
+def test_a_frozen_worker_that_thaws_commits_nothing_and_its_result_is_evidence(world, store, effect):
     world.web.start(payment(effect), id="x")
     frozen = world.spawn("freeze_before_commit")
     try:
         assert os.WIFSTOPPED(os.waitpid(frozen.pid, os.WUNTRACED)[1])
+        while is_locked(store):  # it froze in the middle of a renewal, which on SQLite stops every writer
+            frozen.send_signal(signal.SIGCONT)
+            assert os.WIFSTOPPED(os.waitpid(frozen.pid, os.WUNTRACED)[1])
         taken_over = world.recover()
+        world.bank.write("thawed")
         frozen.send_signal(signal.SIGCONT)
         assert frozen.wait(120) == 0
     finally:
@@ -160,3 +166,13 @@ def test_a_frozen_worker_that_thaws_commits_nothing_and_its_result_is_evidence(w
     assert [entry.value for entry in world.web.history("x") if entry.kind == "late_result"] == ["paid A-17"]
     if view.error:
         assert [late["value"] for late in view.error.details["late_results"]] == ["paid A-17"]
+
+
+def is_locked(store):
+    try:
+        if "://" not in store:
+            with closing(sqlite3.connect(store, timeout=1)) as connection:
+                connection.execute("BEGIN IMMEDIATE")
+    except sqlite3.OperationalError:
+        return True
+    return False
