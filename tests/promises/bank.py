@@ -44,7 +44,7 @@ class Bank:
             os.kill(os.getpid(), signal.SIGKILL)
         while self.dies_at == f"freeze_{point}" and not self.lines("thawed"):
             time.sleep(0.01)
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # sent to the process, it would let this thread run on for a moment
 
     def write(self, *words):
         with self.path.open("a") as ledger:
