@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
+
+from msgspec.structs import replace
 
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.analysis.bindings import misuse
-from spectre.contracts.inference import InferenceRequest
+from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
 from spectre.engine.events import Intent, Refused
 from spectre.engine.state import Loop
@@ -111,11 +113,16 @@ class Dispatcher:
         call = self._calls[node.id] = _Call(operation, contract.terms(node), prepare)
         return call
 
-    def _request(self, node: Infer, input: Value) -> InferenceRequest:
+    @cached_property
+    def _plans(self) -> dict[str, Plan]:
         try:
-            plan = self._stored.materialization().plans[node.prompt_ref]
+            return self._stored.materialization().plans
         except Invalid as error:  # a damaged prompt is not sent, and no error edge leads past it
             raise Denied(error.message, code=error.code) from None
+
+    def _request(self, node: Infer, input: Value) -> InferenceRequest:
+        plan = self._plans[node.prompt_ref]
+        plan = replace(plan, values=dict(plan.values))  # an operation gets its own copy
         authority = self._agent.authority.narrowed_by(self._authority)
         return self._agent.inference_request(node.operation_ref, plan, input, node.constraints, authority)
 

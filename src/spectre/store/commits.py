@@ -80,14 +80,13 @@ def presumed(starts: Sequence[Commit], seen: Mapping[str, InstanceRecord]) -> tu
         if not (record and isinstance(row := _admit(record, each), LoopRow)) or row.key in rows:
             return None
         rows[row.key] = row
-    return [_insertion(zip(rows.values(), starts, strict=True), seen)] if rows else [], list(rows.values())
+    bodies = {name: encode(seen[name]) for name in {instance for instance, _ in rows}}
+    return [_insertion(zip(rows.values(), starts, strict=True), bodies)] if rows else [], list(rows.values())
 
 
-def _insertion(firsts: Iterable[tuple[LoopRow, Commit]], unlocked: Mapping[str, InstanceRecord]) -> Batch:
-    rows = [
-        (*astuple(row), row.revision, each.events, (record := unlocked.get(row.instance)) and encode(record))
-        for row, each in firsts
-    ]
+def _insertion(firsts: Iterable[tuple[LoopRow, Commit]], expected: Mapping[str, bytes]) -> Batch:
+    """`expected` has the body that each Instance's row must still have, unless that row is locked."""
+    rows = [(*astuple(row), row.revision, each.events, expected.get(row.instance)) for row, each in firsts]
     return _INSERT, sorted(rows, key=_KEY), [_APPEND]
 
 
