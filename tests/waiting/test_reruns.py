@@ -1,3 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from threading import Barrier
+
 import pytest
 
 from spectre import Conflict, Init, Invalid, OperationError, Runtime, Skill
@@ -107,7 +111,7 @@ def test_a_rerun_keeps_the_signals_consumed_before_its_step_and_asks_again_for_l
     assert shop.wait_loop("it").status == "failed"
     outage.clear()
     assert rerun(shop).output["s"]["signed"] == ["support", "finance"]
-    assert rerun(shop, from_step="ask", new_id="again").waiting.signal == "go"
+    assert rerun(shop, from_step="ask", new_id="again", repeat_effects=True).waiting.signal == "go"
     shop.signal_loop("again", "go", by="legal")
     assert shop.wait_loop("again").output["s"]["signed"] == ["support", "legal"]
 
@@ -131,6 +135,84 @@ def test_the_same_new_id_gives_the_same_rerun(shop):
     for options in [{"new_id": "it"}, {"new_id": "again", "from_step": 1, "repeat_effects": True}]:
         with pytest.raises(Conflict, match="is taken"):
             shop.rerun_loop("it", **options)
+
+
+def rival(shop, id="it", **options):
+    """The other rerun for which one is refused, and the operations that they share. No loop is started."""
+    before = [loop.id for loop in shop.loops()]
+    with pytest.raises(Conflict) as raised:
+        shop.rerun_loop(id, **options)
+    assert (raised.value.code, [loop.id for loop in shop.loops()]) == ("would_repeat_effects", before)
+    return raised.value.details["rerun"], raised.value.details["operations"]
+
+
+def test_a_second_rerun_does_not_repeat_the_effect_of_the_first(shop, outage):
+    shop.run(ORDER, id="it")
+    outage.clear()
+    first = rerun(shop, new_id="first")
+    assert rival(shop) == ("first", ["ship"])
+    assert shop.rerun_loop("it", new_id="first") == first
+    assert rerun(shop, repeat_effects=True).status == "completed"
+
+
+def test_reruns_that_had_no_effect_stand_in_no_ones_way_and_any_that_had_one_is_found(shop, outage):
+    shop.run(ORDER, id="it")
+    for origin, id in [("it", "a"), ("it", "b"), ("a", "a1"), ("b", "b1")]:
+        assert rerun(shop, origin, new_id=id).status == "failed"
+    outage.clear()
+    assert rerun(shop, "a1", new_id="a2").status == "completed"
+    assert [rival(shop, id) for id in ("it", "a", "a1", "b", "b1")] == [("a2", ["ship"])] * 5
+
+
+def test_a_rerun_of_a_rerun_goes_on_from_its_effects(shop, outage):
+    work = program(
+        repeat("ship", 4) | {"items": [1, 2, 3, 4], "save_as": "next"},
+        call("ship", "ship", "again", input="state.next.item"),
+    )
+    outage.update([3, 4])
+    view = shop.run(work)
+    for item in (2, 3, 4):
+        outage.remove(item)
+        view = rerun(shop, view.id)
+    assert view.status == "completed"
+
+
+def test_a_rerun_that_may_yet_have_an_effect_holds_others_back_until_it_ends(shop):
+    shop.run(program(wait("ask", "go", "pay"), call("pay", "pay")), id="it")
+    shop.stop_loop("it")
+    assert rerun(shop, new_id="first").status == "waiting"
+    assert rival(shop) == ("first", ["pay"])
+    shop.stop_loop("first")
+    assert rerun(shop).status == "waiting"
+
+
+def test_a_rerun_with_no_effect_ahead_may_be_made_any_number_of_times(shop):
+    shop.run(program(call("pay", "pay", "find"), call("find", "look")), id="it")
+    assert [rerun(shop, from_step="find").status for _ in range(3)] == ["completed"] * 3
+
+
+def test_a_rerun_is_remembered_once_pruned_and_through_a_checkpoint(agent, shop, outage):
+    shop.run(ORDER, id="it")
+    outage.clear()
+    rerun(shop, new_id="first")
+    assert shop.prune_loops(status="completed") == 1
+    with Runtime(agent, ":memory:") as elsewhere:
+        assert rival(shop) == rival(elsewhere.restore(shop.checkpoint())) == ("first", ["ship"])
+
+
+def test_of_reruns_asked_for_at_once_only_one_starts(agent, store, shop, outage):
+    shop.run(ORDER, id="it")
+    outage.clear()
+    together = Barrier(6)
+
+    def ask(_):
+        with Runtime(agent, store, drive="none") as web, suppress(Conflict):
+            together.wait()
+            return web.instance("acme").rerun_loop("it").id
+
+    with ThreadPoolExecutor(6) as threads:
+        (winner,) = filter(None, threads.map(ask, range(6)))
+    assert [loop.id for loop in shop.loops()] == ["it", winner]
 
 
 def test_an_unfinished_loop_is_not_rerun(shop):

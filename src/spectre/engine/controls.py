@@ -7,7 +7,7 @@ from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Res
 from spectre.engine.state import Loop, Signal, Visit
 from spectre.engine.transitions import advance, is_blocked
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
-from spectre.program.nodes import CallNode, Wait
+from spectre.program.nodes import Wait
 from spectre.program.program import Program
 from spectre.values.paths import Path, parse_path
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, copy, encode, measure
@@ -45,7 +45,7 @@ def require_no_twin(program: Program, loop: Loop, registry: Registry | None) -> 
     if not loop.restored:
         return
     contracts = registry.contracts if registry else {}
-    ahead = {node.operation_ref for node in program.graph.reachable_from(loop.node) if isinstance(node, CallNode)}
+    ahead = program.operations_from(loop.node)
     if risky := sorted(
         name for name in ahead if name not in contracts or contracts[name].side_effect == "non_idempotent"
     ):

@@ -1,11 +1,9 @@
-"""A journal, told as what happened; and the point in it from which a rerun begins."""
+"""A journal, told as what happened."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypeAlias
-
-from msgspec.structs import replace
 
 from spectre.engine.events import (
     Amended,
@@ -15,7 +13,6 @@ from spectre.engine.events import (
     Intent,
     Origin,
     Outcome,
-    Proceeded,
     Refused,
     Resolved,
     Signalled,
@@ -24,11 +21,11 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Loop
-from spectre.engine.transitions import advance, begin, is_blocked, replay
+from spectre.engine.transitions import advance, begin, is_blocked
 from spectre.engine.views import error_of, moment
 from spectre.engine.visits import call_node
-from spectre.errors import Conflict, Invalid, join, nearest, quote
-from spectre.program.nodes import Fail, counts_as_step
+from spectre.errors import join
+from spectre.program.nodes import counts_as_step
 from spectre.program.program import Program
 from spectre.values.portable import Record, Value
 
@@ -127,69 +124,3 @@ def _of_visit(program: Program, loop: Loop, event: Intent | Refused | Asked | Ou
         fields["by"] = {"flying": None, "asking": "reconciler"}.get(visit.phase, "late attempt")
         fields["duration_ms"] = event.elapsed_ms
     return fields
-
-
-def rerun_origin(
-    program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None
-) -> tuple[Origin, list[Value]]:
-    """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
-    steps: dict[str, int] = {}  # each node's last
-    latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
-    effects: dict[tuple[int, int], Value] = {}
-    for before, event, loop in walk(program, journal):
-        if _fails_its_step(before, event, loop):
-            failed = latest
-        for stood in (*_waits_passed(program, before, event, loop), loop):
-            if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
-                latest, steps[stood.node] = stood, stood.visit
-                asked = stood if from_step in (stood.visit, stood.node) else asked
-        if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
-            effects[before.visit, event.item] = {
-                "step": before.visit,
-                "node": before.node,
-                "operation": call_node(program, before).operation_ref,
-                "item": event.item if before.fan else None,
-            }
-    if not loop.end:
-        raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
-    between_nodes = loop.trail or not before.arrived or before.node != loop.node
-    if between_nodes and (loop.end == "stopped" or counts_as_step(program.nodes[loop.node])):
-        latest = replace(loop, visit=loop.visit + 1)  # it ended before this step could begin
-        steps[latest.node] = latest.visit
-        asked = latest if from_step in (latest.visit, latest.node) else asked
-    if from_step is None and loop.end != "completed":
-        asked = failed if failed and isinstance(program.nodes[loop.node], Fail) else latest
-    if asked is None or not (from_step is None or type(from_step) in (int, str)):
-        raise _no_such_step(steps, from_step)
-    then, step = asked, asked.visit
-    origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals)
-    return origin, [effect for (visit, _), effect in sorted(effects.items()) if visit >= step]
-
-
-def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[Loop]:
-    """The loop as it would have stood at each wait that an early signal let it go straight through."""
-    if (early := after.signals[len(before.signals) :]) and not isinstance(event, Signalled):
-        loop = advance(program, replace(before, inbox=()), event)
-        for signal in early:
-            yield loop
-            loop = replay(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
-
-
-def _took_effect(loop: Loop, ending: Outcome | Resolved) -> bool:
-    terms = loop.visits[ending.item].terms
-    if ending.status == "ok":
-        return terms.has_effect or terms.writes_skill_state
-    return ending.status == "invalid" and terms.has_effect
-
-
-def _fails_its_step(before: Loop, event: Event, after: Loop) -> bool:
-    if not isinstance(event, Outcome | Resolved | Refused) or (after.arrived and after.visit == before.visit):
-        return False
-    return isinstance(event, Refused) or event.status != "ok" or bool(before.fan and before.fan.failures)
-
-
-def _no_such_step(steps: dict[str, int], from_step: int | str | None) -> Invalid:
-    known = ", ".join(f"{step} ({quote(node)})" for node, step in list(steps.items())[:20]) or "none"
-    fault = "say which step to rerun from" if from_step is None else f"the loop has no step {quote(from_step)}"
-    hint = nearest(from_step, steps) if type(from_step) is str else ""
-    return Invalid.at("from_step", "unknown_step", fault + (hint or f"; its steps include {known}"))

@@ -44,6 +44,7 @@ class SavedLoop(Struct, forbid_unknown_fields=True):
     input_digest: str
     writes_state: bool
     branch_id: str | None
+    rerun_of: str | None
     created_us: _Count
     updated_at: _Count
     epoch: _Count
@@ -183,11 +184,13 @@ class Checkpoint(Struct):
 
     def _check_loops(self) -> None:
         _require_distinct((loop.id for loop in self.sections.loops), "loops", "an id")
+        ids = {loop.id for loop in self.sections.loops}
         owners = {(branch.skill_id, branch.branch_id): branch.definition_ref for branch in self.sections.skill_states}
         for index, loop in enumerate(self.sections.loops):
             at = join("loops", index)
             names = (loop.id, loop.agent, loop.skill_id, loop.work, loop.input_digest)
             require(all(map(is_name, names)), at, "has a name that is empty, too long or not printable")
+            require(loop.rerun_of is None or loop.rerun_of in ids, at, "is a rerun of a loop that is missing")
             if not loop.journal:
                 require(not (loop.definition_ref or loop.evidence) and loop.branch_id is None, at, "has no journal")
                 continue

@@ -67,6 +67,10 @@ class Outline:
         """The operations that a loop of this Program can call."""
         return frozenset(node.operation_ref for node in self.nodes.values() if isinstance(node, CallNode))
 
+    def operations_from(self, node: str) -> set[str]:
+        """Those that it can still call once it is at this node."""
+        return {each.operation_ref for each in self.graph.reachable_from(node) if isinstance(each, CallNode)}
+
     @cached_property
     def prompt_refs(self) -> frozenset[str]:
         return frozenset(node.prompt_ref for node in self.nodes.values() if isinstance(node, Infer))

@@ -26,7 +26,7 @@ from spectre.runtime.host import Drive, Host
 from spectre.runtime.observers import Observer
 from spectre.runtime.reading import list_loops
 from spectre.runtime.replaying import replay_loops
-from spectre.runtime.starting import Starting
+from spectre.runtime.rerunning import Rerunning
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
@@ -63,7 +63,7 @@ class RolloutReport(Struct):
     """Each refusal's `code`, `message` and `details`, by Instance."""
 
 
-class AsyncInstance(Starting, Controlling, Activating):
+class AsyncInstance(Rerunning, Controlling, Activating):
     """One subject's loops, Skill state and events."""
 
     def __repr__(self) -> str:

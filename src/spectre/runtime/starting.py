@@ -1,4 +1,4 @@
-"""Starting loops. Every way of doing so makes a Materialization, and goes through `_launch`."""
+"""Starting loops. Every way of doing so makes a Materialization, and goes through `_first_commit`."""
 
 import secrets
 from collections.abc import Mapping
@@ -7,9 +7,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Authority, check_authority
-from spectre.engine.controls import require_no_twin
 from spectre.engine.events import Origin, Started
-from spectre.engine.history import rerun_origin
 from spectre.engine.transitions import begin
 from spectre.engine.views import LoopView
 from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
@@ -23,7 +21,7 @@ from spectre.skills.materialization import Materialization, materialize, materia
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, loops
 from spectre.store.database import Transaction
-from spectre.store.records import PRUNED, LoopRow, StoredLoop, commit_of
+from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
 from spectre.store.store import patiently
 from spectre.values.canonical import digest
 from spectre.values.paths import MISSING
@@ -93,25 +91,6 @@ class Starting(Reading):
         if narrowing := materialization.narrowing:
             require_allowed(materialization.program, self._host.agent, narrowed(definition, narrowing))
         return await self._shown(await self._launch(definition, materialization, id))
-
-    async def rerun_loop(
-        self, id: str, *, from_step: int | str | None = None, new_id: str | None = None, repeat_effects: bool = False
-    ) -> LoopView:
-        """A new loop from the state before a step of a finished one: a step's number, or a node's last visit."""
-        key = self._key(id)
-
-        def read(tx: Transaction) -> tuple[StoredLoop, Origin, list[Value]]:
-            stored = loops.load(tx, loops.row_of(tx, key))
-            return stored, *rerun_origin(stored.program, id, loops.journal(tx, key), from_step)
-
-        stored, origin, effects = await self._host.read(read, long=True)
-        if effects and not repeat_effects:
-            listed = ", ".join(f"{quote(effect['operation'])} at step {effect['step']}" for effect in effects[:20])
-            message = f"a rerun from step {origin.step} would repeat {listed}; choose a later step, or repeat_effects"
-            raise Conflict(message, code="would_repeat_effects", details={"effects": effects})
-        if not repeat_effects:
-            require_no_twin(stored.program, stored.loop, self._host.registered)
-        return await self._shown(await self._launch(stored.definition, stored.materialization(), new_id, origin))
 
     async def admit(self, handoff: Handoff, *, context: Mapping[str, Value] | None = None) -> LoopView | FlowEvent:
         """Act on a handoff, once for each digest: start its Work, or append the event for its Flow."""
@@ -203,10 +182,16 @@ class Starting(Reading):
             await host.open()
         return definition
 
-    async def _launch(
-        self, definition: Definition, sealed: Materialization, id: str | None, origin: Origin | None = None
-    ) -> StoredLoop | str:
+    async def _launch(self, definition: Definition, sealed: Materialization, id: str | None) -> StoredLoop | str:
         """The new loop, or the id of the one that was there."""
+        host, first = self._host, self._first_commit(definition, sealed, id)
+        if host.worker and host.worker.has_room_for(first.after):
+            return self._begun(first, await host.worker.start(first), leased=True)
+        return self._begun(first, await patiently(lambda: host.store.committer.start(first)))
+
+    def _first_commit(
+        self, definition: Definition, sealed: Materialization, id: str | None, origin: Origin | None = None
+    ) -> Commit:
         host, program, now = self._host, sealed.program, self._host.store.now()
         sealed.verify_against(definition)
         if host.agent.name != definition.agent:
@@ -225,19 +210,21 @@ class Starting(Reading):
             writes_state=any(
                 name in contracts and contracts[name].skill_state == "write" for name in program.operations
             ),
+            rerun_of=origin.loop_id if origin else None,
             created_us=host.next_creation_us(),
         )
         started = Started(now, 1, secrets.token_hex(16), sealed.limits, sealed.input, sealed.seal(), origin)
         unborn = StoredLoop(row, definition, program, started, begin(program, started))
-        first = commit_of(unborn, [started], unborn.loop, now, release=True)
-        leased = host.worker if host.worker and host.worker.has_room_for(unborn) else None
-        answer = await (leased.start(first) if leased else patiently(lambda: host.store.committer.start(first)))
+        return commit_of(unborn, [started], unborn.loop, now, release=True)
+
+    def _begun(self, first: Commit, answer: LoopRow | Denied, leased: bool = False) -> StoredLoop | str:
+        row = first.before
         if isinstance(answer, Denied):
             raise answer
         if answer.created_us != row.created_us or answer.input_digest != row.input_digest or answer.work != row.work:
             return self._existing(answer, row.work, row.input_digest)
         if not leased:
-            host.notice(answer)
+            self._host.notice(answer)
         return first.after
 
     def _existing(self, row: LoopRow, work: str, input_digest: str) -> str:

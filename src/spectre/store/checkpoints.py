@@ -110,6 +110,7 @@ class _Journal:
         sealed = Materialization.from_seal(definition, skill, started.input, started.seal)
         require((sealed.program, sealed.limits) == (program, started.limits), "", "its start is not the sealed one")
         require(started.origin or saved.input_digest == sealed.projection["input_digest"], "", "its input differs")
+        require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
 
         row = replace(row, program=program.digest)
         self.stored = self._unborn = StoredLoop(row, definition, program, started, begin(program, started))

@@ -1,6 +1,7 @@
 """Reading loops: one whole, many as rows, and their journals."""
 
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import TypeVar
 
 import msgspec
@@ -33,6 +34,20 @@ def row_of(tx: Transaction, key: Key, lock: bool = False) -> LoopRow:
     if row.status == PRUNED:
         raise NotFound(f"the loop {quote(row.id)} finished and was pruned", code="loop_pruned")
     return row
+
+
+def other_reruns(tx: Transaction, row: LoopRow) -> Iterator[LoopRow]:
+    """The reruns that stem from the same first loop as this one, but for itself and those that it stems from."""
+    line = {row.id}
+    while row.rerun_of and row.rerun_of not in line and (origin := find(tx, (row.instance, row.rerun_of))):
+        line.add((row := origin).id)
+    query = f"SELECT {COLUMNS} FROM spectre.loops AS loops WHERE instance = ? AND rerun_of = ?"
+    pending = sorted(line)
+    while pending:
+        for rerun in starmap(LoopRow, tx.rows(query, row.instance, pending.pop())):
+            if rerun.id not in line:
+                pending.append(rerun.id)
+                yield rerun
 
 
 def load(tx: Transaction, row: LoopRow) -> StoredLoop:

@@ -38,6 +38,7 @@ class LoopRow(Struct, frozen=True):
     input_digest: str
     writes_state: bool
     branch_id: str | None = None
+    rerun_of: str | None = None
     created_us: int = 0
     updated_at: int = 0
     status: Any = "running"

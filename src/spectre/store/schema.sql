@@ -65,6 +65,7 @@ CREATE TABLE spectre.loops (
     input_digest TEXT NOT NULL,
     writes_state BOOLEAN NOT NULL,
     branch_id TEXT,
+    rerun_of TEXT COLLATE "C",
     created_us BIGINT NOT NULL,
     updated_at BIGINT NOT NULL,
     status TEXT COLLATE "C" NOT NULL,
@@ -81,6 +82,7 @@ CREATE INDEX spectre_loops_by_status ON spectre.loops (status, created_us);
 CREATE INDEX spectre_loops_by_instance ON spectre.loops (instance, status, created_us) WHERE status IS NOT NULL;
 CREATE INDEX spectre_loops_by_work ON spectre.loops (work, status, created_us);
 CREATE INDEX spectre_loops_by_signal ON spectre.loops (status, created_us) WHERE signal IS NOT NULL;
+CREATE INDEX spectre_loops_by_origin ON spectre.loops (instance, rerun_of) WHERE rerun_of IS NOT NULL;
 CREATE INDEX spectre_loops_due ON spectre.loops (agent, due_at) WHERE due_at > 0;
 CREATE INDEX spectre_loops_ready ON spectre.loops (agent, instance, created_us) WHERE due_at = 0;
 
