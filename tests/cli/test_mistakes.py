@@ -1,6 +1,8 @@
 import io
 import shlex
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -118,6 +120,24 @@ def test_a_lifespan_that_raises_is_explained(spectre, monkeypatch):
 def test_a_missing_store_is_not_created(spectre, line):
     assert refused(spectre, *line.split())[0] == "no_store"
     assert not Path("spectre.db").exists()
+
+
+@pytest.mark.parametrize("line", NEVER_CREATE)
+def test_another_programs_database_is_left_as_it_was(spectre, line):
+    with closing(sqlite3.connect("other.db")) as other:
+        other.execute("CREATE TABLE orders (id TEXT)")
+    before = Path("other.db").read_bytes()
+    code, message = refused(spectre, *line.split(), "--store", "other.db")
+    assert code == "no_store"
+    assert "'other.db'" in message
+    assert "--store" in message
+    assert Path("other.db").read_bytes() == before
+
+
+def test_only_a_command_that_makes_a_store_gives_it_tables(spectre, store):
+    assert refused(spectre, "list", "--store", store)[0] == "no_store"
+    spectre("run", "hold.json", "--store", store, status=3)
+    assert len(spectre("list", "--store", store, "--json").data) == 1
 
 
 @pytest.mark.parametrize(

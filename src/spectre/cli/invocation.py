@@ -48,17 +48,18 @@ class Invocation:
     def agent_if_named(self) -> Agent | None:
         return None if self.agent_name is None else self.agent
 
-    def runtime(
-        self, agent: Agent | None = None, *, create: bool = False, **options: Unpack[RuntimeOptions]
-    ) -> Runtime:
+    def runtime(self, agent: Agent | None = None, **options: Unpack[RuntimeOptions]) -> Runtime:
         """It drives no loop unless asked to, and makes a missing store only with `create`."""
-        is_file = self.store not in ("", ":memory:") and "://" not in self.store
-        if is_file and not create and not os.path.exists(self.store):
-            message = f"there is no store at {self.store!r}; name yours with --store, or make one with run or publish"
-            raise NotFound(message, code="no_store")
         options.setdefault("drive", "none")
-        with opening():
-            return Runtime(agent, self.store, **options)
+        options.setdefault("create", False)
+        try:
+            with opening():
+                return Runtime(agent, self.store, **options)
+        except NotFound as error:
+            if error.code != "no_store":
+                raise
+            message = f"{error}; name yours with --store, or make one with run or publish"
+            raise NotFound(message, code=error.code) from None
 
     @contextmanager
     def instance(self, agent: Agent | None = None) -> Iterator[Instance]:

@@ -50,6 +50,8 @@ class RuntimeOptions(TypedDict, total=False):
     """The most loops that it drives at once."""
     grace_ms: int
     """How long closing waits for operations in flight."""
+    create: bool
+    """False refuses a place that holds no store yet, and leaves it as it is."""
     deps: object
     clock: Callable[[], float] | None
     """Seconds since 1970, in place of the store's clock."""
@@ -82,6 +84,7 @@ class AsyncRuntime:
         for name in options.keys() - RuntimeOptions.__annotations__.keys():
             raise Invalid.at(name, "unknown_field", f"unknown option{nearest(name, RuntimeOptions.__annotations__)}")
         database = database_at(store)
+        database.may_create = options.get("create", True)
         if clock := options.get("clock"):
             database.clock = lambda: round(clock() * 1000)
         self.agent = agent

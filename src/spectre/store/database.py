@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from spectre.errors import StoreUnavailable
+from spectre.errors import NotFound, StoreUnavailable
 from spectre.skills.definitions import Definition
 
 T = TypeVar("T")
@@ -67,6 +67,9 @@ class Database(ABC):
     poll_ms: int
     """How often a worker looks for loops that nobody told it of."""
     is_remote = False
+    may_create = True
+    place: str
+    """How messages name it, without any password."""
 
     def __init__(self) -> None:
         self.definitions: dict[str, Definition] = {}
@@ -74,6 +77,9 @@ class Database(ABC):
 
     def now(self) -> int:
         return self.clock()
+
+    def absent(self) -> NotFound:
+        return NotFound(f"there is no store in {self.place}", code="no_store")
 
     @abstractmethod
     def time(self) -> int:

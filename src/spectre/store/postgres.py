@@ -105,7 +105,8 @@ class PostgreSQL(Database):
             self.schema = options.pop("schema", "spectre")
             self._settings: dict[str, Any] = {"application_name": "spectre", **_DEFAULTS}
             self._settings |= conninfo_to_dict(f"{address}?{urlencode(options, quote_via=quote)}")
-            self._place = f"PostgreSQL at {urlsplit(address).netloc.rpartition('@')[2] or 'its socket'}"
+            host = urlsplit(address).netloc.rpartition("@")[2] or "its socket"
+            self.place = f"PostgreSQL at {host} (schema {self.schema})"
         except (psycopg.Error, ValueError):  # their messages may quote the password
             advice = "check its options' names, and percent-encode any @, /, ? or % inside its parts"
             message = f"the store's URL is not a valid PostgreSQL URL; {advice}"
@@ -235,6 +236,6 @@ class PostgreSQL(Database):
     def _explain(self, error: psycopg.Error) -> SpectreError:
         reason = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
         if isinstance(error, psycopg.errors.DiskFull):
-            return StoreUnavailable(f"the disk of {self._place} is full; free some space", code="store_full")
+            return StoreUnavailable(f"the disk of {self.place} is full; free some space", code="store_full")
         passing = isinstance(error, _PASSING)
-        return StoreUnavailable(f"cannot use {self._place}: {reason}", code=None if passing else "store_failed")
+        return StoreUnavailable(f"cannot use {self.place}: {reason}", code=None if passing else "store_failed")

@@ -11,6 +11,8 @@ UPGRADES = ("schema.sql",)
 
 
 def is_current(tx: Transaction) -> bool:
+    if not (tx.database.may_create or tx.has_schema()):
+        raise tx.database.absent()
     return _version(tx) == len(UPGRADES)
 
 

@@ -90,7 +90,7 @@ class SQLite(Database):
 
     def __init__(self, path: str) -> None:
         super().__init__()
-        self._path = path
+        self._path, self.place = path, repr(path)
         self._threads = Threads("spectre-store")
         self._commit_seconds = 0.0
 
@@ -133,13 +133,17 @@ class SQLite(Database):
                 lane.turn.release()
 
     def _connect(self) -> _Lane:
+        if not (self.may_create or os.path.exists(self._path)):
+            raise self.absent()
         connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
         try:
+            if not (self.may_create or _Transaction(self, connection).has_schema()):
+                raise self.absent()  # here, since WAL mode would stay with another program's file
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA wal_autocheckpoint = 500")  # a sync is quicker once the log has stopped growing
             connection.execute("PRAGMA fullfsync = ON")  # macOS only: without it, fsync stops at the drive's cache
-        except sqlite3.Error:
+        except BaseException:
             connection.close()
             raise
         return _Lane(connection)
@@ -169,7 +173,7 @@ class SQLite(Database):
             time.sleep(random.uniform(0.0002, 0.003))
 
     def _explain(self, error: sqlite3.Error) -> SpectreError:
-        place = f"the store {self._path!r}"
+        place = f"the store {self.place}"
         match _code(error):
             case sqlite3.SQLITE_NOTADB:
                 return Invalid(f"{place} is not a database; name another file", code="not_a_store")
