@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from spectre.contracts.operations import Registry
+from spectre.contracts.operations import Registry, Terms
 from spectre.engine.events import Event, Origin, Outcome, Proceeded, Refused, Resolved, Signalled
 from spectre.engine.history import walk
 from spectre.engine.state import Loop
@@ -56,11 +56,8 @@ def rerun_origin(
 def risky_ahead(program: Program, node: str, registry: Registry) -> set[str]:
     """The operations from this node on that are not known to be free of effects and writes."""
     contracts = registry.contracts
-    return {
-        name
-        for name in program.operations_from(node)
-        if name not in contracts or contracts[name].side_effect != "none" or contracts[name].skill_state == "write"
-    }
+    ahead = program.operations_from(node)
+    return {name for name in ahead if name not in contracts or _is_risky(contracts[name].terms())}
 
 
 def risky_calls(program: Program, journal: Iterable[Event], registry: Registry) -> set[str]:
@@ -82,10 +79,14 @@ def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> 
             loop = replay(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
 
 
+def _is_risky(terms: Terms) -> bool:
+    return terms.has_effect or terms.writes_skill_state
+
+
 def _took_effect(loop: Loop, ending: Outcome | Resolved) -> bool:
     terms = loop.visits[ending.item].terms
     if ending.status == "ok":
-        return terms.has_effect or terms.writes_skill_state
+        return _is_risky(terms)
     return ending.status == "invalid" and terms.has_effect
 
 
