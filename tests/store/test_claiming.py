@@ -74,3 +74,27 @@ def test_a_runtime_that_drives_its_own_takes_what_it_starts_or_controls(store):
         reaches(web.instance(), "controlled", "completed")
     assert calls == ["started", "controlled"]
     assert sql(store, "SELECT epoch FROM spectre.loops WHERE id = 'foreign'") == [(0,)]
+
+
+def test_a_runtime_that_drives_its_own_takes_what_it_reruns(store):
+    agent, calls = noting()
+    with Runtime(agent, store, drive="own") as script:
+        script.instance().run(ONE_STEP, id="first")
+        script.instance().rerun_loop("first", from_step="note", new_id="again", repeat_effects=True)
+        reaches(script.instance(), "again", "completed")
+    assert calls == ["first", "again"]
+
+
+def test_an_operation_is_told_its_loop_and_the_epoch_of_the_claim(store):
+    seen = []
+
+    async def keep(ctx):
+        seen.append((ctx.instance_id, ctx.loop_id, ctx.fencing_token))
+
+    agent, _ = noting(before_return=keep)
+    with Runtime(agent, store, drive="none") as web:
+        web.instance("acme").start(ONE_STEP, id="it")
+    sql(store, "UPDATE spectre.loops SET epoch = 6")
+    with Runtime(agent, store) as worker:
+        reaches(worker.instance("acme"), "it", "completed")
+    assert seen == [("acme", "it", 7)]

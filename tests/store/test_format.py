@@ -14,6 +14,11 @@ def test_a_newer_format_is_refused(store):
     assert refusal.value.code == "newer_store"
 
 
+def test_sqlite_writes_ahead_and_syncs_each_commit(sqlite_store):
+    assert sql(sqlite_store, "PRAGMA journal_mode") == [("wal",)]
+    assert sql(sqlite_store, "PRAGMA synchronous") == [(2,)]  # FULL
+
+
 def test_a_failed_upgrade_changes_nothing(store, tmp_path, monkeypatch):
     agent, _ = noting()
     with Runtime(agent, store) as runtime:
