@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from spectre import Agent, Authority, Invalid, OperationError, Runtime, Skill
+from spectre import Agent, Authority, Invalid, OperationError, Runtime, Skill, digest, rehearse
 from spectre.testing import Clock
 from tests.support.building import call, program, reaches
 
@@ -148,6 +148,27 @@ def test_an_amendment_keeps_its_place_when_a_step_is_added_before_it(runtime):
     longer = runtime.replay(program(call("first", "core.value", "ask"), *rest, mutable_paths=["amount"]))
     assert [each.aspect for each in longer.changed[0].differences] == ["path"]
     assert runtime.replay(program(*rest)).needs_live[0].needs == "'pay' at 'pay'"  # the amount is no longer mutable
+
+
+def test_an_amendment_between_a_steps_arrival_and_its_intent_is_replayed_and_rehearsed(agent, store):
+    work = program(
+        {"id": "ask", "kind": "wait", "signal": "go", "timeout_ms": 3_600_000, "next": "done", "on_timeout": "pay"},
+        call("pay", "pay", "ask_again", input="state.amount", save_as="paid"),
+        {"id": "ask_again", "kind": "wait", "signal": "go", "next": "done"},
+        mutable_paths=["amount"],
+    )
+    clock = Clock()
+    with Runtime(agent, store, clock=clock) as runtime:
+        runtime.instance().run(work, {"amount": 1}, id="amended")
+    clock.advance(hours=2)
+    with Runtime(agent, store, clock=clock, drive="none") as runtime:
+        assert runtime.instance().signal_loop("amended", "go").node == "pay"  # too late, so it times the wait out
+        runtime.instance().update_and_resume_loop("amended", {"amount": 2})
+    with Runtime(agent, store, clock=clock) as runtime:
+        reaches(runtime.instance(), "amended", "completed")
+        assert runtime.replay(work).same == 1
+        report = rehearse(work, {"amount": 1}, runtime.instance().recordings("amended"))
+    assert report.final_state_digest == digest({"amount": 2, "paid": 2})
 
 
 def test_a_reworded_prompt_needs_a_live_answer(runtime):

@@ -108,6 +108,14 @@ def _items(rng):
     return [rng.choice([1, 1, 2, 3]) for _ in range(rng.randint(0, 6))]
 
 
+def random_input(rng):
+    return {"choice": rng.choice("aabc"), "items": _items(rng), "note": rng.randrange(9)}
+
+
+def random_changes(rng):
+    return rng.choice([{"note": rng.randrange(9)}, {"items": _items(rng)}])
+
+
 async def _meddle(instance, view, rng):
     """One thing that a host might do to a loop in this state."""
     id, whim = view.id, rng.random()
@@ -121,7 +129,7 @@ async def _meddle(instance, view, rng):
     elif view.status == "paused" and whim < 0.4:
         await instance.resume_loop(id)
     elif view.status == "paused" or whim < 0.1:
-        await instance.update_and_resume_loop(id, rng.choice([{"note": rng.randrange(9)}, {"items": _items(rng)}]))
+        await instance.update_and_resume_loop(id, random_changes(rng))
     elif whim < 0.25:
         await instance.pause_loop(id)
     elif whim < (0.8 if view.status == "waiting" else 0.4):
@@ -149,7 +157,7 @@ async def run_loops(store, skill, count, seed):
                 with suppress(SpectreError):
                     view = await instance.rerun_loop(view.id, new_id=id, repeat_effects=True)
             if not view or view.id != id:
-                input = {"choice": rng.choice("aabc"), "items": _items(rng), "note": rng.randrange(9)}
+                input = random_input(rng)
                 view = await instance.start(rng.choice(list(skill.programs)), input, id=id)
             view = await _see_through(instance, view, rng)
             finished.append((view, await instance.recordings(id)))

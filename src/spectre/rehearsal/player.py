@@ -17,7 +17,19 @@ from msgspec.structs import replace
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
 from spectre.engine import controls
-from spectre.engine.events import Asked, Event, Held, Intent, Proceeded, Refused, Resolved, Resumed, Started, TimedOut
+from spectre.engine.events import (
+    Amended,
+    Asked,
+    Event,
+    Held,
+    Intent,
+    Proceeded,
+    Refused,
+    Resolved,
+    Resumed,
+    Started,
+    TimedOut,
+)
 from spectre.engine.history import Transition
 from spectre.engine.state import Loop, Signal
 from spectre.engine.transitions import Command, advance, begin, commands, input_of, propose
@@ -100,7 +112,7 @@ class Player:
             self._arrivals.update(self.loop.trail)
         else:
             self.loop = replace(advance(self.program, replace(before, paused=True), event), paused=False)
-        if not self.loop.arrived:
+        if not self.loop.arrived or isinstance(event, Amended):  # until its first intent, a visit's input may change
             self._questions.clear()
         return before, event, self.loop
 
