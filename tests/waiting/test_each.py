@@ -1,8 +1,10 @@
 import asyncio
+import threading
+from dataclasses import dataclass
 
 import pytest
 
-from spectre import Conflict, Invalid, OperationError, Retry, digest, rehearse
+from spectre import Conflict, Invalid, OperationError, Retry, Runtime, digest, rehearse
 from tests.support.building import eventually, program, reaches
 from tests.waiting.nodes import DAY_MS, each, kinds, wait
 
@@ -127,6 +129,35 @@ def test_every_input_meets_the_contract_before_any_is_dispatched(agent, shop):
     view = shop.run(program(each("count")), {"items": [1, 2, "three"]})
     assert (view.error.code, view.usage.attempts) == ("invalid_input", 0)
     assert statuses(view) == ["not_started", "not_started", "error"]
+
+
+def test_items_amended_while_a_worker_checks_them_are_checked_anew(agent, shop, store, clock):
+    checking, amended = threading.Event(), threading.Event()
+
+    @dataclass
+    class Order:
+        amount: int
+
+        def __post_init__(self):
+            checking.set()
+            amended.wait(60)
+
+    agent.operation("refund", side_effect="non_idempotent", input=Order)(lambda order: order.amount)
+    work = program(
+        wait("ask", "go", "done", timeout_ms=DAY_MS, on_timeout="all"),
+        each("refund", "ask_again"),
+        wait("ask_again", "go", "done"),
+        mutable_paths=["items"],
+    )
+    shop.run(work, {"items": [{"amount": 1}, {"amount": 2}]}, id="it")
+    with Runtime(agent, store, clock=clock, drive="none") as host:
+        clock.advance(days=2)
+        assert checking.wait(60)
+        host.instance(shop.id).update_and_resume_loop("it", {"items": [{"amount": 1}, {"amount": "two"}]})
+        host.instance(shop.id).signal_loop("it", "go")  # too late, so the host itself takes the loop to the `each`
+        amended.set()
+    view = reaches(shop, "it", "failed")
+    assert (view.error.code, view.usage.attempts) == ("invalid_input", 0)
 
 
 @pytest.mark.parametrize("limit", ["attempts", "cost"])

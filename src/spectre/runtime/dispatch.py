@@ -89,9 +89,9 @@ class Dispatcher:
                 survey.checked, survey.widest = survey.checked + 1, max(survey.widest, len(encode(value)))
         return MAX_INPUT_BYTES_IN_FLIGHT // survey.widest
 
-    def rewind(self, loop: Loop) -> None:
-        """The loop was read again, so what was found of a later visit may not hold."""
-        if self._survey.visit > loop.visit:
+    def rewind(self, committed: Loop) -> None:
+        """Forget a visit that was only planned: a control may since have given its number to one with other inputs."""
+        if self._survey.visit > committed.visit:
             self._survey = _Survey()
 
     def argument(self, loop: Loop, item: int) -> Any:

@@ -307,7 +307,7 @@ class Driver:
             return
         self.holds_lease = (stored.row.epoch, stored.row.owner) == (row.epoch, row.owner)
         before, self.stored = self.stored, stored
-        self._dispatcher.rewind(stored.loop)
+        self._dispatcher.rewind(before.loop)
         self._rewind()
         if not self.holds_lease:
             return
