@@ -88,6 +88,19 @@ def test_a_connection_that_goes_silent_is_given_up(proxy, schema, monkeypatch):
     assert len(calls) == 1
 
 
+def test_a_server_that_is_slow_to_accept_connections_is_waited_for(proxy, schema):
+    greeted = set()
+
+    def delay_each_greeting(wire, _):
+        if wire not in greeted:
+            greeted.add(wire)
+            time.sleep(1.2)
+
+    proxy.on_send = delay_each_greeting
+    with Runtime(None, f"{proxy.url}?schema={schema}&connect_timeout=30") as runtime:
+        assert not runtime.loops()
+
+
 def test_a_client_frozen_in_a_transaction_loses_its_locks(entrance, schema, monkeypatch):
     store, (agent, _) = f"{entrance.url}?schema={schema}", noting()
     locked, thaw, tries = threading.Event(), threading.Event(), []

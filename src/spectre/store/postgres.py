@@ -203,7 +203,7 @@ class PostgreSQL(Database):
             connection = self._pool.getconn()
         except PoolTimeout:
             self._probe()
-            raise
+            connection = self._pool.getconn()  # the server is only slow, and the pool began before the probe did
         try:
             yield connection
         except psycopg.Error:
