@@ -24,7 +24,11 @@ def variety(finished):
 
 def test_a_finished_loop_rehearses_to_its_own_end_in_a_process_whose_operations_all_raise(store):
     skill = random_skill(Random(1), 40)
-    finished = asyncio.run(run_loops(store, skill, 250, seed=1))
+    wanted = {
+        *("completed", "failed", "stopped", "budget_exhausted", "ok", "error", "unknown", "invalid", "retry"),
+        *("reconciler", "late", "resolution", "signal", "amendment", "stop", "refusal", "start"),
+    }
+    finished = asyncio.run(run_loops(store, skill, 250, seed=1, enough=lambda finished: variety(finished) >= wanted))
     cases = [(skill.programs[view.work].to_data(), view.input, recordings) for view, recordings in finished]
     command = [sys.executable, "-m", "tests.rehearsal.varied"]
     elsewhere = json.loads(subprocess.check_output(command, input=json.dumps(cases), text=True, cwd=ROOT))
@@ -38,10 +42,7 @@ def test_a_finished_loop_rehearses_to_its_own_end_in_a_process_whose_operations_
         assert report.outcome_digest == digest(view.output if view.status == "completed" else ending)
         assert sum(entry["kind"] == "intent" for entry in report.trace) == view.usage.attempts
         assert reports == [report.to_data()] * 2
-    assert variety(finished) >= {
-        *("completed", "failed", "stopped", "budget_exhausted", "ok", "error", "unknown", "invalid", "retry"),
-        *("reconciler", "late", "resolution", "signal", "amendment", "stop", "refusal", "start"),
-    }
+    assert variety(finished) >= wanted
 
 
 def test_an_unchanged_definition_replays_a_thousand_loops_as_the_same(sqlite_store):

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 from contextlib import suppress
+from itertools import takewhile
 from random import Random
 
 from spectre import Agent, AsyncRuntime, Authority, NotApplied, OperationError, Program, Retry, Skill, SpectreError
@@ -145,9 +146,13 @@ async def _see_through(instance, view, rng):
     return view
 
 
-async def run_loops(store, skill, count, seed):
-    """`count` finished loops on the Instance `default`, some of them reruns. Gives each view with its recordings."""
-    finished, numbers = [], iter(range(count))
+async def run_loops(store, skill, count, seed, enough=lambda finished: True):
+    """`count` finished loops on the Instance `default`, some of them reruns. Gives each view with its recordings.
+
+    What they go through depends on timing, so up to ten times as many run while they are not `enough`.
+    """
+    finished = []
+    numbers = takewhile(lambda number: number < count or not enough(finished), range(count * 10))
 
     async def lane(instance):
         view = None
