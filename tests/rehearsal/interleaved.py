@@ -22,10 +22,10 @@ def random_journal(program, started, agent, rng):
     meddling = rng.choice([0.05, 0.3, 0.6])
     while not loop.end:
         now += rng.choice([0, 0, 1, 20, 200])
-        moves = list(_work(program, loop, now, agent, rng))
+        moves, refusals = list(_work(program, loop, now, agent, rng)), ()
         if not moves or rng.random() < meddling:
-            moves = list(_controls(program, loop, now, rng))
-        with suppress(SpectreError):  # a control that the host would be refused
+            moves, refusals = list(_controls(program, loop, now, rng)), (SpectreError,)
+        with suppress(*refusals):  # a control may be refused; a worker's event may not
             events = rng.choice(moves)()
             loop = replay(program, loop, events)
             journal += events
