@@ -1,0 +1,76 @@
+"""The meter: whatever an author can make large is charged for before it is done.
+
+A unit is about a nanosecond of a piece's worst time. Charges follow from the data alone, never from a clock, so the
+same work gets the same verdict on every machine. With no Meter in use, charges are ignored.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Self
+
+from spectre.errors import Invalid
+
+STEP_ALLOWANCE = 10_000_000_000
+"""For all that a loop does between one step and the next. A start, a route and a control each get as much."""
+SLICE = 2_000_000
+"""A Meter calls its `pause` each time that so many more units are charged."""
+
+
+class TooCostly(Invalid):
+    default_code = "too_costly"
+
+
+class Meter:
+    """Counts the charges made inside its `with` block. It may be entered again, and goes on counting."""
+
+    __slots__ = ("_next_stop", "_pause", "_token", "allowance", "spent")
+
+    def __init__(self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None) -> None:
+        self.allowance, self.spent, self._pause = allowance, 0, pause
+        self._next_stop = min(allowance, SLICE)
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+
+    def charge(self, units: int) -> None:
+        """Raises `TooCostly`, and counts nothing, if the units would pass the allowance."""
+        spent = self.spent + units
+        if spent > self._next_stop:
+            if spent > self.allowance:
+                raise TooCostly.at("", "too_costly", "this takes more work than is allowed; use smaller values")
+            if self._pause:
+                self._pause()
+            self._next_stop = min(self.allowance, spent + SLICE)
+        self.spent = spent
+
+    def limit_to(self, allowance: int) -> None:
+        self.allowance, self._next_stop = allowance, min(self._next_stop, allowance)
+
+
+_current: ContextVar[Meter | None] = ContextVar("meter", default=None)
+
+
+def charge(units: int) -> None:
+    """Charge the Meter that is in use."""
+    if meter := _current.get():
+        meter.charge(units)
+
+
+@contextmanager
+def at_most(units: int) -> Iterator[Meter]:
+    """Allow a block only so many units. They also count toward the Meter that is in use, if there is one."""
+    if (meter := _current.get()) is None:
+        with Meter(units) as meter:
+            yield meter
+        return
+    allowance = meter.allowance
+    meter.limit_to(min(allowance, meter.spent + units))
+    try:
+        yield meter
+    finally:
+        meter.limit_to(allowance)

@@ -1,0 +1,37 @@
+import pytest
+
+from spectre.values.meter import SLICE, Meter, TooCostly, at_most, charge
+
+
+def test_a_charge_past_the_allowance_is_refused_and_not_counted():
+    with Meter(10) as meter:
+        charge(10)
+        with pytest.raises(TooCostly) as refusal:
+            charge(1)
+    assert (meter.spent, refusal.value.code) == (10, "too_costly")
+
+
+def test_charges_outside_the_block_are_not_counted():
+    with Meter(10) as meter:
+        charge(3)
+    charge(10**30)
+    assert meter.spent == 3
+
+
+def test_an_inner_allowance_counts_toward_the_outer_one():
+    with Meter(10) as meter:
+        with at_most(4), pytest.raises(TooCostly):
+            charge(4)
+            charge(1)
+        charge(5)
+        with at_most(100), pytest.raises(TooCostly):
+            charge(2)
+    assert meter.spent == 9
+
+
+def test_it_pauses_before_each_slice_of_work():
+    pauses = []
+    with Meter(pause=lambda: pauses.append(meter.spent)) as meter:
+        for _ in range(7):
+            charge(SLICE // 2)
+    assert pauses == [SLICE, 5 * SLICE // 2]
