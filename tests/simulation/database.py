@@ -85,7 +85,7 @@ class Link(Database):
     async def write_batches(self, batches):
         return await self.run(lambda tx: [tx.batch(*each) for each in batches], write=True, lone=True)
 
-    async def run(self, work, *, write, long=False, lone=False):
+    async def run(self, work, *, write, long=False, urgent=False, lone=False):
         """A lone statement may still be run after the client has given up."""
         server, faults, process = self._server, self._faults, self._process
         await asyncio.sleep(faults.delay() if write else 0)  # a read that is slow to arrive is just a later read

@@ -36,8 +36,8 @@ def losing_acknowledgements(store):
     database, writes = database_at(store), []
     run = database.run
 
-    async def lossy(work, *, write, long=False):
-        result = await run(work, write=write, long=long)
+    async def lossy(work, *, write, **options):
+        result = await run(work, write=write, **options)
         if write:
             writes.append(work)
             if len(writes) % 2:

@@ -41,7 +41,9 @@ class Claims:
 
     async def next_due(self) -> int | None:
         unfit = self.unfit()
-        return await self.worker.store.database.run(lambda tx: leases.next_due(tx, self.agent, unfit), write=False)
+        return await self.worker.store.database.run(
+            lambda tx: leases.next_due(tx, self.agent, unfit), write=False, urgent=True
+        )
 
     async def take(self, room: int) -> list[LoopRow]:
         """The rows that were claimed, as they were before."""
@@ -56,7 +58,7 @@ class Claims:
             leases.claim(tx, rows, self.worker.id, self.worker.lease_ms)
             return rows
 
-        return await self.worker.store.database.run(claim, write=True)
+        return await self.worker.store.database.run(claim, write=True, urgent=True)
 
     def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
         rows = leases.ready(tx, self.agent, room, self._last_instance, self.unfit(), self._is_free)
@@ -104,7 +106,9 @@ class OwnClaims(Claims):
             self._resting.pop(key, None)
             self._resting[key] = None
         rows = (
-            await self.worker.store.database.run(lambda tx: leases.among(tx, keys, lock=False), write=False)
+            await self.worker.store.database.run(
+                lambda tx: leases.among(tx, keys, lock=False), write=False, urgent=True
+            )
             if keys
             else []
         )

@@ -277,7 +277,7 @@ class Driver:
         assert write is not None
         try:
             return await self.worker.store.database.run(
-                partial(commits.commit_with_state, each=commit, write=write), write=True
+                partial(commits.commit_with_state, each=commit, write=write), write=True, urgent=True
             )
         except Conflict as error:
             if error.code == "instance_owned":

@@ -155,7 +155,7 @@ class Worker:
         """Run a transaction that is safe to repeat, for as long as the store is out."""
         while True:
             try:
-                return await self.store.database.run(work, write=write)
+                return await self.store.database.run(work, write=write, urgent=True)
             except StoreUnavailable as error:
                 await self.endure(error)
 

@@ -49,7 +49,7 @@ class Committer:
 
     async def renew(self, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, int]:
         async with self._many_rows:  # beside a shared commit, which locks the same rows, it could deadlock
-            return await self.database.run(lambda tx: leases.renew(tx, held, lease_ms), write=True)
+            return await self.database.run(lambda tx: leases.renew(tx, held, lease_ms), write=True, urgent=True)
 
     def _enqueue(self, commit: Commit) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
@@ -90,7 +90,7 @@ class Committer:
         steps = [each for each in shared if each.before.revision]
         async with self._many_rows:
             if any(each.has_follow_up for each in shared) or not (written := await self._in_one_trip(starts, steps)):
-                written = await self.database.run(partial(self._under_locks, starts, steps), write=True)
+                written = await self.database.run(partial(self._under_locks, starts, steps), write=True, urgent=True)
         started, accepted, at = iter(written.started), written.accepted, written.at
         return [
             (at if each.before.key in accepted else None) if each.before.revision else next(started) for each in shared
@@ -103,7 +103,7 @@ class Committer:
         answers = await self.database.write_batches(insertion + commits.fenced(steps, now))
         accepted = {key for keys in answers[len(insertion) :] for key in keys}
         if starts and len(answers[0]) < len(starts):  # an id was taken or an Instance changed; those made are found
-            again = await self.database.run(partial(self._under_locks, starts, []), write=True)
+            again = await self.database.run(partial(self._under_locks, starts, []), write=True, urgent=True)
             return _Written(again.started, accepted, now)
         return _Written(rows, accepted, now)
 

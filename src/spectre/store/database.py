@@ -92,15 +92,21 @@ class Database(ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
-        """Run `work` in one transaction. A read sees one moment. `long` work never runs on the event loop."""
+    async def run(
+        self, work: Callable[[Transaction], T], *, write: bool, long: bool = False, urgent: bool = False
+    ) -> T:
+        """Run `work` in one transaction. A read sees one moment. It may be rolled back and run again.
+
+        `long` work never runs on the event loop. `urgent` work is a worker's own (its claims, renewals and commits),
+        and does not queue behind the host's.
+        """
 
     async def write_batches(self, batches: Sequence[Batch]) -> list[list[Row]]:
         """A transaction of only these, which a server can commit in one round trip. One such call runs at a time.
 
         Each has rows and a `then` query, and none reads what another writes.
         """
-        return await self.run(lambda tx: [tx.batch(*each) for each in batches], write=True)
+        return await self.run(lambda tx: [tx.batch(*each) for each in batches], write=True, urgent=True)
 
     @abstractmethod
     async def listen(self, wake: Callable[[], None]) -> None:

@@ -147,7 +147,9 @@ class PostgreSQL(Database):
         await self._threads.run(self._pool.close, 0.1)
         self._threads.close()
 
-    async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
+    async def run(
+        self, work: Callable[[Transaction], T], *, write: bool, long: bool = False, urgent: bool = False
+    ) -> T:
         async with self._turns:
             return await self._threads.run(self._transact, work, write, long)
 

@@ -10,16 +10,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress
+from math import inf
 from operator import itemgetter
 from typing import TypeVar
 
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
+from spectre.values.portable import MIB
 
 T = TypeVar("T")
+OLDEST_VERSION = (3, 35)
+"""The first with RETURNING."""
 _LOCK_WAIT_SECONDS = 30
 _QUICK_COMMIT_SECONDS = 0.01
+_QUICK_COMMIT_BYTES = MIB
+_KEPT_LOG_BYTES = 4 * MIB
 _KEYS = "RETURNING instance, id"
 _RETURNING_KEYS = (_KEYS, "RETURNING loops.instance, loops.id")
 _COLUMN = re.compile(r"batch\.(\w+)")
@@ -46,21 +52,32 @@ def _row_by_row(*queries: str) -> list[tuple[str, Callable[[Row], Row]]]:
     return statements
 
 
+class _NeedsThread(Exception):
+    """A transaction on the event loop was about to write more than a quick commit can."""
+
+
 class _Transaction(Transaction):
-    def __init__(self, database: Database, connection: sqlite3.Connection) -> None:
+    def __init__(self, database: Database, connection: sqlite3.Connection, most_bytes: float = inf) -> None:
         super().__init__(database)
-        self._connection = connection
+        self._connection, self._bytes_left = connection, most_bytes
+
+    def _count_bytes(self, rows: Sequence[Row]) -> None:
+        self._bytes_left -= sum([len(value) for row in rows for value in row if type(value) is bytes])
+        if self._bytes_left < 0:
+            raise _NeedsThread
 
     def rows(self, query: str, *parameters: object) -> list[Row]:
+        self._count_bytes([parameters])
         return self._connection.execute(_translate(query), parameters).fetchall()
 
     def batch(self, query: str, rows: Sequence[Row], then: Sequence[str] = ()) -> list[Row]:
         if not rows:
             return []
+        self._count_bytes(rows)
         (first, pick), *others = _row_by_row(query, *then)
         execute = self._connection.cursor().execute
         if query.endswith(_RETURNING_KEYS):  # counting the changed rows is several times as quick as returning them
-            answers = [[row[:2]] * execute(first, pick(row)).rowcount for row in rows]
+            answers = [[row[:2]] if execute(first, pick(row)).rowcount else [] for row in rows]
         else:
             answers = [execute(first, pick(row)).fetchall() for row in rows]
         for statement, pick in others:
@@ -83,14 +100,32 @@ class _Lane:
 
     connection: sqlite3.Connection
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    hosts_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """The host's transactions queue here first, so at most one of them is ever ahead of a worker's."""
+
+    async def acquire(self, urgent: bool) -> None:
+        if not urgent:
+            await self.hosts_turn.acquire()
+        try:
+            await self.turn.acquire()
+        except BaseException:
+            if not urgent:
+                self.hosts_turn.release()
+            raise
+
+    def release(self, urgent: bool) -> None:
+        self.turn.release()
+        if not urgent:
+            self.hosts_turn.release()
 
 
 class SQLite(Database):
     poll_ms = 100
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, place: str | None = None) -> None:
         super().__init__()
-        self._path, self.place = path, repr(path)
+        self._path, self.place = path, place or repr(path)
+        self._lanes: list[_Lane] = []
         self._threads = Threads("spectre-store")
         self._commit_seconds = 0.0
 
@@ -98,39 +133,61 @@ class SQLite(Database):
         return time.time_ns() // 1_000_000
 
     async def open(self) -> None:
-        self._writer = self._reader = self._long_reader = await self._threads.run(self._patiently, self._connect)
-        if self._path != ":memory:":
-            self._reader = await self._threads.run(self._patiently, self._connect)
-            self._long_reader = await self._threads.run(self._patiently, self._connect)
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            needed = ".".join(map(str, OLDEST_VERSION))
+            message = f"Spectre needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}"
+            raise Invalid(f"{message}; use a newer build of Python, or PostgreSQL", code="unsupported_store")
+        try:
+            self._writer = await self._open_lane()
+            self._reader = await self._open_lane()
+            self._long_reader = await self._open_lane()
+            self._urgent_long_reader = await self._open_lane()
+        except BaseException:
+            await self.close()
+            raise
+
+    async def _open_lane(self) -> _Lane:
+        if self._path != ":memory:" or not self._lanes:  # a database in memory has only one connection
+            self._lanes.append(await self._threads.run(self._patiently, self._connect))
+        return self._lanes[-1]
 
     async def close(self) -> None:
-        for lane in (self._long_reader, self._reader, self._writer):
-            async with lane.turn:
+        for lane in reversed(self._lanes):
+            async with lane.hosts_turn, lane.turn:
                 lane.connection.close()
         self._threads.close()
 
     async def listen(self, wake: Callable[[], None]) -> None:
         """There are no announcements."""
 
-    async def run(self, work: Callable[[Transaction], T], *, write: bool, long: bool = False) -> T:
-        lane = self._writer if write else self._long_reader if long else self._reader
-        await lane.turn.acquire()
+    async def run(
+        self, work: Callable[[Transaction], T], *, write: bool, long: bool = False, urgent: bool = False
+    ) -> T:
+        if write:
+            lane = self._writer
+        elif long:
+            lane = self._urgent_long_reader if urgent else self._long_reader
+        else:
+            lane = self._reader
+        await lane.acquire(urgent)
         handed_over = False
         try:
-            # A trip to a thread costs more than a quick commit, so only waiting and slow disks take one.
+            # A trip to a thread costs more than a quick commit, so only waiting, large writes and slow disks take one.
             if not long and (not write or self._commit_seconds < _QUICK_COMMIT_SECONDS):
                 try:
-                    return self._transact(lane.connection, work, write)
+                    return self._transact(lane.connection, work, write, _QUICK_COMMIT_BYTES)
+                except _NeedsThread:
+                    pass
                 except sqlite3.Error as error:
                     if not _is_busy(error):
                         raise self._explain(error) from None
             ending = self._threads.attempt(self._patiently, lambda: self._transact(lane.connection, work, write))
-            ending.add_done_callback(lambda _: lane.turn.release())  # not before, even if the caller is cancelled
+            ending.add_done_callback(lambda _: lane.release(urgent))  # not before, even if the caller is cancelled
             handed_over = True
             return Threads.result(await asyncio.shield(ending))  # type: ignore[no-any-return]
         finally:
             if not handed_over:
-                lane.turn.release()
+                lane.release(urgent)
 
     def _connect(self) -> _Lane:
         if not (self.may_create or os.path.exists(self._path)):
@@ -142,16 +199,19 @@ class SQLite(Database):
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA wal_autocheckpoint = 500")  # a sync is quicker once the log has stopped growing
+            connection.execute(f"PRAGMA journal_size_limit = {_KEPT_LOG_BYTES}")
             connection.execute("PRAGMA fullfsync = ON")  # macOS only: without it, fsync stops at the drive's cache
         except BaseException:
             connection.close()
             raise
         return _Lane(connection)
 
-    def _transact(self, connection: sqlite3.Connection, work: Callable[[Transaction], T], write: bool) -> T:
+    def _transact(
+        self, connection: sqlite3.Connection, work: Callable[[Transaction], T], write: bool, most_bytes: float = inf
+    ) -> T:
         connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         try:
-            result = work(_Transaction(self, connection))
+            result = work(_Transaction(self, connection, most_bytes))
             began = time.perf_counter()
             connection.execute("COMMIT")
         except BaseException:
