@@ -12,8 +12,9 @@ from time import perf_counter
 from spectre import Agent, AsyncRuntime
 from spectre.store import leases
 from spectre.store.database import Transaction
+from spectre.store.locations import database_at
 from spectre.store.records import LoopRow
-from spectre.store.store import Store, database_at
+from spectre.store.store import Store
 from tests.support.building import call, program
 from tests.support.postgres import Postgres
 

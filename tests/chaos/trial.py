@@ -14,7 +14,8 @@ from random import Random
 import psycopg
 
 from spectre import AsyncRuntime, StoreUnavailable
-from spectre.store.store import Store, database_at
+from spectre.store.locations import database_at
+from spectre.store.store import Store
 from tests.chaos.ledger import FileLedger
 from tests.chaos.worker import LEASE_MS
 from tests.simulation.checks import Breach, examine

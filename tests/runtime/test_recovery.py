@@ -11,8 +11,9 @@ from spectre.engine.transitions import begin, commands
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill
 from spectre.store import catalog, loops, records
+from spectre.store.locations import database_at
 from spectre.store.records import LoopRow, StoredLoop, commit_of
-from spectre.store.store import Store, database_at
+from spectre.store.store import Store
 from tests.analysis.programs import INPUT, NO_LIMITS, in_skill, make_agent, random_program, random_run
 
 

@@ -2,7 +2,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from spectre import Agent
-from spectre.store.store import Store, database_at
+from spectre.store.locations import database_at
+from spectre.store.store import Store
 from tests.support.building import call, program
 
 ONE_STEP = program(call("note", "note"))

@@ -78,7 +78,8 @@ def test_a_connection_cut_just_after_a_hosts_commit_is_sent_repeats_nothing(prox
 
 def test_a_connection_that_goes_silent_is_given_up(proxy, schema, monkeypatch):
     async def go_silent(_):
-        monkeypatch.setattr(dialect, "SILENCE_SECONDS", 1)
+        monkeypatch.setattr(dialect, "STATEMENT_SECONDS", 1)
+        monkeypatch.setattr(dialect, "SILENCE_SECONDS", 2)
         proxy.silence()
 
     monkeypatch.setattr(dialect, "IDLE_SECONDS", 2)
@@ -215,6 +216,11 @@ def test_a_late_answer_does_not_put_the_clock_back(postgres_store, monkeypatch):
         "postgresql://127.0.0.1:{port}/MARKER@127.0.0.1:{port}/shop",
         "postgresql://127.0.0.1:{port}?MARKER@127.0.0.1:{port}/shop",
         "postgresql://clerk:MARKER@127.0.0.1:{live}/no_such_database",
+        "postgresql://127.0.0.1:{port}?password=x@MARKER",
+        "postgresql://127.0.0.1:MARKER/shop",
+        "host=127.0.0.1 port={port} password=MARKER",
+        "host=127.0.0.1 port={port} password=two MARKER",
+        "host=127.0.0.1 port={live} user= password=MARKER",
     ],
 )
 def test_the_password_is_in_no_error_or_log(postgres, url, caplog):

@@ -5,7 +5,7 @@ import pytest
 
 from spectre import AsyncRuntime, Carry, Denied, Init, Runtime, Skill, StoreUnavailable
 from spectre.store.database import Database
-from spectre.store.store import database_at
+from spectre.store.locations import database_at
 from tests.store.support import ONE_STEP, noting, sql
 from tests.support.building import call, program
 

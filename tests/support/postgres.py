@@ -22,7 +22,8 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
+        self.standby_of = standby_of
         self.binaries = find_binaries()
         self.folder = Path(tempfile.mkdtemp(prefix="spectre-pg-"))
         self.user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
@@ -37,7 +38,10 @@ class Postgres:
     def __enter__(self):
         if self.user:
             shutil.chown(self.folder, self.user)
-        self._run("initdb", "--username=spectre", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        if primary := self.standby_of:
+            self._run("pg_basebackup", "-d", primary.url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        else:
+            self._run("initdb", "--username=spectre", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
         self.start()
         return self
 

@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import os
-import re
 import shlex
 import sys
 import traceback
@@ -14,12 +13,12 @@ from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Unpack
-from urllib.parse import unquote
 
 from spectre import Agent, Instance, Invalid, NotFound, Runtime, SpectreError
 from spectre.cli.output import Output
 from spectre.errors import quote
 from spectre.runtime.runtime import RuntimeOptions
+from spectre.store.locations import without_password
 
 DEFAULT_STORE, DEFAULT_INSTANCE = "spectre.db", "default"
 
@@ -71,7 +70,7 @@ class Invocation:
         flags = list(options)
         if needs_agent and (self.agent_name is None or self.agent_name != os.environ.get("SPECTRE_AGENT")):
             flags += ["--agent", self.agent_name or "FILE.py:AGENT"]
-        store, ambient = _without_password(self.store), os.environ.get("SPECTRE_STORE") or DEFAULT_STORE
+        store, ambient = without_password(self.store), os.environ.get("SPECTRE_STORE") or DEFAULT_STORE
         if self.store != ambient or store == self.store != DEFAULT_STORE:  # a password stays in the environment
             flags += ["--store", store]
         if {self.instance_id, os.environ.get("SPECTRE_INSTANCE") or DEFAULT_INSTANCE} != {DEFAULT_INSTANCE}:
@@ -89,14 +88,6 @@ def opening() -> Iterator[None]:
         raise
     except Exception as error:
         raise Invalid(f"the Agent's lifespan raised {_explain(error)}", code="lifespan_failed") from None
-
-
-def _without_password(store: str) -> str:
-    if "://" not in store:
-        return store
-    address, _, query = re.sub(r"^(\w+://[^:/@]*):(?![0-9]*\?\w+=)[^/]*@", r"\1@", store).partition("?")  # not a port
-    kept = [pair for pair in query.split("&") if pair and "password" not in unquote(pair.partition("=")[0])]
-    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
 def load_agent(name: str) -> Agent:

@@ -32,7 +32,8 @@ from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
 from spectre.store.checkpoints import Restoration
 from spectre.store.database import Transaction
-from spectre.store.store import Store, database_at
+from spectre.store.locations import database_at
+from spectre.store.store import Store
 from spectre.values.documents import parse
 from spectre.values.fields import one_of
 from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure

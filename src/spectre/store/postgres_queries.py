@@ -11,15 +11,17 @@ from spectre.values.portable import encode
 # Every query is written for an index, but a plan made while the tables were small would scan or sort them.
 _PLANNING = [f"enable_{name} = off" for name in ("seqscan", "bitmapscan", "hashjoin", "mergejoin", "sort")]
 _PLANNING += ["jit = off"]
-PLAN_ONCE = "; SET ".join(["DISCARD PLANS", "plan_cache_mode = force_generic_plan", *_PLANNING]).encode()
+_SESSION = ["plan_cache_mode = force_generic_plan", "default_transaction_isolation = 'read committed'"]
+PLAN_ONCE = "; SET ".join(["DISCARD PLANS", *_SESSION, *_PLANNING]).encode()
 """Plan commits anew for the tables' present size, and then keep the plan: making it takes longer than running it."""
 
 
 @lru_cache(maxsize=16)
-def begin(write: bool, idle_seconds: float) -> bytes:
+def begin(write: bool, idle_seconds: float, statement_seconds: float) -> bytes:
     level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
     idle = f"idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"
-    return "; SET LOCAL ".join([f"BEGIN ISOLATION LEVEL {level}", idle, *_PLANNING]).encode()
+    statement = f"statement_timeout = {statement_seconds * 1000:.0f}"
+    return "; SET LOCAL ".join([f"BEGIN ISOLATION LEVEL {level}", idle, statement, *_PLANNING]).encode()
 
 
 @lru_cache(maxsize=512)
@@ -46,7 +48,7 @@ def _joined(*shapes: tuple[bool, str, *tuple[str, ...]]) -> str:
         match = BATCH.search(queries[0])
         assert match is not None
         names, types = zip(*batch_columns(match), strict=True)
-        columns = ", ".join(f"?::{kind}{'[]' * many}" for kind in types)
+        columns = ", ".join(f"?::{kind}[]" if many else f"?::{kind}" for kind in types)
         source = f"(SELECT * FROM unnest({columns}))" if many else f"NOT MATERIALIZED (SELECT {columns})"
         rows = f"batch_{at}({', '.join(names)}) AS {source}"
         first, *then = (BATCH.sub(rf"\1 batch_{at} AS batch", each) for each in queries)

@@ -1,37 +1,18 @@
 """The store: opening it, and transactions that outlast a short outage."""
 
 import asyncio
-import os
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from spectre.errors import Invalid, StoreUnavailable, missing_extra
+from spectre.errors import StoreUnavailable
 from spectre.store import schema
 from spectre.store.committer import Committer
 from spectre.store.database import Database, Transaction, is_outage
-from spectre.store.sqlite import SQLite
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 10
 _WRITES_KEPT_MS = 3_600_000
-
-
-def database_at(location: str | os.PathLike[str] | Database) -> Database:
-    if isinstance(location, Database):
-        return location
-    if not isinstance(location, str | os.PathLike) or not (location := os.fspath(location)) or "\0" in location:
-        raise Invalid("a store is a file's path, a postgresql:// URL or ':memory:'", code="not_a_store")
-    if location.startswith(("postgresql://", "postgres://")):
-        try:
-            from spectre.store.postgres import PostgreSQL
-        except ImportError:
-            raise missing_extra("postgres") from None
-        return PostgreSQL(location)
-    if "://" in location:  # the rest may hold a password
-        message = f"{location.partition('://')[0]!r} is no kind of store; give a file's path or a postgresql:// URL"
-        raise Invalid(message, code="not_a_store")
-    return SQLite(location)
 
 
 async def patiently(action: Callable[[], Awaitable[T]]) -> T:
