@@ -35,3 +35,11 @@ def test_it_pauses_before_each_slice_of_work():
         for _ in range(7):
             charge(SLICE // 2)
     assert pauses == [SLICE, 5 * SLICE // 2]
+
+
+def test_paced_work_pauses_and_is_not_counted():
+    pauses = []
+    with Meter(10 * SLICE, pause=lambda: pauses.append(meter.spent)) as meter:
+        for _ in range(30):
+            meter.pace(SLICE + 1)
+    assert pauses == [0] * 30

@@ -8,12 +8,14 @@ from msgspec import Struct
 from spectre.errors import Invalid, Problems, join, nearest, quote
 from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import Fields, a_list, a_map, one_of
+from spectre.values.meter import charge, charged
 from spectre.values.paths import MISSING, Path, Tree, parse_path, read
 from spectre.values.portable import Value, measure
 
 MAX_NESTING = 48
 SOURCES = ("input", "state", "last_result")
 ITEM_SOURCES = (*SOURCES, "item", "index")
+_READ_PART, _BUILD_PART, _FOLLOW_KEY = 6_000, 600, 400  # units of work
 _FORMS = {
     "source": ("kind", "source", "path", "default"),
     "fixed": ("kind", "value"),
@@ -49,6 +51,7 @@ NULL = Fixed(None)
 
 def read_expression(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int = 1) -> Expression:
     """Normalize an authored expression. A faulty part is noted and stands as null."""
+    charge(_READ_PART)
     try:
         if depth > MAX_NESTING:
             raise Invalid.at(at, "too_deep", f"an expression is nested deeper than the limit of {MAX_NESTING}")
@@ -127,6 +130,7 @@ def evaluate(expression: Expression, scope: Mapping[str, Value]) -> Value:
 
 def _build(expression: Expression, scope: Mapping[str, Value]) -> Value:
     if isinstance(expression, Source):
+        charge(len(expression.path) * _FOLLOW_KEY)
         root = scope[expression.source]
         value = root.read(expression.path) if type(root) is Tree else read(root, expression.path)
         if value is MISSING and (value := expression.default) is MISSING:
@@ -135,5 +139,5 @@ def _build(expression: Expression, scope: Mapping[str, Value]) -> Value:
     if isinstance(expression, Fixed):
         return expression.value
     if isinstance(expression, Object):
-        return {key: _build(inner, scope) for key, inner in expression.fields.items()}
-    return [_build(inner, scope) for inner in expression.items]
+        return {key: _build(inner, scope) for key, inner in charged(expression.fields.items(), _BUILD_PART)}
+    return [_build(inner, scope) for inner in charged(expression.items, _BUILD_PART)]

@@ -1,12 +1,31 @@
 """The RFC 8785 form of a value, and its digest."""
 
 import re
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from hashlib import sha256
+from heapq import merge
 
 import msgspec
 
-from spectre.values.portable import MAX_DEPTH, MAX_INT, MIB, MIN_INT, Value, encode, measure
+from spectre.values.meter import batches, charge, charged
+from spectre.values.portable import (
+    MAX_DEPTH,
+    MAX_INT,
+    MIB,
+    MIN_INT,
+    ONE_PIECE_BYTES,
+    Value,
+    json_of,
+    measure,
+    parts_in,
+)
+
+# Units of work.
+_SORTED_BYTE, _SORTED_PART = 10, 250
+_REWRITE_CONTAINER, _REWRITE_MEMBER, _REWRITE_FLOAT, _SORT_KEY = 1_000, 120, 1_500, 500
+_KEYS_SORTED_AT_ONCE = 50_000
+_REWRITTEN = frozenset({dict, list, float})
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _ASTRAL = re.compile(rb"[\xf0-\xf4]")
@@ -30,11 +49,13 @@ def sealed(fields: dict[str, Value]) -> dict[str, Value]:
 
 
 def canonical(value: Value) -> bytes:
-    # msgspec's sorted form differs from RFC 8785 only in floats, and in the order of keys beyond U+FFFF.
-    text = _encode_sorted(value)
-    if _has_float(text) or (not text.isascii() and _ASTRAL.search(text)):
-        return encode(_rewrite(value, as_text=True))
-    return text
+    text = json_of(value)
+    if len(text) <= ONE_PIECE_BYTES:
+        charge(len(text) * _SORTED_BYTE + parts_in(text) * _SORTED_PART)
+        # msgspec's sorted form differs from RFC 8785 only in floats, and in the order of keys beyond U+FFFF.
+        if not _has_float(text) and (text.isascii() or not _ASTRAL.search(text)):
+            return _encode_sorted(value)
+    return json_of(_rewrite(value, lambda number: msgspec.Raw(_number(number))))
 
 
 def _found_float(_: str) -> float:
@@ -55,25 +76,51 @@ def _has_float(text: bytes) -> bool:
 
 def normalize(value: Value) -> Value:
     """The one value that stands for all those with this digest: keys in order, and 1 for 1.0."""
-    return _rewrite(value, as_text=False)
+    return _rewrite(value, _normal_number)
 
 
-def _rewrite(value: Value, as_text: bool) -> Value:
+def _normal_number(number: float) -> int | float:
+    text = _number(number)
+    return int(text) if text.lstrip("-").isdigit() and MIN_INT <= int(text) <= MAX_INT else number
+
+
+def comparable(value: Value) -> bytes:
+    """Equal for just those values that JSON Schema calls equal. Unlike `canonical`, it never rounds a large float."""
+    return json_of(
+        _rewrite(value, lambda number: int(number) if number.is_integer() and abs(number) < 1e20 else number)
+    )
+
+
+def _rewrite(value: Value, of_float: Callable[[float], Value]) -> Value:
+    """A copy with its keys in order and its floats replaced."""
     kind = type(value)
     if kind is dict:
-        return {key: _rewrite(value[key], as_text) for key in in_key_order(value)}
+        charge(_REWRITE_CONTAINER)
+        return {
+            key: _rewrite(item, of_float) if type(item := value[key]) in _REWRITTEN else item
+            for key in charged(in_key_order(value), 2 * _REWRITE_MEMBER)
+        }
     if kind is list:
-        return [_rewrite(item, as_text) for item in value]
-    if kind is not float:
-        return value
-    text = _number(value)
-    if as_text:
-        return msgspec.Raw(text)
-    return int(text) if text.lstrip("-").isdigit() and MIN_INT <= int(text) <= MAX_INT else value
+        charge(_REWRITE_CONTAINER)
+        items = charged(value, _REWRITE_MEMBER)
+        return [_rewrite(item, of_float) if type(item) in _REWRITTEN else item for item in items]
+    if kind is float:
+        charge(_REWRITE_FLOAT)
+        return of_float(value)
+    return value
 
 
-def in_key_order(keys: Value) -> list[str]:
-    return sorted(keys, key=lambda key: key.encode("utf-16-be"))
+def in_key_order(keys: Collection[str]) -> list[str]:
+    if len(keys) <= _KEYS_SORTED_AT_ONCE:
+        charge(len(keys) * _SORT_KEY if len(keys) > 8 else 0)
+        return sorted(keys, key=None if all(map(str.isascii, keys)) else _as_utf16)
+    runs = [in_key_order(run) for run in batches(keys, _SORT_KEY, _KEYS_SORTED_AT_ONCE)]
+    merged = merge(*runs, key=None if all(map(str.isascii, keys)) else _as_utf16)
+    return [key for batch in batches(merged, 2 * _SORT_KEY) for key in batch]
+
+
+def _as_utf16(key: str) -> bytes:
+    return key.encode("utf-16-be")
 
 
 def _number(number: float) -> str:

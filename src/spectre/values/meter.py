@@ -4,10 +4,11 @@ A unit is about a nanosecond of a piece's worst time. Charges follow from the da
 same work gets the same verdict on every machine. With no Meter in use, charges are ignored.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Self
+from itertools import chain, islice
+from typing import Self, TypeVar
 
 from spectre.errors import Invalid
 
@@ -15,6 +16,12 @@ STEP_ALLOWANCE = 10_000_000_000
 """For all that a loop does between one step and the next. A start, a route and a control each get as much."""
 SLICE = 2_000_000
 """A Meter calls its `pause` each time that so many more units are charged."""
+LONGEST_PIECE = 100_000_000
+"""The most to charge at once, since no other thread runs until that piece is done."""
+BATCH = 2_048
+"""How many members of a large list or map make one piece."""
+
+T = TypeVar("T")
 
 
 class TooCostly(Invalid):
@@ -48,6 +55,11 @@ class Meter:
             self._next_stop = min(self.allowance, spent + SLICE)
         self.spent = spent
 
+    def pace(self, units: int) -> None:
+        """Bring the next pause nearer, and count nothing. It is for work that a warm cache would have saved."""
+        self._next_stop -= units
+        self.charge(0)
+
     def limit_to(self, allowance: int) -> None:
         self.allowance, self._next_stop = allowance, min(self._next_stop, allowance)
 
@@ -55,10 +67,42 @@ class Meter:
 _current: ContextVar[Meter | None] = ContextVar("meter", default=None)
 
 
+meter_in_use = _current.get
+
+
 def charge(units: int) -> None:
     """Charge the Meter that is in use."""
     if meter := _current.get():
         meter.charge(units)
+
+
+def pace(units: int) -> None:
+    if meter := _current.get():
+        meter.pace(units)
+
+
+def charged(items: Collection[T], units: int) -> Iterable[T]:
+    """The items, charged for at so many units each, one batch ahead of their use."""
+    if len(items) > BATCH:
+        return chain.from_iterable(batches(items, units))
+    charge(len(items) * units)
+    return items
+
+
+def batches(items: Iterable[T], units: int, size: int = BATCH) -> Iterator[list[T]]:
+    remaining = iter(items)
+    while batch := list(islice(remaining, size)):
+        charge(len(batch) * units)
+        yield batch
+
+
+@contextmanager
+def unmetered() -> Iterator[None]:
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 @contextmanager

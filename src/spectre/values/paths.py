@@ -5,7 +5,8 @@ from enum import Enum
 from typing import Final, TypeAlias
 
 from spectre.errors import Invalid, join, quote
-from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, encode, kind_of, measure, too_large
+from spectre.values.meter import charge, pace
+from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, encode, kind_of, measure, size_of, too_large
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -17,6 +18,9 @@ class Missing(Enum):
 MISSING: Final = Missing.MISSING
 _NEGATIVE = re.compile(r"-[0-9]+")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,9}")
+# Units of work.
+_READ_KEY, _WRITE_KEY, _COPY_MEMBER, _ENCODE_BYTE = 1_000, 2_500, 30, 6
+_FEW_WRITES = 64
 
 
 def parse_path(raw: object, at: str) -> Path:
@@ -29,6 +33,7 @@ def parse_path(raw: object, at: str) -> Path:
         keys = [str(key) for key in raw]
     else:
         raise Invalid.at(at, "invalid_path", "must be a dotted string or a list of keys")
+    charge(len(keys) * _READ_KEY)
     if len(keys) > MAX_DEPTH:
         raise Invalid.at(at, "too_deep", f"is longer than the limit of {MAX_DEPTH} keys")
     if any(_NEGATIVE.fullmatch(key) for key in keys):
@@ -52,7 +57,11 @@ def read(value: Value, path: Path) -> Value:
 
 
 class Tree:
-    """An immutable value with its size. Writes lie over the original, so one costs only what it writes."""
+    """An immutable value with its size. Writes lie over the original, so one costs only what it writes.
+
+    How the writes lie depends on when the loop was last loaded. So the work that follows from it is paced and never
+    charged: it is at most a copy or an encoding of what was charged for when it was written.
+    """
 
     __slots__ = ("_base", "_whole", "_written", "size")
 
@@ -60,7 +69,8 @@ class Tree:
         self._base = base
         self._written = written or {}
         self._whole = MISSING if written else base
-        self.size = len(encode(base)) if size is None else size
+        self.size = size_of(base) if size is None else size
+        """Zero for an inner Tree that has not been measured."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and self.size == other.size and encode(self.value) == encode(other.value)
@@ -68,6 +78,7 @@ class Tree:
     @property
     def value(self) -> Value:
         if self._whole is MISSING:
+            pace((len(self._base) + 10 * len(self._written)) * _COPY_MEMBER)
             whole = self._base.copy()
             for key, tree in self._written.items():
                 whole[key if type(whole) is dict else int(key)] = tree.value
@@ -99,19 +110,37 @@ class Tree:
 
     def write(self, path: Path, value: Value) -> "Tree":
         """A new Tree with `value` at `path`. Missing maps are created."""
+        charge((1 + len(path)) * _WRITE_KEY)
         self.existing(path)
-        tree = self._put(path, Tree(value, measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path))))
+        leaf = Tree(value, measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path)))
+        tree = self._put(path, leaf)[0] if path else leaf
         if tree.size > MAX_VALUE_BYTES:
             raise too_large("state", MAX_VALUE_BYTES, tree.size)
         return tree
 
-    def _put(self, path: Path, leaf: "Tree") -> "Tree":
-        if not path:
-            return leaf
-        key = path[0]
+    def _put(self, path: Path, leaf: "Tree") -> "tuple[Tree, int]":
+        """The new Tree, and by how many bytes it is larger."""
+        key, growth = path[0], 0
         old = self._written.get(key)
         if old is None and (inner := child(self._base, key)) is not MISSING:
-            old = Tree(inner)
-        new = (old or Tree({}, 2))._put(path[1:], leaf)
-        freed = old.size if old else -(len(encode(key)) + 1 + (self.size > 2))  # a new key, its colon and comma
-        return Tree(self._base, self.size - freed + new.size, {**self._written, key: new})
+            old = Tree(inner, 0)
+        elif old is None:
+            old, growth = Tree({}, 2), len(encode(key)) + len(":{}")
+            if self._base or self._written:
+                growth += len(",")
+        if path[1:]:
+            new, inside = old._put(path[1:], leaf)
+        else:
+            new, inside = leaf, leaf.size - old._measured()
+        growth += inside
+        size = self.size + growth if self.size else 0
+        # Each write copies the table of writes, so a long table is folded into the original.
+        if len(self._written) > _FEW_WRITES and len(self._written) ** 2 > len(self._base):
+            return Tree(self.value, size, {key: new}), growth
+        return Tree(self._base, size, {**self._written, key: new}), growth
+
+    def _measured(self) -> int:
+        if not self.size:
+            self.size = len(encode(self.value))
+            pace(self.size * _ENCODE_BYTE)
+        return self.size

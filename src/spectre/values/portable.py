@@ -1,12 +1,13 @@
 """Portable values: what they are, how large they may be, and their lossless encoding."""
 
-from itertools import repeat
+from collections.abc import Iterable
 from math import isfinite
 from typing import Any, TypeAlias
 
 import msgspec
 
 from spectre.errors import Invalid, join, quote
+from spectre.values.meter import BATCH, Meter, charge, charged, meter_in_use
 
 Value: TypeAlias = Any
 """Null, a boolean, a string, a 64-bit integer, a finite float, or a list or string-keyed map of them."""
@@ -17,16 +18,57 @@ MAX_DEPTH = 128
 MAX_NAME_LENGTH = 200
 MIN_INT, MAX_INT = -(2**63), 2**64 - 1
 
-_MANY = 1_000
-_LEAST_BYTES = {int: 1, str: 2, list: 2, dict: 2, float: 3, bool: 4, type(None): 4}
+ONE_PIECE_BYTES = 256 * 1024
+"""JSON up to this size is decoded or sorted in one call. A larger value is walked, so that the walk can pause."""
+
+# Units of work. A member is an item of a list, or an entry of a map.
+_ENCODE_BYTE, _TEXT_BYTE, _DECODE_PART = 6, 2, 200
+_WALK_CONTAINER, _WALK_MEMBER = 500, 130
+_COPY_CONTAINER, _COPY_MEMBER = 800, 60
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 _encode_record = msgspec.json.Encoder(decimal_format="number").encode
 
 
+def json_of(value: Value) -> bytes:
+    """The JSON of a value that has been measured before. Only encoding tells its size, so the charge comes after."""
+    text = encode(value)
+    charge(len(text) * _ENCODE_BYTE)
+    return text
+
+
+def size_of(value: Value) -> int:
+    """What `measure` gave for this value, found many times as quickly."""
+    return len(json_of(value))
+
+
+def parts_in(text: bytes) -> int:
+    """At least as many as the values in a JSON text."""
+    if len(text) < 256:
+        return len(text) // 2 + 1
+    return text.count(b",") + text.count(b"[") + text.count(b"{") + 1
+
+
 def copy(value: Value) -> Value:
-    return decode(encode(value)) if isinstance(value, dict | list) else value
+    if not isinstance(value, dict | list):
+        return value
+    text = json_of(value)
+    if len(text) > ONE_PIECE_BYTES:
+        return _copy_in_pieces(value)
+    charge(parts_in(text) * _DECODE_PART)
+    return decode(text)
+
+
+def _copy_in_pieces(value: Value) -> Value:
+    charge(_COPY_CONTAINER)
+    if type(value) is list:
+        return [item if type(item) in _SCALARS else _copy_in_pieces(item) for item in charged(value, _COPY_MEMBER)]
+    if type(value) is dict:
+        entries = charged(value.items(), 3 * _COPY_MEMBER)
+        return {key: item if type(item) in _SCALARS else _copy_in_pieces(item) for key, item in entries}
+    return decode(encode(value))
 
 
 def to_data(record: object) -> Value:
@@ -76,15 +118,20 @@ class _Fault(Exception):
 
 def measure(value: Value, at: str = "", *, limit: int = MAX_VALUE_BYTES, depth: int = MAX_DEPTH) -> int:
     """The size of a value as compact JSON. Refuses one that is not portable or is past a limit."""
+    meter = meter_in_use()
     try:
-        _walk(value, limit, depth)
+        least = limit - _walk(value, limit, depth, {}, meter)
     except _Fault as fault:
         if fault.code == "too_large":
             raise too_large(at, limit) from None
         if fault.code == "too_deep":
             raise Invalid.at(at, fault.code, f"is nested deeper than the limit of {MAX_DEPTH}") from None
         raise Invalid.at(join(at, *reversed(fault.keys)), fault.code, fault.message) from None
+    if meter:
+        meter.charge(least * _TEXT_BYTE)
     size = len(encode(value))
+    if meter:
+        meter.charge((size - least) * _ENCODE_BYTE)  # escapes and digits
     if size > limit:
         raise too_large(at, limit, size)
     return size
@@ -95,7 +142,11 @@ def too_large(at: str, limit: int, size: int | None = None) -> Invalid:
     return Invalid.at(at, "too_large", f"{amount} the limit of {limit / MIB:g} MiB")
 
 
-def _walk(value: Value, room: int, depth: int, seen: dict[tuple[int, int], int] | None = None) -> int:
+_Seen: TypeAlias = dict[tuple[int, int], tuple[int, int]]
+"""The bytes and the units of the containers already walked, by their identity and depth."""
+
+
+def _walk(value: Value, room: int, depth: int, seen: _Seen, meter: Meter | None) -> int:
     """Return the room left. It counts no more than the encoding takes, and stops before anything is built."""
     kind = type(value)
     if kind is str:
@@ -103,7 +154,7 @@ def _walk(value: Value, room: int, depth: int, seen: dict[tuple[int, int], int] 
         if room >= 0 and not value.isascii():
             _check_text(value)
     elif kind is dict or kind is list:
-        room = _walk_container(value, room, depth, {} if seen is None else seen)
+        room = _walk_container(value, room, depth, seen, meter)
     elif kind is int:
         if not MIN_INT <= value <= MAX_INT:
             raise _Fault("not_portable", "an integer must fit 64 bits")
@@ -121,38 +172,52 @@ def _walk(value: Value, room: int, depth: int, seen: dict[tuple[int, int], int] 
     return room
 
 
-def _walk_container(value: Value, room: int, depth: int, seen: dict[tuple[int, int], int]) -> int:
+def _walk_container(value: Value, room: int, depth: int, seen: _Seen, meter: Meter | None) -> int:
     if depth <= 0:
         raise _Fault("too_deep")
-    # Aliases and expressions share their parts, and a shared part is walked once.
-    if (known := seen.get((id(value), depth))) is not None:
-        return room - known
+    # Aliases and expressions share their parts. A shared part is walked once, but charged for every time, since
+    # the same value shares nothing once it has been stored and loaded.
+    if seen and (known := seen.get((id(value), depth))):
+        if meter and known[0] <= room:
+            meter.charge(known[1])
+        return room - known[0]
     before, is_map = room, type(value) is dict
     room -= len(value) * (4 if is_map else 1) + 1  # brackets, commas, and each key's quotes and colon
-    if len(value) > _MANY and room < sum(
-        map(_LEAST_BYTES.get, map(type, value.values() if is_map else value), repeat(0))
-    ):
+    if room < len(value):
         return -1
-    for key, item in value.items() if is_map else enumerate(value):
+    members: Iterable[tuple[Any, Value]] = value.items() if is_map else enumerate(value)
+    spent = meter.spent if meter else 0
+    if len(value) > BATCH:
+        members = charged(value.items(), 2 * _WALK_MEMBER) if is_map else enumerate(charged(value, _WALK_MEMBER))
+    elif meter:
+        meter.charge(_WALK_CONTAINER + len(value) * _WALK_MEMBER)
+    for key, item in members:
         if is_map:
             if type(key) is not str:
                 raise _Fault("not_portable", f"a map's keys must be strings, and one is {kind_of(key)}")
             if not key.isascii():
                 _check_text(key)
             room -= len(key)
-        if type(item) is str and item.isascii():  # the commonest values, without a call
+        # The commonest values take no call.
+        kind = type(item)
+        if kind is str and item.isascii():
             room -= len(item) + 2
-            continue
-        if type(item) is int and MIN_INT <= item <= MAX_INT:
+        elif kind is int and MIN_INT <= item <= MAX_INT:
             room -= 1
-            continue
-        try:
-            room = _walk(item, room, depth - 1, seen)
-        except _Fault as fault:
-            fault.keys.append(key)
-            raise
+        elif kind is bool or item is None:
+            room -= 4
+        elif kind is float and isfinite(item):
+            room -= 3
+        elif (kind is dict or kind is list) and not item and depth > 1:
+            room -= 2
+        else:
+            try:
+                room = _walk(item, room, depth - 1, seen, meter)
+            except _Fault as fault:
+                fault.keys.append(key)
+                raise
     if before - room > 256:
-        seen[id(value), depth] = before - room
+        seen[id(value), depth] = (before - room, meter.spent - spent if meter else 0)
     return room
 
 
