@@ -206,3 +206,10 @@ def test_every_command_has_help(spectre):
     for name in typer.main.get_command(app).commands:
         assert f" {name} " in overview
         assert f"spectre {name}" in spectre(name, "--help").out
+
+
+@pytest.mark.parametrize("command", ["", "run", "state", "state show"])
+def test_help_shows_no_value_beside_a_flag(spectre, command):
+    out = spectre(*command.split(), "--help").out
+    assert "--help" in out
+    assert "bool" not in out

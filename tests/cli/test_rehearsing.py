@@ -71,3 +71,9 @@ def test_replay_is_narrowed_by_its_filters(spectre):
     assert total("refund.yaml", "--since", "2999-01-01") == total("refund.yaml", "--work", "triage") == 0
     Path("other.yaml").write_text(Path("refund.yaml").read_text().replace("not_refundable", "refused"))
     assert "was failed (not_refundable), now failed (refused)" in spectre("replay", "other.yaml", status=1).out
+
+
+def test_a_replay_that_matches_no_loop_says_that_nothing_was_compared(spectre):
+    spectre("publish", "refund.yaml")
+    for options in [(), ("--json",)]:
+        assert "nothing was compared" in spectre("replay", "refund.yaml", *options).err

@@ -1,9 +1,11 @@
 import codecs
+import random
 import sys
+from collections import ChainMap
 
 import pytest
 
-from spectre import Invalid, Program
+from spectre import Agent, Invalid, Program
 from spectre.values.documents import parse
 from spectre.values.paths import Tree
 from spectre.values.types import Type
@@ -61,12 +63,14 @@ def test_json_keeps_surrogate_pairs_and_nul():
 
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
+MERGES = "- &a {" + ", ".join(f"k{n}: 1" for n in range(5_000)) + "}\n" + "- {<<: *a}\n" * 50_000
 
 
 @pytest.mark.parametrize(
     ("text", "code"),
     [
         pytest.param(ALIASES, "too_large", id="aliases"),
+        pytest.param(MERGES, "too_large", id="merges"),
         pytest.param(f'"{"x" * 4 * 2**20}"', "too_large", id="long"),
         pytest.param("[" * 100_000, "too_deep", id="deep json"),
         pytest.param("a: " + "{a: " * 100_000, "too_deep", id="deep yaml"),
@@ -93,6 +97,84 @@ def test_bad_documents_are_refused_by_kind(text, code):
 )
 def test_a_slip_of_the_editor_is_named(text, cause):
     assert cause in refusal_of(text).message
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("{<<: *a, q: 3}", {"p": 1, "q": 3}),
+        ("{q: 3, <<: *a}", {"p": 1, "q": 3}),
+        ("{<<: [*a, *b]}", {"p": 1, "q": 1, "r": 2}),
+        ("{<<: {<<: *b, r: 3}}", {"q": 2, "r": 3}),
+        ("{'<<': *b}", {"<<": {"q": 2, "r": 2}}),
+        ("{<<: shift}", {"<<": "shift"}),
+    ],
+)
+def test_a_merge_key_adds_the_keys_that_a_map_lacks(text, value):
+    data = parse(f"a: &a {{p: 1, q: 1}}\nb: &b {{q: 2, r: 2}}\nc: {text}").data
+    assert data == {"a": {"p": 1, "q": 1}, "b": {"q": 2, "r": 2}, "c": value}
+
+
+def test_in_random_merges_each_key_comes_from_the_first_map_that_has_it():
+    chance = random.Random(0)
+    for _ in range(200):
+        lines, maps = [], []
+        for number in range(6):
+            own = dict.fromkeys(chance.sample("pqrst", chance.randrange(4)), number)
+            entries = [f"{key}: {number}" for key in own]
+            if merged := chance.sample(range(number), chance.randint(0, number)):
+                entries.append(f"<<: [{', '.join(f'*m{each}' for each in merged)}]")
+            chance.shuffle(entries)
+            lines.append(f"- &m{number} {{{', '.join(entries)}}}")
+            maps.append(dict(ChainMap(own, *(maps[each] for each in merged))))
+        assert parse("\n".join(lines)).data == maps
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("idle", ["\t", "  \t ", "\t# a remark"])
+def test_a_tab_on_a_line_with_no_content_is_ignored(idle, newline):
+    assert Program.parse(YAML.replace("\n", f"{newline}{idle}{newline}")) == Program.parse(YAML)
+
+
+def test_a_tab_in_a_block_of_text_is_kept():
+    assert parse("a: |\n  x\n  \t\n  \t# y\n").data == {"a": "x\n\t\n\t# y\n"}
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [('// why\n{\n"a": 1}', 1), ('{\n"a": 1 // why\n}', 2), ('{"a": 1, /* why */ "b": 2}', 1), ('{"a": 1}\n// end', 2)],
+)
+def test_a_comment_in_json_is_named_and_never_becomes_data(text, line):
+    (problem,) = refusal_of(text).problems
+    assert (problem.line, "JSON has no comments" in problem.message) == (line, True)
+
+
+def test_a_control_character_is_refused_with_its_line():
+    assert refusal_of("a: \u00e9\u00e9\u00e9\u00e9\u00e9\u00e9\nb: \x7f\nc: 1\nd: 1").problems[0].line == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        ("timeout_ms:", [("blank_value", "nodes.1.timeout_ms")]),
+        ("input: {fixed: Hi, there}", [("blank_value", "nodes.1.input.there")]),
+        ("input: {cents:1}", [("blank_value", "nodes.1.input.cents:1")]),
+        ("zip: [1, 01234]", [("unlikely_value", "nodes.1.zip.1")]),
+        ("subject: Order #12", [("unlikely_value", "nodes.1.subject")]),
+        ("<<: defaults", [("unlikely_value", "nodes.1.<<")]),
+        ("input: [null, ~, '', 0, 0x1, 0.5, '01', 'Order #12']  #1", []),
+        ("subject: Order # 12 is a remark", []),
+    ],
+)
+def test_yaml_that_most_likely_says_something_else_is_warned_of(text, warned):
+    warnings = parse(f"nodes:\n- caf\u00e9 \U0001f642\n- {text}\n\n---\n").warnings
+    assert [(each.code, each.path, each.line) for each in warnings] == [(*each, 3) for each in warned]
+
+
+def test_check_warns_of_a_blank_field_unless_it_is_required():
+    result = Agent("a").check(YAML.replace("attempts: 1", "attempts: 1, cost: ").replace("version: 1", "version:"))
+    assert [(each.code, each.path) for each in result.problems] == [("missing_field", "version")]
+    assert [(each.code, each.path, each.line) for each in result.warnings] == [("blank_value", "budget.cost", 4)]
 
 
 def test_a_file_that_cannot_be_read_is_named(tmp_path):

@@ -13,6 +13,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 from typer import Option
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from spectre import Invalid, SpectreError
 from spectre.cli import authoring, definitions, demo, driving, loops, rehearsing, serving, state, upkeep
@@ -49,9 +50,18 @@ def _shared(name: str, kind: Any, default: object, help: str, **settings: Any) -
 
 _JSON = _shared("json", bool, False, "Print one JSON document.")
 _PLACE = [
-    _shared("agent", str | None, None, "app.py:agent or package.module:agent.", envvar="SPECTRE_AGENT"),
-    _shared("store", str, DEFAULT_STORE, "A file, or a postgresql:// URL.", envvar="SPECTRE_STORE"),
-    _shared("instance", str | None, None, "Whose loops and state; `default` unless named.", envvar="SPECTRE_INSTANCE"),
+    _shared(
+        "agent", str | None, None, "app.py:agent or package.module:agent.", metavar="AGENT", envvar="SPECTRE_AGENT"
+    ),
+    _shared("store", str, DEFAULT_STORE, "A file, or a postgresql:// URL.", metavar="STORE", envvar="SPECTRE_STORE"),
+    _shared(
+        "instance",
+        str | None,
+        None,
+        "Whose loops and state; `default` unless named.",
+        metavar="ID",
+        envvar="SPECTRE_INSTANCE",
+    ),
 ]
 
 
@@ -90,13 +100,33 @@ def _root(
     """Run workflows that arrive as data: checked beforehand, durable, and never an effect twice."""
 
 
-app = typer.Typer(callback=_root, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+def _with_plain_flags(parameters: list[Any]) -> list[Any]:
+    """Typer's help would show `<bool>` beside each flag, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_plain_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_plain_flags(super().get_params(ctx))
+
+
+app = typer.Typer(
+    cls=_Group, callback=_root, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]}
+)
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(_command.__name__.removesuffix("_loops"), rich_help_panel=_panel)(_adapted(_command))
-_state = typer.Typer(help="Show and change Skill state and its branches.")
+        app.command(_command.__name__.removesuffix("_loops"), cls=_Command, rich_help_panel=_panel)(_adapted(_command))
+_state = typer.Typer(cls=_Group, help="Show and change Skill state and its branches.")
 for _command in (state.show, state.branches, state.update, state.retention):
-    _state.command()(_adapted(_command))
+    _state.command(cls=_Command)(_adapted(_command))
 app.add_typer(_state, name="state", rich_help_panel="Definitions and state")
 
 

@@ -64,7 +64,7 @@ def rehearse(
 
 def replay(
     cli: Invocation,
-    files: Annotated[list[str] | None, Argument(metavar="FILE...", help="The changed Skills or Programs.")] = None,
+    files: Annotated[list[str] | None, Argument(metavar="FILE", help="The changed Skills or Programs.")] = None,
     candidate: Annotated[str | None, Option(metavar="REF", help="A Candidate, in place of files.")] = None,
     work: OfWork = None,
     status: Statuses = None,
@@ -86,7 +86,10 @@ def replay(
             progress=lambda so_far: update(_tally(so_far)),
         )
     cli.out.document(report.to_data())
-    show_replay(cli.out, report)
+    if report.total:
+        show_replay(cli.out, report)
+    else:
+        cli.out.aside.say(Styled("warning: ", "yellow"), "no finished loop matches, so nothing was compared")
     return DONE if report.same == report.total else FAILED
 
 

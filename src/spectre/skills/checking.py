@@ -10,7 +10,8 @@ from spectre.program.dsl import Work, declaration
 from spectre.program.program import Program
 from spectre.skills.definitions import check_skill
 from spectre.skills.skill import Skill, around, is_skill
-from spectre.values.documents import MAX_DOCUMENT_BYTES, Source, parse, read_file
+from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
+from spectre.values.parsed import ParsedDocument
 from spectre.values.portable import Record, Value, measure
 
 
@@ -27,10 +28,10 @@ class CheckResult(Record, frozen=True):
 def check(subject: Value, registry: Registry, authority: Authority | None) -> CheckResult:
     problems, warnings = Problems(), Problems()
     try:
-        source = _source(subject)
+        parsed = _parsed(subject)
     except Invalid as error:
         return CheckResult(False, error.problems)
-    document = source.data
+    document = parsed.data
     if isinstance(document, str) and isinstance(subject, str):
         return CheckResult(
             False, [Problem("wrong_type", "", "a string is the document's text; for a file, pass a Path")]
@@ -39,19 +40,21 @@ def check(subject: Value, registry: Registry, authority: Authority | None) -> Ch
         document = Skill(document, problems) if is_skill(document) else Program(document, "", problems)
     skill = document if isinstance(document, Skill) else around(document, problems)
     works = check_skill(skill, registry, registry.authority.narrowed_by(authority), problems, warnings)
-    found, risks = (sorted(source.locate(notes), key=lambda note: note.line or 0) for notes in (problems, warnings))
+    faulty = {problem.path for problem in problems}
+    warnings += [warning for warning in parsed.warnings if warning.path not in faulty]
+    found, risks = (sorted(parsed.locate(notes), key=lambda note: note.line or 0) for notes in (problems, warnings))
     bounds = _highest(list(works.values())) if works and len(works) == len(skill.programs) else None
     return CheckResult(not found, found, risks, document.digest or None, bounds, works)
 
 
-def _source(subject: Value) -> Source:
+def _parsed(subject: Value) -> ParsedDocument:
     if isinstance(subject, Program | Skill):
-        return Source(subject)
+        return ParsedDocument(subject)
     if isinstance(subject, str | bytes | PathLike):
         return parse(read_file(subject) if isinstance(subject, PathLike) else subject)
     data = declaration(subject) if isinstance(subject, type) and issubclass(subject, Work) else subject
     measure(data, limit=MAX_DOCUMENT_BYTES)
-    return Source(data)
+    return ParsedDocument(data)
 
 
 def _highest(bounds: list[Bounds]) -> Bounds:
