@@ -1,0 +1,1 @@
+"""Formulas: Python expressions that are parsed into data and run by a closed, metered evaluator."""
