@@ -7,10 +7,11 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from copy import copy as shallow_copy
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack
 
+from spectre.agent.callee import Callee
 from spectre.agent.calling import call
 from spectre.agent.context import Context, Report
 from spectre.agent.core import CORE
-from spectre.agent.operation import Callee, Operation, Options
+from spectre.agent.operation import Operation, Options
 from spectre.agent.threads import Threads
 from spectre.contracts.authority import Authority, SideEffect, check_authority
 from spectre.contracts.inference import InferenceRequest, Plan, Profile, Selector, cheapest, governed

@@ -6,8 +6,9 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from spectre.agent.callee import Callee
 from spectre.agent.context import Context
-from spectre.agent.operation import Callee, Operation
+from spectre.agent.operation import Operation
 from spectre.agent.threads import Threads
 from spectre.contracts.operations import NotApplied
 from spectre.engine.events import CRASHED, Outcome

@@ -1,143 +1,108 @@
 """An operation's declared types: how a value becomes its argument, and its result a value."""
 
 from collections.abc import Iterable
-from functools import cached_property
-from math import isfinite
-from typing import Any, Literal
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from spectre.analysis.declared import LENIENT
-from spectre.errors import Invalid, Problem, join
+from spectre.contracts.operations import Caveat
+from spectre.errors import Invalid
 from spectre.values.canonical import canonical
-from spectre.values.portable import Value, copy, decode, encode, measure
+from spectre.values.meter import TooCostly
+from spectre.values.portable import Value, copy, measure
 from spectre.values.types import Type
 
+if TYPE_CHECKING:
+    from spectre.agent.python_types import Hint
+
+Mode: TypeAlias = Literal["validation", "serialization", "answer"]
+"""What a schema describes: an input, a stored result, or what a model is asked for."""
 _SCALARS: dict[type, str] = {int: "integer", str: "string", bool: "boolean"}
 
 
-class Shape:
+class Declared:
+    """The type of an operation's input or output."""
+
+    type_keys: frozenset[str] = frozenset()
+    """Of the Python types in it."""
+    is_exact = True
+    """Every value comes back equal from JSON."""
+    caveats: tuple[Caveat, ...] = ()
+
+    def schema(self, mode: Mode) -> Value:
+        raise NotImplementedError
+
+    def load(self, value: Value) -> Any:
+        raise NotImplementedError
+
+    def dump(self, result: Any, at: str = "result", passed_on: frozenset[str] = frozenset()) -> Value:
+        """`passed_on` has the keys of the types that a later step takes from this result. Those must arrive equal."""
+        raise NotImplementedError
+
+
+class Plain(Declared):
     """A type name or a JSON Schema: values pass as they are."""
 
     def __init__(self, spec: Value, at: str) -> None:
         self._type = Type(spec, at)
 
-    def schema(self, mode: Literal["validation", "serialization"]) -> Value:
+    def schema(self, mode: Mode) -> Value:
         return self._type.schema
 
     def load(self, value: Value) -> Any:
         self._type.check(value, "input")
         return copy(value)
 
-    def dump(self, result: Any, at: str = "result") -> Value:
+    def dump(self, result: Any, at: str = "result", passed_on: frozenset[str] = frozenset()) -> Value:
         measure(result, at)
         self._type.check(result, at)
         return copy(result)
 
 
-class Hint:
-    """A Python type, through pydantic. Nothing is coerced, except as JSON needs: a datetime travels as a string."""
-
-    def __init__(self, annotation: Any, at: str) -> None:
-        import pydantic  # only an Agent whose type hints need it pays for the import
-
-        self._refusal = pydantic.ValidationError
-        try:
-            self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(annotation)
-            self.schema("validation")
-        except (pydantic.PydanticUserError, NameError) as error:
-            reason = str(error).splitlines()[0]
-            raise Invalid.at(at, "invalid_type", f"{annotation!r} cannot travel as JSON: {reason}") from None
-
-    def schema(self, mode: Literal["validation", "serialization"]) -> Value:
-        from spectre.analysis.hinted import FaithfulSchema  # it imports pydantic
-
-        return decode(encode(self._adapter.json_schema(mode=mode, schema_generator=FaithfulSchema)))
-
-    def load(self, value: Value, at: str = "input") -> Any:
-        try:
-            try:
-                return self._adapter.validator.validate_json(encode(value), strict=True)
-            except self._refusal:
-                if not self._is_own_json(value):
-                    raise
-                return self._adapter.validator.validate_json(encode(value), strict=False)
-        except Exception as error:  # a host's validator may raise anything
-            raise self._invalid(error, at) from None
-
-    def _is_own_json(self, value: Value) -> bool:
-        """After a host's before-validator, strict mode wants a Decimal itself. The schema then says what is strict."""
-        return self._lenient_schema is not None and bool(self._lenient_schema.is_valid(value))
-
-    @cached_property
-    def _lenient_schema(self) -> Any:
-        import jsonschema_rs
-
-        schema = self.schema("validation")
-        return jsonschema_rs.Draft202012Validator(schema, offline=True) if encode(LENIENT) in encode(schema) else None
-
-    def dump(self, result: Any, at: str = "result") -> Value:
-        try:
-            if type(result) in (list, dict):
-                _require_small(result, at)
-            try:
-                typed = self._adapter.validator.validate_python(result, strict=True)
-            except self._refusal as error:
-                if not _is_portable(result):
-                    raise error
-                typed = self.load(result, at)  # a result may come as the JSON of its type
-            text = self._adapter.serializer.to_json(typed, by_alias=True, warnings="error")
-            if b"null" in text:  # which is what pydantic makes of NaN and infinity
-                _require_finite(self._adapter.dump_python(typed, by_alias=True), at)
-            value = decode(text)
-        except Invalid:
-            raise
-        except Exception as error:
-            raise self._invalid(error, at) from None
-        measure(value, at)
-        return value
-
-    def _invalid(self, error: Exception, at: str) -> Invalid:
-        """Pydantic's messages quote the value, so only their places and reasons are kept."""
-        if not isinstance(error, self._refusal):
-            return Invalid.at(at, "wrong_type", f"does not fit its declared type ({type(error).__name__})")
-        faults = error.errors(include_input=False, include_url=False)[:100]
-        problems = [Problem("wrong_type", join(at, *fault["loc"]), fault["msg"]) for fault in faults]
-        return Invalid("; ".join(map(str, problems[:5])), code="wrong_type", problems=problems)
-
-
-class Scalar:
+class Scalar(Declared):
     """`int`, `str` or `bool`, which travel as they are. Only a value of another type needs pydantic's verdict."""
 
     def __init__(self, kind: type, at: str) -> None:
         self._kind, self._at = kind, at
 
-    def schema(self, mode: Literal["validation", "serialization"]) -> Value:
+    def schema(self, mode: Mode) -> Value:
         return {"type": _SCALARS[self._kind]}
 
     def load(self, value: Value) -> Any:
         return value if type(value) is self._kind else self._hint.load(value)
 
-    def dump(self, result: Any, at: str = "result") -> Value:
+    def dump(self, result: Any, at: str = "result", passed_on: frozenset[str] = frozenset()) -> Value:
         if type(result) is not self._kind:
             return self._hint.dump(result, at)
         measure(result, at)
         return result
 
     @cached_property
-    def _hint(self) -> Hint:
-        return Hint(self._kind, self._at)
+    def _hint(self) -> "Hint":
+        return _hint(self._kind, self._at)
 
 
-def shape_of(declared: Any, at: str) -> Shape | Scalar | Hint:
+def declared_type(declared: Any, at: str) -> Declared:
     if declared is Any or declared is object:
-        return Shape("any", at)
+        return Plain("any", at)
     if type(declared) is type and declared in _SCALARS:
         return Scalar(declared, at)
-    return Shape(declared, at) if isinstance(declared, str | dict) else Hint(declared, at)
+    return Plain(declared, at) if isinstance(declared, str | dict) else _hint(declared, at)
+
+
+def _hint(annotation: Any, at: str) -> "Hint":
+    from spectre.agent.python_types import Hint  # only an Agent whose type hints need pydantic pays for its import
+
+    return Hint(annotation, at)
+
+
+@cache
+def _anything() -> "Hint":
+    return _hint(Any, "")
 
 
 def to_portable(thing: object, at: str) -> Value:
     """A value, or a model, dataclass or the like as one."""
-    return copy(thing) if _is_portable(thing) else Hint(Any, at).dump(thing, at)
+    return copy(thing) if is_portable(thing) else _anything().dump(thing, at)
 
 
 class Domain:
@@ -152,26 +117,11 @@ class Domain:
             raise Invalid.at("result", "wrong_type", "is not in the operation's domain")
 
 
-def _is_portable(thing: object) -> bool:
+def is_portable(thing: object) -> bool:
     try:
         measure(thing)
+    except TooCostly:
+        raise
     except Invalid:
         return False
     return True
-
-
-def _require_small(result: object, at: str) -> None:
-    """Parts may be shared, so a result that takes little memory can still be too large to write out."""
-    try:
-        measure(result, at)
-    except Invalid as error:
-        if error.code == "too_large":
-            raise
-
-
-def _require_finite(plain: Any, at: str) -> None:
-    if isinstance(plain, float) and not isfinite(plain):
-        raise Invalid.at(at, "not_portable", f"{plain} is not a finite number")
-    if isinstance(plain, dict | list | tuple | set | frozenset):
-        for key, item in plain.items() if isinstance(plain, dict) else enumerate(plain):
-            _require_finite(item, join(at, key))

@@ -1,16 +1,19 @@
 """A registered operation: the host's function, with its contract."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from decimal import Decimal
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, get_origin, get_type_hints
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar
 
-from spectre.agent.context import Context
-from spectre.agent.hints import Domain, shape_of
+from spectre.agent.callee import Callee
+from spectre.agent.hints import Domain, Mode, declared_type
+from spectre.analysis.passing import types_passed_on
 from spectre.contracts.authority import SIDE_EFFECTS, SideEffect
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, SKILL_STATE_ACCESS, Contract, Retry, SkillStateAccess
 from spectre.errors import Invalid, join, nearest
+from spectre.program.program import Program
 from spectre.values.cost import to_cost
 from spectre.values.fields import one_of
 from spectre.values.portable import Value, check_integer, check_name
@@ -18,6 +21,7 @@ from spectre.values.portable import Value, check_integer, check_name
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
+_PROGRAMS_REMEMBERED = 1_000
 
 
 class Options(TypedDict, total=False):
@@ -30,72 +34,6 @@ class Options(TypedDict, total=False):
     retry: Retry
     description: str
     skill_state: SkillStateAccess
-
-
-class Callee:
-    """A function of one input and, optionally, a Context."""
-
-    def __init__(self, function: Callable[..., Any], at: str) -> None:
-        self.function = function
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-        self.is_quick = False
-        """It never blocks, so it needs no thread."""
-        self.signature = inspect.signature(function)
-        parameters = list(self.signature.parameters.values())
-        self._context = next(
-            (each for index, each in enumerate(parameters) if index and _is_context(each, index)), None
-        )
-        if not parameters or get_origin(parameters[0].annotation) is Context or parameters[0].annotation is Context:
-            message = "an operation takes one input, as its first parameter; if it needs none, call that `_`"
-            raise Invalid.at(at, "invalid_operation", message)
-        try:
-            self.signature.bind(None, *self._positional(None), **self._keyword(None))
-        except TypeError:
-            message = "an operation takes one input and, optionally, a Context; put several values in one model"
-            raise Invalid.at(at, "invalid_operation", message) from None
-
-    @property
-    def takes_context(self) -> bool:
-        return self._context is not None
-
-    def __call__(self, argument: Any, context: Context[Any] | None) -> Any:
-        if self._context is None:
-            return self.function(argument)
-        return self.function(argument, *self._positional(context), **self._keyword(context))
-
-    def _positional(self, context: object) -> tuple[object, ...]:
-        return (context,) if self._context and self._context.kind is not self._context.KEYWORD_ONLY else ()
-
-    def _keyword(self, context: object) -> dict[str, object]:
-        return (
-            {self._context.name: context} if self._context and self._context.kind is self._context.KEYWORD_ONLY else {}
-        )
-
-    def hint(self, position: str, at: str) -> Any:
-        """The annotation of the `input` or the `output`. Others may name what exists only for type checkers."""
-        first = next(iter(self.signature.parameters.values()))
-        annotation = first.annotation if position == "input" else self.signature.return_annotation
-        if annotation is inspect.Signature.empty:
-            return Any
-        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        names = getattr(inspect.unwrap(getattr(self.function, "func", self.function)), "__globals__", {})
-        try:
-            return get_type_hints(holder, names, {}, include_extras=True)["it"]
-        except NameError as error:
-            message = f"cannot read its type hint ({error}); define the type at module level, or pass {position}="
-            raise Invalid.at(at, "invalid_type", message) from None
-
-
-def _is_context(parameter: inspect.Parameter, index: int) -> bool:
-    annotation = parameter.annotation
-    if isinstance(annotation, str):
-        return "Context" in annotation
-    if annotation is parameter.empty or annotation is Any:
-        unnamed = (
-            index == 1 and parameter.default is parameter.empty and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
-        )
-        return unnamed or parameter.name in ("ctx", "context")
-    return (get_origin(annotation) or annotation) is Context or parameter.name == "ctx"
 
 
 class Operation(Generic[P, R]):
@@ -113,12 +51,13 @@ class Operation(Generic[P, R]):
         self._function = function
         self.callee = Callee(function, name)
         self.reconcile: Callee | None = None
-        declared = {"input": Any} if cognitive else {}
+        given: dict[str, Any] = {"input": Any, **options} if cognitive else dict(options)
         self.input, self.output = (
-            shape_of(given[side] if side in given else self.callee.hint(side, name), join(name, side))
-            for given in [declared | dict(options)]
+            declared_type(given[side] if side in given else self.callee.hint(side, name), join(name, side))
             for side in ("input", "output")
         )
+        self._passed_on: frozenset[str] = frozenset()
+        self._passed_on_by_program: dict[str, frozenset[str]] = {}
         self._domain = Domain(options["domain"]) if "domain" in options else None
         side_effect = one_of(SIDE_EFFECTS)(side_effect, join(name, "side_effect"))
         retry = options.get("retry") or Retry(3 if cognitive or side_effect in ("idempotent", "reconcilable") else 1)
@@ -140,10 +79,17 @@ class Operation(Generic[P, R]):
             timeout_ms=check_integer(options.get("timeout_ms", DEFAULT_TIMEOUT_MS), join(name, "timeout_ms")),
             retry=retry,
             input_schema=self.input.schema("validation"),
-            output_schema=self.output.schema("serialization") | ({"enum": self._domain.values} if self._domain else {}),
+            output_schema=self.output_schema("serialization"),
             cognitive=cognitive,
             skill_state=access,
+            input_types=self.input.type_keys,
+            inexact_output_types=frozenset() if self.output.is_exact else self.output.type_keys,
+            caveats=self.output.caveats,
         )
+        is_list = "array" in self.contract.output_schema.get("type", "array")
+        if not is_list and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
+            message = "is a generator, whose result is the list of what it yields; use `return`, or declare a list"
+            raise Invalid.at(name, "invalid_operation", message)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -160,9 +106,26 @@ class Operation(Generic[P, R]):
         self.reconcile = Callee(function, self.name)
         return function
 
+    def output_schema(self, mode: Mode) -> dict[str, Value]:
+        schema: dict[str, Value] = self.output.schema(mode)
+        return schema | {"enum": self._domain.values} if self._domain else schema
+
+    def within(self, program: Program, contracts: Mapping[str, Contract]) -> Self:
+        """The operation as it serves a Program, where a result that is passed on must arrive equal."""
+        if not self.contract.inexact_output_types:
+            return self
+        known = self._passed_on_by_program
+        if (passed_on := known.get(program.digest)) is None:
+            if len(known) >= _PROGRAMS_REMEMBERED:
+                known.clear()
+            passed_on = known[program.digest] = types_passed_on(program, contracts, self.name)
+        bound = copy(self)
+        bound._passed_on = passed_on
+        return bound
+
     def result(self, returned: object) -> Value:
         """A result as a value that nothing else holds. Raises `Invalid` if it breaks the contract or a limit."""
-        value = self.output.dump(returned)
+        value = self.output.dump(returned, "result", self._passed_on)
         if self._domain:
             self._domain.check(value)
         return value

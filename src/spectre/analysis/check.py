@@ -5,6 +5,7 @@ from spectre.analysis.bounds import Bounds, Usage
 from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
+from spectre.analysis.passing import check_passing
 from spectre.analysis.slips import check_slips
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
@@ -24,6 +25,7 @@ def check_program(
     check_data_flow(program, whole, contracts, problems, warnings)
     if not program.operations <= contracts.keys():
         return None
+    check_passing(program, contracts, warnings)
     usage = Usage(program, whole, contracts)
     check_calls(program, usage, authority, problems)
     check_limited_names(program, contracts, authority, warnings)

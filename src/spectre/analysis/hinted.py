@@ -7,6 +7,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import PydanticOmit
 
+from spectre.analysis.core_schemas import is_record, renames_of
 from spectre.analysis.declared import LENIENT
 
 
@@ -58,15 +59,61 @@ class FaithfulSchema(GenerateJsonSchema):
 
     def _record(self, found: JsonSchemaValue, schema: Any, inner: Any) -> JsonSchemaValue:
         if self.mode == "serialization":
-            return {"additionalProperties": False} | found if "properties" in found else found
+            return _closed(found)
         fields = inner.get("fields", ())
         aliases = [field.get("validation_alias") for field in (fields.values() if type(fields) is dict else fields)]
         by_name = schema.get("config", {}).get("validate_by_name")
         other_names = any(alias and (by_name or type(alias) is not str) for alias in aliases)
-        return self._lenient(found, other_names or schema.get("custom_init", False))
+        if other_names or schema.get("custom_init"):
+            return self._lenient(found)
+        return _with_written_keys(found, renames_of(schema)) if is_record(schema) and "properties" in found else found
 
     def _lenient(self, found: JsonSchemaValue, when: bool = True) -> JsonSchemaValue:
         return found | {LENIENT: True} if when and self.mode == "validation" else found
+
+
+class AnswerSchema(GenerateJsonSchema):
+    """What a model is asked for: the keys that validate its answer, each of them required, and no others."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return field["type"] != "typed-dict-field" or super().field_is_required(field, total)
+
+    def field_is_present(self, field: Any) -> bool:
+        """An excluded field that has a default is the host's own business."""
+        return not (field.get("serialization_exclude") and field["schema"]["type"] == "default")
+
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        """As text, since a JSON number would pass through a float."""
+        options: list[JsonSchemaValue] = super().decimal_schema(schema)["anyOf"]
+        return next(option for option in options if option["type"] == "string")
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        return _closed(super().typed_dict_schema(schema))
+
+
+def _closed(found: JsonSchemaValue) -> JsonSchemaValue:
+    return {"additionalProperties": False} | found if "properties" in found else found
+
+
+def _with_written_keys(found: JsonSchemaValue, renames: dict[str, str]) -> JsonSchemaValue:
+    """An input may use the keys that its type writes. They are listed where the schema would refuse them otherwise."""
+    properties, required = found["properties"], found.get("required", [])
+    is_closed = found.get("additionalProperties") is False
+    listed = {
+        written: read for written, read in renames.items() if read in required or (is_closed and read in properties)
+    }
+    if not listed:
+        return found
+    return found | {
+        "properties": properties | {written: properties.get(read, {}) for written, read in listed.items()},
+        "required": [key for key in required if key not in listed.values()],
+    }
 
 
 def _has_bit(values: Iterable[object]) -> bool:

@@ -54,6 +54,16 @@ class Terms(Struct, frozen=True, array_like=True):
         return min(self.max_delay_ms, self.base_delay_ms << min(max(failures - 1, 0), 60))
 
 
+class Caveat(Struct, frozen=True):
+    """A field of an operation's result that may not survive JSON."""
+
+    field: str
+    message: str
+    matters: Literal["always", "reader", "same_type"]
+    """Whether it needs a later step that reads the result, or one that also takes the type with `type_key`."""
+    type_key: str = ""
+
+
 class Contract(Struct, frozen=True, kw_only=True):
     name: str
     description: str
@@ -66,6 +76,11 @@ class Contract(Struct, frozen=True, kw_only=True):
     output_schema: Value
     cognitive: bool = False
     skill_state: SkillStateAccess | None = None
+    input_types: frozenset[str] = frozenset()
+    """Keys of the Python types in its input."""
+    inexact_output_types: frozenset[str] = frozenset()
+    """The same for its output, unless every result comes back equal from JSON."""
+    caveats: tuple[Caveat, ...] = ()
 
     def terms(self, node: CallNode | None = None) -> Terms:
         """The terms of a visit at a node, whose constraints can only lower them."""

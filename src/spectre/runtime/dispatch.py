@@ -100,7 +100,7 @@ class Dispatcher:
 
     def _bind(self, loop: Loop) -> _Call:
         node = call_node(self._program, loop)
-        operation = self._agent.find(node.operation_ref)
+        operation = self._agent.find(node.operation_ref).within(self._program, self._agent.contracts)
         contract = operation.contract
         prepare: Callable[[Value], Any] = (
             partial(self._request, node) if isinstance(node, Infer) else operation.input.load

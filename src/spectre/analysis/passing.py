@@ -1,0 +1,114 @@
+"""Results that a Program passes to a later step, and what their Python types lose on the way."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from spectre.analysis.declared import shape_of
+from spectre.analysis.shapes import Shape, Shapes
+from spectre.contracts.operations import Contract
+from spectre.errors import Problems, join, quote
+from spectre.program.expressions import Source, sources_in
+from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step, edges
+from spectre.program.program import Program
+from spectre.values.meter import charge
+from spectre.values.paths import Path
+
+_CARRIERS = ("core.value", "core.append")
+_UNITS_FOR_A_NODE, _UNITS_FOR_A_READ = 10_000, 10_000
+
+
+def check_passing(program: Program, contracts: Mapping[str, Contract], warnings: Problems) -> None:
+    places = {
+        node.operation_ref: program.places[node.id]
+        for node in reversed(program.nodes.values())
+        if isinstance(node, Step | Infer | Each) and contracts[node.operation_ref].caveats
+    }
+    for name, place in places.items():
+        readers = _Flow(program, contracts, name).readers
+        taken = _types_taken(readers, contracts)
+        for caveat in dict.fromkeys(contracts[name].caveats):
+            if caveat.matters == "always" or (caveat.matters == "reader" and readers) or caveat.type_key in taken:
+                subject = f"the field {quote(caveat.field)} in the result" if caveat.field else "the result"
+                warnings.add(join(place, "operation_ref"), "lossy_type", f"{subject} of {quote(name)} {caveat.message}")
+
+
+def types_passed_on(program: Program, contracts: Mapping[str, Contract], operation: str) -> frozenset[str]:
+    """The keys of the types in an operation's result that a later step takes from it."""
+    return contracts[operation].inexact_output_types & _types_taken(
+        _Flow(program, contracts, operation).readers, contracts
+    )
+
+
+def _types_taken(readers: dict[str, bool], contracts: Mapping[str, Contract]) -> set[str]:
+    return {
+        key for name, whole in readers.items() if whole and name in contracts for key in contracts[name].input_types
+    }
+
+
+class _Flow:
+    """Follows the results of one operation through `last_result`, the state, `repeat` and the core operations."""
+
+    def __init__(self, program: Program, contracts: Mapping[str, Contract], operation: str) -> None:
+        self.readers: dict[str, bool] = {}
+        """The operations that read such a result, and whether they read more than single scalars out of it."""
+        self._result = shape_of(contracts[operation].output_schema, Shapes(10**9))
+        self._saved: dict[Path, bool] = {}
+        """Places in the state that hold it, and whether it is there as it was returned."""
+        self._around: set[Path] = set()
+        self._pending: deque[tuple[str, bool | None]] = deque()
+        """Nodes to visit, each with what `_saved` would say of `last_result`."""
+        charge(_UNITS_FOR_A_NODE * len(program.nodes))
+        for node in program.nodes.values():
+            if isinstance(node, Step | Infer | Each) and node.operation_ref == operation:
+                self._gives(node, as_returned=not isinstance(node, Each))
+        seen = set()
+        while self._pending:
+            if (visit := self._pending.popleft()) not in seen:
+                seen.add(visit)
+                self._visit(program.nodes[visit[0]], visit[1])
+
+    def _gives(self, node: Step | Infer | Each | Repeat, as_returned: bool) -> None:
+        if node.save_as is not None:
+            self._saved[node.save_as] = as_returned and self._saved.get(node.save_as, True)
+            self._around.update(node.save_as[:length] for length in range(len(node.save_as)))
+        if not isinstance(node, Repeat):
+            self._pending.append((node.next, as_returned))
+
+    def _visit(self, node: Node, last_result: bool | None) -> None:
+        reads = [read for source in _sources(node) if (read := self._read(source, last_result)) is not None]
+        if isinstance(node, CallNode) and reads:
+            self.readers[node.operation_ref] = any(reads) or self.readers.get(node.operation_ref, False)
+        if any(reads) and (isinstance(node, Repeat) or (isinstance(node, Step) and node.operation_ref in _CARRIERS)):
+            self._gives(node, as_returned=False)
+        for edge, target in edges(node).items():
+            replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each))
+            self._pending.append((target, None if replaces_it else last_result))
+
+    def _read(self, source: Source, last_result: bool | None) -> bool | None:
+        """None if it reads nothing of the result, and otherwise whether it may read more than one scalar out of it."""
+        charge(_UNITS_FOR_A_READ * (1 + len(source.path)))
+        if source.source == "last_result" and last_result is not None:
+            return not last_result or self._is_whole(source.path)
+        if source.source != "state":
+            return None
+        if source.path in self._around:
+            return True
+        for length in range(len(source.path) + 1):
+            if (as_returned := self._saved.get(source.path[:length])) is not None:
+                return not as_returned or self._is_whole(source.path[length:])
+        return None
+
+    def _is_whole(self, path: Path) -> bool:
+        shapes: list[Shape] = [self._result]
+        for key in path:
+            if any("any" in shape.kinds for shape in shapes):
+                return True
+            shapes = list({parts[key] for shape in shapes for parts in (shape.map, shape.list) if parts})
+        return not path or any(shape.map or shape.list or "any" in shape.kinds for shape in shapes)
+
+
+def _sources(node: Node) -> Iterator[Source]:
+    if isinstance(node, CallNode):
+        yield from sources_in(node.input)
+    if isinstance(node, Each | Repeat) and node.items is not None:
+        yield from sources_in(node.items)
