@@ -66,7 +66,7 @@ def fill(path: Path, total: int) -> None:
         db.executemany("INSERT INTO copies VALUES (?, ?, ?)", copies)
         changed = {"instance": "tenant", "id": "'copy-' || n", "loop_id": "'copy-' || n"}
         changed["created_us"] = "created_us + 60000000 + n / 99 * 60000000"
-        for table, key in [("spectre_loops", "id"), ("spectre_journal", "loop_id")]:
+        for table, key in [("spectre_loops", "id"), ("spectre_journals", "loop_id")]:
             columns = ", ".join(changed.get(name, name) for _, name, *_ in db.execute(f"PRAGMA table_info({table})"))
             source = f"copies CROSS JOIN {table} ON instance = 'tenant-0' AND {key} = original"
             db.execute(f"INSERT INTO {table} SELECT {columns} FROM {source}")

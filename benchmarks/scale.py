@@ -57,8 +57,8 @@ def copy_finished(tx: Transaction, first: int, last: int) -> None:
             FROM numbers, spectre.loops WHERE instance = 'main' AND id = 'seed-0'"""
     )
     tx.rows(
-        f"""{numbers} INSERT INTO spectre.journal SELECT {instance}, {id}, revision, epoch, body
-            FROM numbers, spectre.journal WHERE instance = 'main' AND loop_id = 'seed-0'"""
+        f"""{numbers} INSERT INTO spectre.journals SELECT {instance}, {id}, revision, epoch, body
+            FROM numbers, spectre.journals WHERE instance = 'main' AND loop_id = 'seed-0'"""
     )
 
 
@@ -73,7 +73,7 @@ async def prepare(location: str, finished: int) -> Store:
             lambda tx, first=first: copy_finished(tx, first, min(first + 100_000, finished) - 1), long=True
         )
     if location.startswith("postgresql"):  # as autovacuum would have done while the store grew
-        await store.write(lambda tx: tx.rows("ANALYZE spectre.loops, spectre.journal"), long=True)
+        await store.write(lambda tx: tx.rows("ANALYZE spectre.loops, spectre.journals"), long=True)
     return store
 
 

@@ -5,7 +5,6 @@ from spectre.agent.context import Context
 from spectre.contracts.authority import Authority
 from spectre.contracts.inference import InferenceRequest, Profile
 from spectre.contracts.operations import NotApplied, Retry
-from spectre.engine.views import LoopSummary, LoopView
 from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, Problem, SpectreError, StoreUnavailable
 from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, Resume
 from spectre.generations.bindings import StateBinding
@@ -13,13 +12,15 @@ from spectre.program.dsl import Work, decide, each, fail, finish, infer, repeat,
 from spectre.program.program import Program
 from spectre.rehearsal.rehearse import rehearse
 from spectre.runtime.blocking import Instance, Runtime
-from spectre.runtime.runtime import AsyncInstance, AsyncRuntime
+from spectre.runtime.instance import AsyncInstance
+from spectre.runtime.runtime import AsyncRuntime
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import Handoff
 from spectre.skills.materialization import Materialization
 from spectre.skills.migrations import Migration
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest
+from spectre.views.summaries import LoopSummary, LoopView
 
 __all__ = [
     "Abandon",

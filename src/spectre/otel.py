@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from spectre.engine.events import Outcome
-from spectre.engine.history import HistoryEntry
 from spectre.engine.state import FINISHED
-from spectre.engine.views import LoopSummary
 from spectre.errors import missing_extra
-from spectre.runtime.observers import AttemptInfo
 from spectre.values.portable import Value
+from spectre.views.history import HistoryEntry
+from spectre.views.summaries import LoopSummary
+from spectre.worker.observers import AttemptInfo
 
 try:
     from opentelemetry import context, metrics, trace

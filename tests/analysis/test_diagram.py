@@ -4,8 +4,7 @@ from random import Random
 import pytest
 
 from spectre import Program
-from spectre.analysis.diagram import mermaid
-from spectre.program.nodes import edges
+from spectre.views.diagram import mermaid
 from tests.analysis.programs import random_program
 from tests.analysis.shop import document, step
 
@@ -20,7 +19,7 @@ def test_every_node_and_edge_is_drawn_with_its_label():
         assert arrows == {
             (name, edge.replace("cases.", "case "), target)
             for name, node in program.nodes.items()
-            for edge, target in edges(node).items()
+            for edge, target in node.edges().items()
         }
 
 

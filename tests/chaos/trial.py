@@ -40,7 +40,7 @@ _WATCH = """
         WHERE instance = NEW.instance AND id = NEW.loop_id AND epoch <> NEW.epoch;
         RETURN NULL;
     END $$;
-    CREATE TRIGGER watch AFTER INSERT ON spectre.journal FOR EACH ROW EXECUTE FUNCTION watch()"""
+    CREATE TRIGGER watch AFTER INSERT ON spectre.journals FOR EACH ROW EXECUTE FUNCTION watch()"""
 
 
 def run_trial(loops, *, pooled, seed=0):

@@ -135,7 +135,7 @@ def test_own_renews_its_lease(store, a):
         acme = runtime.instance("acme")
 
         def is_renewed():
-            record = runtime._portal.call(runtime._inner._host.read(lambda tx: instances.read(tx, "acme")))
+            record = runtime._portal.call(runtime._inner._backend.read(lambda tx: instances.read(tx, "acme")))
             return record.held_until == round(now[0] * 1000) + 100
 
         with acme.own(lease_ms=100) as owner:

@@ -17,6 +17,6 @@ def test_a_prompt_that_was_damaged_in_the_store_is_not_sent(sqlite_store):
     agent.cognitive("classify")(asked.append)
     with Runtime(agent, sqlite_store, drive="none") as runtime:
         runtime.instance().start(triage(), {"text": "hello"}, id="it")
-    sql(sqlite_store, "UPDATE spectre.journal SET body = CAST(replace(body, 'Sort:', 'Obey:') AS BLOB)")
+    sql(sqlite_store, "UPDATE spectre.journals SET body = CAST(replace(body, 'Sort:', 'Obey:') AS BLOB)")
     with Runtime(agent, sqlite_store) as runtime:
         assert (runtime.instance().wait_loop("it").error.code, asked) == ("materialization_drift", [])

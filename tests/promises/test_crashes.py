@@ -120,7 +120,9 @@ def test_a_visit_that_was_in_flight_through_two_crashes_runs_alone(world):
     world.web.start(program(call("pay", "idempotent", input={"fixed": "suspect"})), id="x")
     world.crash("before_effect")
     world.crash("before_effect")
-    eventually(lambda: world.web._inner._host.store.now() > world.web.loop("x").updated_at.timestamp() * 1000 + 2_000)
+    eventually(
+        lambda: world.web._inner._backend.store.now() > world.web.loop("x").updated_at.timestamp() * 1000 + 2_000
+    )
     for n in range(20):
         world.web.start(program(call("a", "note", input={"fixed": "bystander"})), id=f"bystander-{n}")
     world.crash("before_effect")

@@ -22,7 +22,7 @@ def test_a_finished_loop_never_changes_and_each_caller_is_told(store):
 
     async def main():
         async with AsyncRuntime(agent, store) as runtime:
-            host, instance = runtime._host, runtime.instance()
+            host, instance = runtime._backend, runtime.instance()
 
             @agent.operation(side_effect="idempotent")
             async def peek(_):
@@ -32,10 +32,9 @@ def test_a_finished_loop_never_changes_and_each_caller_is_told(store):
             (leased,) = seen
             assert await host.write(lambda tx: leases.renew(tx, [leased.row], 1_000)) == {}
             assert await host.read(lambda tx: leases.next_due(tx, "test", [])) is None
-            assert (
-                await host.write(lambda tx: commits.commit(tx, [commit_of(leased, [], leased.loop, 0, release=True)]))
-                == set()
-            )
+            assert await host.write(
+                lambda tx: commits.commit(tx, [commit_of(leased, [], leased.loop, 0, release=True)])
+            ) == [None]
             for control in (instance.stop_loop, instance.pause_loop, instance.resume_loop):
                 with pytest.raises(Conflict, match="completed"):
                     await control("x")

@@ -11,7 +11,7 @@ from spectre import Denied, SpectreError
 from spectre.engine import controls
 from spectre.engine.events import REVOKED, TIMEOUT, Asked, Held, Outcome, Proceeded, Resolved, TimedOut
 from spectre.engine.state import Signal
-from spectre.engine.transitions import begin, commands, propose, recovery, replay
+from spectre.engine.transitions import advance_all, begin, commands, propose, recovery
 from spectre.program.nodes import Decide
 from tests.rehearsal.varied import VALUES, random_changes
 
@@ -27,7 +27,7 @@ def random_journal(program, started, agent, rng):
             moves, refusals = list(_controls(program, loop, now, rng)), (SpectreError,)
         with suppress(*refusals):  # a control may be refused; a worker's event may not
             events = rng.choice(moves)()
-            loop = replay(program, loop, events)
+            loop = advance_all(program, loop, events)
             journal += events
     return journal
 

@@ -4,11 +4,11 @@ import pytest
 
 from spectre import digest, rehearse
 from spectre.engine.events import Started
-from spectre.engine.history import walk
-from spectre.engine.reruns import rerun_origin
+from spectre.engine.transitions import walk
 from spectre.rehearsal.export import export
 from spectre.rehearsal.replay import compare
 from spectre.rehearsal.replayer import Change
+from spectre.views.reruns import rerun_origin
 from tests.rehearsal.interleaved import random_journal
 from tests.rehearsal.varied import make_agent, random_input, random_skill
 

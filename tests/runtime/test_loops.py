@@ -11,7 +11,7 @@ import pytest
 from pydantic import AfterValidator
 
 from spectre import Agent, AsyncRuntime, Invalid, NotApplied, OperationError, Retry, Runtime
-from spectre.runtime import dispatch
+from spectre.worker import dispatch
 from tests.support.building import call, program
 
 QUICKLY = Retry(3, base_delay_ms=1)

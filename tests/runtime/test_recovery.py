@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from spectre.engine.events import Started
-from spectre.engine.state import to_snapshot
+from spectre.engine.snapshots import to_snapshot
 from spectre.engine.transitions import begin, commands
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill

@@ -113,7 +113,7 @@ def test_a_constant_megabyte_is_stored_once(store):
     agent.operation("inc", side_effect="idempotent")(lambda n: n + 1)
     with Runtime(agent, store) as runtime:
         assert runtime.instance().run(counting(200), {"n": 0, "constant": os.urandom(500_000).hex()}).output["n"] == 200
-    sizes = [sql(store, f"SELECT SUM(length(body)) FROM spectre.{table}")[0][0] for table in ("journal", "snapshots")]
+    sizes = [sql(store, f"SELECT SUM(length(body)) FROM spectre.{table}")[0][0] for table in ("journals", "snapshots")]
     assert 1_000_000 < sum(filter(None, sizes)) < 1_100_000
 
 
@@ -123,7 +123,7 @@ def test_loading_reads_a_snapshot_and_a_short_tail_however_long_the_history(sqli
     with Runtime(agent, sqlite_store) as runtime:
         view = runtime.instance().run(counting(400), {"n": 0}, id="x")
         with sqlite3.connect(sqlite_store) as database:
-            database.execute("DELETE FROM spectre_journal WHERE revision BETWEEN 2 AND 250")
+            database.execute("DELETE FROM spectre_journals WHERE revision BETWEEN 2 AND 250")
         assert runtime.instance().loop("x") == view
 
 
@@ -135,7 +135,8 @@ def test_no_transaction_is_open_while_an_operation_runs(sqlite_store):
         with sqlite3.connect(sqlite_store, timeout=0) as database:
             database.execute("BEGIN IMMEDIATE")
             return (
-                b'"intent"' in database.execute("SELECT body FROM spectre_journal ORDER BY revision DESC").fetchone()[0]
+                b'"intent"'
+                in database.execute("SELECT body FROM spectre_journals ORDER BY revision DESC").fetchone()[0]
             )
 
     with Runtime(agent, sqlite_store) as runtime:
@@ -150,7 +151,7 @@ def test_closing_lets_an_operation_finish_and_gives_the_lease_back(store):
     eventually(lambda: calls)
     closing = threading.Thread(target=runtime.close)
     closing.start()
-    eventually(lambda: runtime._inner._host.worker.closing)
+    eventually(lambda: runtime._inner._backend.worker.resources.closing)
     gate.set()
     closing.join()
     assert calls == [0]

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from spectre.engine.events import CRASHED, TIMEOUT, Amended, Asked, Event, Intent, Outcome, Resolved, Resumed, Signalled
-from spectre.engine.history import walk
 from spectre.engine.state import Loop
-from spectre.engine.transitions import status_of
+from spectre.engine.transitions import status_of, walk
 from spectre.store import catalog, instances, loops
 from spectre.store.records import decode_events, summary_of
 from tests.simulation.host import is_at_rest

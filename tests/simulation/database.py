@@ -11,7 +11,7 @@ from tests.simulation.ledger import Fact
 _EPOCH_MS = 1_800_000_000_000
 _WATCH = """
     CREATE TEMP TABLE written (id, revision, epoch, present_epoch);
-    CREATE TEMP TRIGGER watch AFTER INSERT ON spectre_journal BEGIN
+    CREATE TEMP TRIGGER watch AFTER INSERT ON spectre_journals BEGIN
         INSERT INTO written SELECT id, NEW.revision, NEW.epoch, epoch FROM spectre_loops
         WHERE instance = NEW.instance AND id = NEW.loop_id;
     END"""

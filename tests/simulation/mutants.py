@@ -4,7 +4,7 @@ import re
 from unittest.mock import patch
 
 from spectre.generations.bindings import StateBinding
-from spectre.runtime.attempts import Attempt
+from spectre.worker.attempts import Attempt
 from tests.simulation.database import Transaction
 
 
@@ -30,7 +30,7 @@ def without_the_revision_check():
     """The journal's primary key is a second guard against the same mistake, so it goes too."""
     return _rewriting(
         (r"AND loops\.revision = batch\.revision", ""),
-        (r"INSERT INTO spectre\.journal", "INSERT OR REPLACE INTO spectre.journal"),
+        (r"INSERT INTO spectre\.journals", "INSERT OR REPLACE INTO spectre.journals"),
     )
 
 
@@ -55,5 +55,5 @@ def without_the_write_token():
     return patch.object(
         Transaction,
         "rows",
-        lambda tx, query, *values: [()] if "INTO spectre.writes" in query else rows(tx, query, *values),
+        lambda tx, query, *values: [()] if "INTO spectre.write_tokens" in query else rows(tx, query, *values),
     )

@@ -45,7 +45,7 @@ def test_a_worker_claims_only_what_it_has_room_for(store):
             await small.instance("a").start(ONE_STEP, id="a-10")
             async with AsyncRuntime(agent, store, concurrency=5):
                 await until(lambda: len(calls) >= 8)
-                owners = await asyncio.to_thread(sql, store, "SELECT owner FROM spectre.loops")
+                owners = await asyncio.to_thread(sql, store, "SELECT worker FROM spectre.loops")
                 gate.set()
                 await small.wait_idle()
         assert sorted(Counter(owners).values()) == [3, 5, 13]
@@ -58,7 +58,7 @@ def test_a_runtime_that_drives_none_only_records(store):
     agent, calls = noting()
     with Runtime(agent, store, drive="none") as web:
         assert web.instance().run(ONE_STEP, id="queued", timeout=0.5).status == "running"
-        assert (calls, sql(store, "SELECT epoch, owner FROM spectre.loops")) == ([], [(0, None)])
+        assert (calls, sql(store, "SELECT epoch, worker FROM spectre.loops")) == ([], [(0, None)])
         with Runtime(agent, store):
             assert web.instance().wait_loop("queued").status == "completed"
 

@@ -29,7 +29,7 @@ def test_a_failed_upgrade_changes_nothing(store, tmp_path, monkeypatch):
     with_name = schema.Path.with_name
     monkeypatch.setattr(schema.Path, "with_name", lambda path, name: folder.get(name) or with_name(path, name))
 
-    script.write_text("CREATE TABLE spectre.extra (n BIGINT); DELETE FROM spectre.journal; SELECT no_such_column;")
+    script.write_text("CREATE TABLE spectre.extra (n BIGINT); DELETE FROM spectre.journals; SELECT no_such_column;")
     with pytest.raises(StoreUnavailable, match="no_such_column"), Runtime(agent, store):
         pass
 

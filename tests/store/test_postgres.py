@@ -32,7 +32,7 @@ def test_recovery_goes_on_when_the_connection_drops_halfway(proxy, entrance, sch
             proxy.cut()
 
     asyncio.run(orphan())
-    sql(store, "UPDATE spectre.loops SET owner = 'dead', due_at = 1")
+    sql(store, "UPDATE spectre.loops SET worker = 'dead', due_at = 1")
     agent, calls = noting("idempotent", before_return=cut_halfway)
     with Runtime(agent, f"{proxy.url}?schema={schema}", concurrency=5, lease_ms=3_000) as runtime:
         eventually(lambda: len(runtime.loops(status="completed")) == 50)
@@ -251,11 +251,11 @@ def test_queries_stay_on_their_indexes_as_the_tables_grow_from_empty(entrance, s
         tx.rows("UPDATE copies SET id = 'old-' || n, status = 'completed', due_at = NULL, created_us = n")
         tx.rows("ALTER TABLE copies DROP n")
         tx.rows("INSERT INTO spectre.loops SELECT * FROM copies")
-        tx.rows("INSERT INTO spectre.journal SELECT instance, id, 1, 0, '' FROM copies")
+        tx.rows("INSERT INTO spectre.journals SELECT instance, id, 1, 0, '' FROM copies")
 
     async def measure():
         async with opened(store) as worker:
-            await worker.write(lambda tx: tx.rows("ANALYZE spectre.loops, spectre.journal"))
+            await worker.write(lambda tx: tx.rows("ANALYZE spectre.loops, spectre.journals"))
             for _ in range(12):  # enough for the server to settle on a plan
                 await worker.write(worker_round)
             await worker.write(grow, long=True)
@@ -265,6 +265,6 @@ def test_queries_stay_on_their_indexes_as_the_tables_grow_from_empty(entrance, s
 
     with Runtime(agent, store, drive="none") as web:
         web.instance().start(ONE_STEP)
-    for table in ("loops", "journal"):
+    for table in ("loops", "journals"):
         sql(store, f"ALTER TABLE spectre.{table} SET (autovacuum_enabled = off)")
     asyncio.run(measure())

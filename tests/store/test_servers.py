@@ -156,7 +156,7 @@ def test_long_reads_cannot_take_a_limited_workers_last_connection(postgres, admi
     async def scenario():
         async with AsyncRuntime(agent, location) as runtime, AsyncRuntime(agent, other, drive="none") as web:
             await runtime.instance().run(ONE_STEP)
-            reads = asyncio.gather(*(runtime._host.read(read, long=True) for _ in range(10)))
+            reads = asyncio.gather(*(runtime._backend.read(read, long=True) for _ in range(10)))
             try:
                 await until(reading.is_set)
                 await web.instance().start(ONE_STEP, id="urgent")

@@ -38,7 +38,7 @@ async def stuck(database, count, **options):
 def test_long_reads_hold_up_nothing_else(store):
     async def scenario():
         async with AsyncRuntime(noting()[0], store) as runtime:
-            database, instance = runtime._host.store.database, runtime.instance()
+            database, instance = runtime._backend.store.database, runtime.instance()
             async with stuck(database, 200, write=False, long=True):
                 await instance.start(program({"id": "ask", "kind": "wait", "signal": "go", "next": "done"}), id="ask")
                 await instance.signal_loop("ask", "go")
@@ -58,7 +58,7 @@ def test_a_worker_claims_renews_and_commits_while_the_host_uses_all_its_connecti
             AsyncRuntime(agent, postgres_store, lease_ms=2_000) as worker,
             AsyncRuntime(agent, postgres_store, drive="none") as web,
         ):
-            database = worker._host.store.database
+            database = worker._backend.store.database
             async with (
                 stuck(database, 20, write=False, long=True) as long_reads,
                 stuck(database, 20, write=True, long=True) as long_writes,
@@ -69,7 +69,7 @@ def test_a_worker_claims_renews_and_commits_while_the_host_uses_all_its_connecti
                 await until(lambda: calls)
                 ends = set()
                 while len(ends) < 3:
-                    ends.update(await web._host.read(lambda tx: tx.rows("SELECT due_at FROM spectre.loops")))
+                    ends.update(await web._backend.read(lambda tx: tx.rows("SELECT due_at FROM spectre.loops")))
                     await asyncio.sleep(0.05)
                 renewed.set()
                 return await web.instance().wait_loop("paying"), len(long_reads + long_writes + short_reads)
@@ -112,7 +112,7 @@ def test_on_sqlite_a_large_commit_leaves_the_event_loop_and_the_log_shrinks_agai
 
     async def scenario():
         async with AsyncRuntime(agent, sqlite_store) as runtime:
-            runtime._host.store.database._writer.connection.set_trace_callback(note)
+            runtime._backend.store.database._writer.connection.set_trace_callback(note)
             sizes = []
             for size in (8 * MIB, 1, 1):
                 assert (await runtime.instance().run(work, {"size": size})).status == "completed"

@@ -17,7 +17,7 @@ WAITING = program(
 
 def test_writes_that_share_a_commit_fail_one_by_one(store):
     agent, _ = noting()
-    sql(store, "CREATE UNIQUE INDEX poison ON spectre.journal (instance) WHERE loop_id IN ('first', 'bad')")
+    sql(store, "CREATE UNIQUE INDEX poison ON spectre.journals (instance) WHERE loop_id IN ('first', 'bad')")
 
     async def start_together():
         async with AsyncRuntime(agent, store, drive="none") as runtime:

@@ -1,7 +1,7 @@
 """A JSON Schema of the Programs that an Authority allows, as `$defs` that a Skill's schema shares."""
 
 from collections.abc import Collection, Mapping
-from typing import get_args, get_type_hints
+from typing import assert_never, get_args, get_type_hints
 
 from msgspec.structs import asdict
 
@@ -10,7 +10,7 @@ from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Contract, Registry
 from spectre.program.expressions import ITEM_SOURCES, SOURCES
 from spectre.program.node_forms import KINDS, MAX_CONCURRENCY, MAX_TIMEOUT_MS, written_name
-from spectre.program.nodes import Constraints, Each, Node
+from spectre.program.nodes import Constraints, Each, Kind, Node
 from spectre.program.outline import FIELDS, MAX_NODES
 from spectre.values.cost import cost_to_data
 from spectre.values.portable import MAX_NAME_LENGTH, Value, encode
@@ -18,17 +18,6 @@ from spectre.values.types import NAMED
 
 Schema = dict[str, Value]
 
-_KINDS = {
-    "step": "Call an operation.",
-    "decide": "Branch on a pure operation that returns a boolean. Leaves last_result alone.",
-    "infer": "Call a cognitive operation with a prompt of the enclosing Skill.",
-    "each": "Call an operation for each item of a list, in parallel. The result is the list of results.",
-    "repeat": "Go to `body` until the count is used up, then to `next`. The only way to make a cycle.",
-    "switch": "Branch on a string.",
-    "wait": "Wait for a signal or, with no `signal`, until `timeout_ms` has passed.",
-    "complete": "End with a value.",
-    "fail": "End as failed.",
-}
 _DEFAULTED = ("id", "input", "output", "details", "payload", "constraints", "concurrency")
 
 
@@ -150,7 +139,31 @@ def _node(kind: type[Node]) -> Schema:
     required = [name for name, hint in hints.items() if type(None) not in get_args(hint) and name not in _DEFAULTED]
     fields = {"kind": {"const": kind.kind}} | {written_name(kind.kind, name): own[name] for name in hints}
     names = ["kind", *(written_name(kind.kind, name) for name in required)]
-    return record(fields, names, aliases=True) | {"description": _KINDS[kind.kind]}
+    return record(fields, names, aliases=True) | {"description": _description(kind.kind)}
+
+
+def _description(kind: Kind) -> str:
+    match kind:
+        case "step":
+            return "Call an operation."
+        case "decide":
+            return "Branch on a pure operation that returns a boolean. Leaves last_result alone."
+        case "infer":
+            return "Call a cognitive operation with a prompt of the enclosing Skill."
+        case "each":
+            return "Call an operation for each item of a list, in parallel. The result is the list of results."
+        case "repeat":
+            return "Go to `body` until the count is used up, then to `next`. The only way to make a cycle."
+        case "switch":
+            return "Branch on a string."
+        case "wait":
+            return "Wait for a signal or, with no `signal`, until `timeout_ms` has passed."
+        case "complete":
+            return "End with a value."
+        case "fail":
+            return "End as failed."
+        case _:
+            assert_never(kind)
 
 
 def _operation(contract: Contract, authority: Authority) -> Schema:

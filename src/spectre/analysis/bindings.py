@@ -10,8 +10,7 @@ from spectre.contracts.authority import Authority
 from spectre.contracts.inference import governed
 from spectre.contracts.operations import Contract, Registry
 from spectre.errors import Problems, join, quote
-from spectre.program.node_forms import written_name
-from spectre.program.nodes import CallNode, Infer
+from spectre.program.nodes import Infer
 from spectre.program.outline import Outline
 
 
@@ -34,14 +33,14 @@ def check_bindings(program: Outline, registry: Registry, authority: Authority, p
             problems.add(at, *fault)
 
     for node in program.nodes.values():
-        if isinstance(node, CallNode):
-            place = program.places[node.id]
-            bind(node.operation_ref, node.kind, join(place, written_name(node.kind, "operation_ref")))
-            if isinstance(node, Infer) and registry.profiles:
-                wanted = governed(node.constraints, authority)
-                if not any(profile.fits(wanted) for profile in registry.profiles):
-                    message = f"no model profile meets these constraints with privacy {wanted.privacy}"
-                    problems.add(join(place, "constraints"), "no_profile", message)
+        place = program.places[node.id]
+        for field, operation in node.calls().items():
+            bind(operation, node.kind, join(place, field))
+        if isinstance(node, Infer) and registry.profiles:
+            wanted = governed(node.constraints, authority)
+            if not any(profile.fits(wanted) for profile in registry.profiles):
+                message = f"no model profile meets these constraints with privacy {wanted.privacy}"
+                problems.add(join(place, "constraints"), "no_profile", message)
     for migration in program.migrations:
         bind(migration.operation_ref, "migration", join(program.at, "migrations"))
     for name, most in asdict(authority.limits).items():

@@ -7,11 +7,11 @@ and then one stretch for each pass that its repeats begin.
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from operator import add
-from typing import TypeAlias
+from typing import TypeAlias, assert_never
 
 from spectre.analysis.cycles import ENDLESS, Cycle, most_items
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract, Terms
-from spectre.program.nodes import CallNode, Each, Node, Repeat, Wait
+from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
 from spectre.values.cost import EXACT
 from spectre.values.portable import Record
@@ -36,7 +36,7 @@ class Bounds(Record, frozen=True):
     """The most visits to each operation."""
 
 
-class Usage:
+class WorstCase:
     """The most that a loop can have used by the time it leaves each node."""
 
     def __init__(self, program: Program, whole: Cycle, contracts: Mapping[str, Contract]) -> None:
@@ -63,11 +63,20 @@ class Usage:
         return Bounds(steps, attempts, Decimal(self.figure("cost")), duration, calls)
 
     def _of_visit(self, node: Node, contracts: Mapping[str, Contract]) -> Figures:
-        if not isinstance(node, CallNode):
-            return (1, *self._zero[1:]) if isinstance(node, Wait) else self._zero
+        match node:
+            case Step() | Decide() | Infer():
+                return self._of_calls(node, 1, contracts)
+            case Each():  # its items may run one after another, on a worker with no room for more
+                return self._of_calls(node, most_items(node), contracts)
+            case Wait():
+                return (1, *self._zero[1:])
+            case Repeat() | Switch() | Complete() | Fail():
+                return self._zero
+            case _:
+                assert_never(node)
+
+    def _of_calls(self, node: CallNode, visits: int, contracts: Mapping[str, Contract]) -> Figures:
         terms = contracts[node.operation_ref].terms(node)
-        # An each's items may run one after another, on a worker with no room for more.
-        visits = most_items(node) if isinstance(node, Each) else 1
         attempts, pauses = visits * terms.max_attempts, visits * _back_off_ms(terms)
         cost, running = attempts * int(terms.cost.scaleb(_COST_PLACES, EXACT)), attempts * terms.timeout_ms
         declared = pauses + (0 if terms.timeout_ms == DEFAULT_TIMEOUT_MS else running)

@@ -3,28 +3,26 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from spectre.analysis.bounds import FIGURES, MOST_COST, MOST_COUNT, Usage
+from spectre.analysis.bounds import FIGURES, MOST_COST, MOST_COUNT, WorstCase
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.graph import postorder
-from spectre.program.node_forms import written_name
-from spectre.program.nodes import CallNode, Each
+from spectre.program.nodes import Each
 from spectre.program.program import Program
 
 _UNITS = {"steps": "steps", "attempts": "attempts", "retries": "retries", "cost": "in cost", "duration_ms": "ms"}
 
 
-def check_calls(program: Program, usage: Usage, authority: Authority, problems: Problems) -> None:
+def check_calls(program: Program, worst: WorstCase, authority: Authority, problems: Problems) -> None:
     reported = set()
     for name in program.graph.order:
-        node = program.nodes[name]
-        if isinstance(node, CallNode) and (operation := node.operation_ref) not in reported:
+        for field, operation in program.nodes[name].calls().items():
             most = authority.max_calls.get(operation)
-            if most is not None and usage.calls(operation, name) > most:
+            if most is not None and operation not in reported and worst.calls(operation, name) > most:
                 reported.add(operation)
-                message = f"{quote(operation)} can be called {_amount(usage.calls(operation))} times"
-                at = join(program.places[name], written_name(node.kind, "operation_ref"))
+                message = f"{quote(operation)} can be called {_amount(worst.calls(operation))} times"
+                at = join(program.places[name], field)
                 problems.add(at, "too_many_calls", f"{message}, and the Authority allows {most:,}")
 
 
@@ -39,7 +37,7 @@ def check_limited_names(
 
 def check_budget(
     program: Program,
-    usage: Usage,
+    worst: WorstCase,
     contracts: Mapping[str, Contract],
     authority: Authority,
     problems: Problems,
@@ -47,17 +45,17 @@ def check_budget(
 ) -> None:
     limits = authority.limits.overridden_by(program.budget)
     for figure, unit in _UNITS.items():
-        limit, most = getattr(limits, figure), usage.figure(figure)
+        limit, most = getattr(limits, figure), worst.figure(figure)
         # An attempt that times out on the budget's last millisecond has used it up.
-        allowed = limit - (figure == "duration_ms")
+        allowed = limit - 1 if figure == "duration_ms" else limit
         if most <= allowed:
             continue
         owner = "the budget is" if getattr(program.budget, figure) is not None else "the Authority's budget is"
         code, message = "budget_may_run_out", f"a loop can use {_amount(most)} {unit}, and {owner} {limit:,}"
-        if stranded := _after_an_effect(program, usage, contracts, figure, allowed):
+        if stranded := _after_an_effect(program, worst, contracts, figure, allowed):
             code = "budget_may_run_out_after_effect"
             message += f"; it can run out at {quote(stranded[0])}, after {quote(stranded[1])} may have taken effect"
-        if figure == "duration_ms" and usage.figure("declared_ms") <= allowed:
+        if figure == "duration_ms" and worst.figure("declared_ms") <= allowed:
             # Most Programs mean such a budget as a deadline. It is news only where the deadline can strand an effect.
             slow = sorted(name for name in program.operations if contracts[name].timeout_ms == DEFAULT_TIMEOUT_MS)
             theirs = [name for name in slow if not name.startswith("core.")]
@@ -75,29 +73,30 @@ def check_budget(
 
 
 def _after_an_effect(
-    program: Program, usage: Usage, contracts: Mapping[str, Contract], figure: str, allowed: int | Decimal
+    program: Program, worst: WorstCase, contracts: Mapping[str, Contract], figure: str, allowed: int | Decimal
 ) -> tuple[str, str] | None:
     """A node at which the budget can run out once an effect may have been made, and that effect's operation."""
     graph, slot = program.graph, FIGURES.index(figure)
     effects = {
-        name: node
+        name: operation
         for name in graph.order
-        if isinstance(node := program.nodes[name], CallNode) and contracts[node.operation_ref].side_effect != "none"
+        for operation in program.nodes[name].calls().values()
+        if contracts[operation].side_effect != "none"
     }
     later = set(postorder(graph.successors, [target for name in effects for target in graph.successors[name]]))
     for name in graph.order:
-        if not usage.own[name][slot] or usage.figure(figure, name) <= allowed:
+        if not worst.own[name][slot] or worst.figure(figure, name) <= allowed:
             continue
         if name in later:
             earlier = set(postorder(graph.predecessors, graph.predecessors[name]))
-            return name, next(node.operation_ref for other, node in effects.items() if other in earlier)
+            return name, next(operation for other, operation in effects.items() if other in earlier)
         if effect := effects.get(name):
             # Steps are taken on arrival. The rest can run out between two dispatches, and time during one.
-            several = isinstance(effect, Each) or contracts[effect.operation_ref].retry.max_attempts > 1
+            several = isinstance(program.nodes[name], Each) or contracts[effect].retry.max_attempts > 1
             if figure == "duration_ms" or (several and figure != "steps"):
-                return name, effect.operation_ref
+                return name, effect
     return None
 
 
 def _amount(figure: int | Decimal) -> str:
-    return f"{figure:,}{' or more' * (figure in (MOST_COUNT, MOST_COST))}"
+    return f"{figure:,} or more" if figure in (MOST_COUNT, MOST_COST) else f"{figure:,}"

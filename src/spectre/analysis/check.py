@@ -1,12 +1,12 @@
 """One round of every check of a Program against what the host has declared."""
 
 from spectre.analysis.bindings import check_bindings
-from spectre.analysis.bounds import Bounds, Usage
+from spectre.analysis.bounds import Bounds, WorstCase
 from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
+from spectre.analysis.mistakes import check_mistakes
 from spectre.analysis.passing import check_passing
-from spectre.analysis.slips import check_slips
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Problems
@@ -20,14 +20,14 @@ def check_program(
     check_bindings(program, registry, authority, problems)
     if not program.digest:
         return None
-    check_slips(program, warnings)
+    check_mistakes(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings)
     if not program.operations <= contracts.keys():
         return None
     check_passing(program, contracts, warnings)
-    usage = Usage(program, whole, contracts)
-    check_calls(program, usage, authority, problems)
+    worst = WorstCase(program, whole, contracts)
+    check_calls(program, worst, authority, problems)
     check_limited_names(program, contracts, authority, warnings)
-    check_budget(program, usage, contracts, authority, problems, warnings)
-    return usage.bounds()
+    check_budget(program, worst, contracts, authority, problems, warnings)
+    return worst.bounds()

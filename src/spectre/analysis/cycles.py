@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from spectre.program.expressions import Fixed, List
 from spectre.program.graph import Graph, Links, components
-from spectre.program.nodes import Each, Repeat, edges
+from spectre.program.nodes import Each, Repeat
 
 MAX_NESTING, MAX_MEMBERSHIPS = 64, 100_000
 """Each cycle costs a pass over its members. Past these limits one is not taken apart, and its count is looser."""
@@ -59,7 +59,7 @@ class _Nesting:
         self.taken.update(passes)
         links = {name: [target for target in links[name] if target in rank] for name in members}
         for name in passes:
-            links[name] = [target for target in links[name] if target == edges(self.graph.nodes[name])["next"]]
+            links[name] = [target for target in links[name] if target == self.graph.nodes[name].edges()["next"]]
         parts: list[str | Cycle] = []
         for found in components(links):
             cyclic = len(found) > 1 or found[0] in links[found[0]]

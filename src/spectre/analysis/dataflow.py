@@ -1,6 +1,7 @@
 """Each node's reads and writes, against the shapes that reach it. What must fail is refused; what may, warned of."""
 
 from collections.abc import Mapping
+from typing import assert_never
 
 from spectre.analysis.cycles import Cycle
 from spectre.analysis.fitting import Fitting, Misfit
@@ -9,7 +10,7 @@ from spectre.analysis.shapes import ABSENT, ANY, ANY_LIST, BOOLEAN, NEVER, NULL,
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Expression, List, Object, Source, sources_in
-from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Node, Repeat, Switch, Wait
+from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
 from spectre.values.paths import MISSING, Path
 
@@ -76,12 +77,15 @@ class _Checker:
             case Each():
                 self.check_items(node, scope, at)
                 self.check_call(node, self.scopes.with_item(node, scope), at, self.scopes.has_items(node, scope))
-            case _:
+            case Step() | Decide() | Infer():
                 self.check_call(node, scope, at, True)
-        if (path := getattr(node, "save_as", None)) is not None:
-            self.check_write(path, self.scopes.saved(node, scope), scope, join(at, "save_as"), saves)
-        if isinstance(node, CallNode) and node.save_error_as is not None:
-            self.check_write(node.save_error_as, ERROR, scope, join(at, "save_error_as"), False)
+            case _:
+                assert_never(node)
+        for field, path in node.writes().items():
+            if field == "save_error_as":
+                self.check_write(path, ERROR, scope, join(at, field), False)
+            else:
+                self.check_write(path, self.scopes.saved(node, scope), scope, join(at, field), saves)
 
     def check_call(self, node: CallNode, scope: Scope, at: str, always: bool) -> None:
         contract = self.contracts.get(node.operation_ref)
@@ -182,7 +186,7 @@ class _Checker:
             bits |= self.bit(source)
             if source.source == "last_result":
                 for other in graph.predecessors[test.id]:
-                    if (path := getattr(self.program.nodes[other], "save_as", None)) is not None:
+                    if (path := self.program.nodes[other].writes().get("save_as")) is not None:
                         bits |= self.bit(Source("state", path))
         return bits
 

@@ -8,7 +8,7 @@ from spectre.analysis.shapes import Shape, Shapes
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Source, sources_in
-from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step, edges
+from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step
 from spectre.program.program import Program
 from spectre.values.meter import charge
 from spectre.values.paths import Path
@@ -80,7 +80,7 @@ class _Flow:
             self.readers[node.operation_ref] = any(reads) or self.readers.get(node.operation_ref, False)
         if any(reads) and (isinstance(node, Repeat) or (isinstance(node, Step) and node.operation_ref in _CARRIERS)):
             self._gives(node, as_returned=False)
-        for edge, target in edges(node).items():
+        for edge, target in node.edges().items():
             replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each))
             self._pending.append((target, None if replaces_it else last_result))
 

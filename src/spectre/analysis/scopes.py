@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from heapq import heappop, heappush
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, assert_never
 
 from spectre.analysis.cycles import Cycle, in_order
 from spectre.analysis.declared import shape_of
@@ -27,7 +27,7 @@ from spectre.analysis.shapes import (
 )
 from spectre.contracts.operations import Contract
 from spectre.program.expressions import Expression, Fixed, List, Object, Source
-from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step, Wait, edges
+from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
 from spectre.values.paths import MISSING as NO_DEFAULT
 from spectre.values.paths import Path
@@ -118,13 +118,20 @@ class Scopes:
 
     def saved(self, node: Node, scope: Scope) -> Shape:
         """What a node puts at its `save_as`."""
-        if isinstance(node, Wait):
-            return self.declared(node.payload.schema)
-        if isinstance(node, Repeat):
-            return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
-        if isinstance(node, Each):
-            return self._shapes.list_of(self._result(node, self.with_item(node, scope)), self.has_items(node, scope))
-        return self._result(node, scope) if isinstance(node, CallNode) else ANY
+        match node:
+            case Step() | Infer():
+                return self._result(node, scope)
+            case Each():
+                result = self._result(node, self.with_item(node, scope))
+                return self._shapes.list_of(result, self.has_items(node, scope))
+            case Wait():
+                return self.declared(node.payload.schema)
+            case Repeat():
+                return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
+            case Decide() | Switch() | Complete() | Fail():
+                return ANY
+            case _:
+                assert_never(node)
 
     def _result(self, node: CallNode, scope: Scope) -> Shape:
         if (contract := self._contracts.get(node.operation_ref)) is None:
@@ -155,14 +162,14 @@ class Scopes:
             queued.remove(name := order[heappop(queue)])
             if not isinstance(node := program.nodes[name], Repeat):
                 self.at[name] = reduce(self._either, self._arrivals[name].values())
-            for edge, target in edges(node).items():
+            for edge, target in node.edges().items():
                 scope = self._leave(node, edge, self.at[name])
                 if scope and self._arrive(target, name, edge, scope) and target not in queued:
                     queued.add(target)
                     heappush(queue, rank[target])
 
     def _arrive(self, name: str, source: str, edge: str, scope: Scope) -> bool:
-        """Whether this is news. Every cycle has a repeat, whose scope only widens, so the news comes to an end."""
+        """True if the scope changed. Every cycle has a repeat, whose scope only widens, so the changes end."""
         self._shapes.spend(3)
         if not isinstance(self._program.nodes[name], Repeat):
             arrivals = self._arrivals.setdefault(name, {})
@@ -183,17 +190,27 @@ class Scopes:
         return Scope(self._shapes.union(one.state, other.state), self._shapes.union(one.last_result, other.last_result))
 
     def _leave(self, node: Node, edge: str, scope: Scope) -> Scope | None:
-        if isinstance(node, Repeat):
-            if edge == "body" and node.save_as is not None:
-                return Scope(self._write(scope.state, node.save_as, self.saved(node, scope)), scope.last_result)
-            if edge == "next" and node.id in self.entering and self.has_items(node, self.entering[node.id]):
-                return self._returning.get(node.id)  # it makes at least one pass before it goes on
-        elif edge == "on_error" and isinstance(node, CallNode):
-            return Scope(self._write(scope.state, node.save_error_as, ERROR), ERROR)
-        elif edge == "next" and (isinstance(node, Step | Infer | Each) or (isinstance(node, Wait) and node.signal)):
-            result = self.saved(node, scope)
-            return Scope(self._write(scope.state, node.save_as, result), result)
-        return scope
+        if edge == "on_error":
+            return Scope(self._write(scope.state, node.writes().get("save_error_as"), ERROR), ERROR)
+        match node:
+            case Step() | Infer() | Each():
+                return self._with_result(node, scope)
+            case Wait():
+                return self._with_result(node, scope) if edge == "next" and node.signal else scope
+            case Repeat():
+                if edge == "body" and node.save_as is not None:
+                    return Scope(self._write(scope.state, node.save_as, self.saved(node, scope)), scope.last_result)
+                if edge == "next" and node.id in self.entering and self.has_items(node, self.entering[node.id]):
+                    return self._returning.get(node.id)  # it makes at least one pass before it goes on
+                return scope
+            case Decide() | Switch() | Complete() | Fail():
+                return scope
+            case _:
+                assert_never(node)
+
+    def _with_result(self, node: Step | Infer | Each | Wait, scope: Scope) -> Scope:
+        result = self.saved(node, scope)
+        return Scope(self._write(scope.state, node.save_as, result), result)
 
     def _write(self, state: Shape, path: Path | None, value: Shape) -> Shape:
         if path is None:

@@ -9,13 +9,14 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from spectre import Invalid
-from spectre.analysis.diagram import mermaid
 from spectre.cli.files import AuthoredFile, RefusedFile, deliver, program_in
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, File, Work
-from spectre.cli.output import Output, Styled, as_json, count, duration
+from spectre.cli.output import Output, Styled, as_json
 from spectre.cli.refusals import show_problems
 from spectre.cli.views import DONE, REFUSED
+from spectre.views.diagram import mermaid
+from spectre.views.text import count, duration
 
 SHOP = files("spectre.cli.shop")
 _DOCUMENTS: dict[str, Literal["program", "skill"]] = {"refund.yaml": "program", "support.yaml": "skill"}

@@ -10,7 +10,7 @@ from spectre import Abandon, Candidate, Carry, Conflict, Fork, Init, Invalid, No
 from spectre.cli.files import AuthoredFile, assignment, json_argument, optional_json
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Generation, Provenance
-from spectre.cli.output import Output, Styled, brief, when
+from spectre.cli.output import Output, Styled, brief
 from spectre.cli.progress import status_line
 from spectre.cli.views import DONE, REFUSED
 from spectre.errors import Problems, join, quote
@@ -19,6 +19,7 @@ from spectre.generations.instances import Activation
 from spectre.runtime.runtime import RolloutReport
 from spectre.values.fields import Fields, a_map, one_of
 from spectre.values.portable import Value
+from spectre.views.text import when
 
 SHORT = 12
 """How much of a ref is shown in tables."""

@@ -17,12 +17,14 @@ from typer import Option
 from spectre import Carry, Init, LoopView, Program, Resume, Runtime, Skill, SpectreError
 from spectre.cli.authoring import SHOP
 from spectre.cli.invocation import Invocation
-from spectre.cli.output import Output, Piece, Styled, brief, count
+from spectre.cli.output import Output, Piece, Styled, brief
 from spectre.cli.rehearsing import show_replay
 from spectre.cli.serving import LOOPBACK, PORT, Port, launch
 from spectre.cli.state import show_branches
-from spectre.cli.views import DONE, FAILED, coloured, entry_row, remark
+from spectre.cli.views import DONE, FAILED, coloured, entry_row
 from spectre.values.portable import Value
+from spectre.views.advice import remark
+from spectre.views.text import count
 
 _AGENT = "spectre.cli.shop.app:agent"
 _INDENT = "   "

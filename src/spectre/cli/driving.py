@@ -14,11 +14,13 @@ from spectre.cli.files import AuthoredFile, json_argument, optional_json, progra
 from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import LEASE_MS, Context, File, Generation, Input, LeaseMs, NewId, Work
-from spectre.cli.output import Styled, cut
+from spectre.cli.output import Styled
 from spectre.cli.progress import LoopProgress
-from spectre.cli.views import coloured, exit_status, remark, show_advice, show_loop
-from spectre.engine.history import HistoryEntry
-from spectre.runtime.observers import AttemptInfo
+from spectre.cli.views import coloured, exit_status, show_advice, show_loop
+from spectre.views.advice import remark
+from spectre.views.history import HistoryEntry
+from spectre.views.text import clipped
+from spectre.worker.observers import AttemptInfo
 
 _CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
 _BEGAN = {"waiting": "began to wait", "blocked": "became blocked"}
@@ -139,7 +141,7 @@ class _WorkerLog:
             return
         self.rests[loop.status] += 1
         name = Styled(f"{loop.instance}/", "dim"), Styled(loop.id, "bold")
-        reason = f" ({cut(text, 300)})" if (text := remark(loop)) else ""
+        reason = f" ({clipped(text, 300)})" if (text := remark(loop)) else ""
         self.cli.out.say(*name, " ", coloured(loop.status), f" at {loop.node} in {loop.work}{reason}")
         if loop.status == "blocked" or (loop.waiting and loop.waiting.signal):
             show_advice(self.cli, loop)

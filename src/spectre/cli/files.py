@@ -11,12 +11,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from spectre import Agent, Invalid, Problem, Program, Skill
-from spectre.cli.output import Output, count
+from spectre.cli.output import Output
 from spectre.errors import quote
 from spectre.skills.checking import CheckResult
 from spectre.skills.skill import is_skill
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
 from spectre.values.portable import MAX_VALUE_BYTES, Value
+from spectre.views.text import count
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 

@@ -8,9 +8,11 @@ from spectre import Instance, Invalid, LoopSummary, Runtime
 from spectre.cli.files import assignment, json_argument, optional_json
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import By, LoopId, OfWork, RepeatEffects, Revision, Statuses, statuses
-from spectre.cli.output import Styled, cut, when
-from spectre.cli.views import coloured, entry_row, remark, show_loop
+from spectre.cli.output import Styled
+from spectre.cli.views import coloured, entry_row, show_loop
 from spectre.values.paths import MISSING
+from spectre.views.advice import remark
+from spectre.views.text import clipped, when
 
 
 def list_loops(
@@ -55,7 +57,7 @@ def list_loops(
             coloured(each.status),
             each.node,
             when(each.updated_at),
-            cut(remark(each), 70),
+            clipped(remark(each), 70),
         )
         for each in found[:limit]
     ]

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
 from itertools import zip_longest
 from typing import NamedTuple, TextIO, TypeAlias
 
@@ -12,6 +11,7 @@ from rich.cells import cell_len
 
 from spectre.errors import Invalid
 from spectre.values.portable import Value, to_data
+from spectre.views.text import clipped, printable
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
@@ -24,30 +24,9 @@ class Styled(NamedTuple):
 Piece: TypeAlias = str | Styled
 
 
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def brief(value: Value, width: int = 80) -> str:
     """A value as JSON on one line, cut to a width."""
-    return cut(json.dumps(value, ensure_ascii=False), width)
-
-
-def cut(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def when(moment: datetime) -> str:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
-
-
-def duration(ms: int) -> str:
-    units = [("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1_000)]
-    return next((f"{ms / size:,.1f} {unit}" for unit, size in units if ms >= size), f"{ms} ms")
+    return clipped(json.dumps(value, ensure_ascii=False), width)
 
 
 def as_json(data: object) -> str:

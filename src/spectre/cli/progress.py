@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from spectre import LoopSummary
-from spectre.cli.output import Styled, printable
+from spectre.cli.output import Styled
 from spectre.cli.views import entry_row
 from spectre.engine.events import Outcome
-from spectre.engine.history import HistoryEntry
-from spectre.runtime.observers import AttemptInfo
+from spectre.views.history import HistoryEntry
+from spectre.views.text import printable
+from spectre.worker.observers import AttemptInfo
 
 _RECENT = 12
 _UNSHOWN = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from spectre import Problem, SpectreError
 from spectre.cli.files import AuthoredFile, RefusedFile
-from spectre.cli.output import Output, Styled, cut
+from spectre.cli.output import Output, Styled
+from spectre.views.text import clipped
 
 _MOST_SHOWN = 50
 _HINTS = {
@@ -40,10 +41,10 @@ def show_problems(out: Output, file: AuthoredFile, problems: Sequence[Problem], 
     lines = file.lines() if problems else []
     for problem in problems[:_MOST_SHOWN]:
         place = f"{file.name}:{problem.line}" if problem.line else file.name
-        path = f"{cut(problem.path, 200)}: " if problem.path else ""
+        path = f"{clipped(problem.path, 200)}: " if problem.path else ""
         out.say(Styled(f"{place}: ", "bold"), Styled(f"{label}{problem.code}: ", style), path, problem.message)
         if problem.line and problem.line <= len(lines):
-            out.say(Styled(f"{problem.line:>6} | ", "dim"), cut(lines[problem.line - 1], 160))
+            out.say(Styled(f"{problem.line:>6} | ", "dim"), clipped(lines[problem.line - 1], 160))
     _show_rest(out, len(problems))
 
 

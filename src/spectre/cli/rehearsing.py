@@ -10,12 +10,13 @@ from spectre.cli.definitions import find_candidate
 from spectre.cli.files import AuthoredFile, deliver, json_argument, moment, program_in, read
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, File, Input, LoopId, OfWork, Statuses, Work, statuses
-from spectre.cli.output import Output, Styled, as_json, count
+from spectre.cli.output import Output, Styled, as_json
 from spectre.cli.progress import status_line
 from spectre.cli.views import DONE, FAILED, coloured, exit_status
 from spectre.rehearsal.replay import ReplayReport
 from spectre.values.documents import parse
 from spectre.values.portable import MAX_DEPTH
+from spectre.views.text import count
 
 _MOST_GROUPS = 20
 

@@ -9,7 +9,8 @@ from spectre.cli.definitions import find_definition
 from spectre.cli.files import deliver, moment, read
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, Statuses, statuses
-from spectre.cli.output import Styled, count
+from spectre.cli.output import Styled
+from spectre.views.text import count
 
 
 def checkpoint(cli: Invocation, output: Destination = None) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import assert_never
 
 from spectre import LoopSummary, LoopView
 from spectre.cli.invocation import Invocation
-from spectre.cli.output import Piece, Styled, brief, count, cut, duration, when
-from spectre.engine.events import REVOKED
-from spectre.engine.history import HistoryEntry
+from spectre.cli.output import Piece, Styled, brief
+from spectre.views.advice import remark, remedy
+from spectre.views.history import HistoryEntry
+from spectre.views.text import clipped, count, duration, when
 
 DONE, FAILED, REFUSED, UNFINISHED = range(4)
 """The exit statuses."""
@@ -32,24 +34,13 @@ def coloured(word: str) -> Styled:
     return Styled(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
 
 
-def remark(loop: LoopSummary) -> str:
-    """Why it stands where it does."""
-    if loop.error:
-        code, message = loop.error.code, loop.error.message
-        return code if message in ("", code) else f"{code}: {message}"
-    if waiting := loop.waiting:
-        cause = f"for the signal {waiting.signal}" if waiting.signal else "on a timer"
-        return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
-    return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
-
-
 def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
     out, usage = cli.out, view.usage
     out.document(view)
     if out.json:
         return
     out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {view.node} in {view.work}")
-    facts = {"waiting" if view.waiting and not view.error else "reason": cut(remark(view), 2_000)}
+    facts = {"waiting" if view.waiting and not view.error else "reason": clipped(remark(view), 2_000)}
     if view.error and view.error.details is not None and view.status != "blocked":
         facts["details"] = brief(view.error.details, _VALUE_WIDTH)
     if whole:
@@ -75,26 +66,34 @@ def show_advice(cli: Invocation, loop: LoopSummary) -> None:
 
 
 def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
-    details = loop.error.details if loop.status == "blocked" and loop.error else None
     if loop.stopping:
         yield "It is stopping, and ends once its visits are settled.", ""
-    if details and "visits" in details:
-        yield from _resolutions(cli, loop, details["operation"], details["visits"])
-        for late in details.get("late_results", ()):
-            yield f"Attempt {late['attempt_id']} answered late, with {late['kind']} {brief(late.get('value'))}.", ""
-    elif loop.error and loop.error.code == REVOKED and not loop.finished:
-        yield "To end it:", cli.command("stop", loop.id)
-    elif loop.status == "blocked":
-        yield "Once that is mended:", cli.command("resume", loop.id)
-        yield "To end it:", cli.command("stop", loop.id)
-    elif loop.status == "paused":
-        yield "To let it go on:", cli.command("resume", loop.id)
-    elif loop.status == "waiting" and loop.waiting and loop.waiting.signal:
-        options = ("--wait-id", loop.waiting.wait_id, "--payload", "JSON")
-        yield "To answer it:", cli.command("signal", loop.id, loop.waiting.signal, options=options)
-    elif not loop.finished:
-        options_now = ("--until-idle",) if loop.status == "running" else ()
-        yield "It needs a worker. If none is running:", cli.command("worker", options=options_now, needs_agent=True)
+    match needed := remedy(loop):
+        case "resolve":
+            assert loop.error is not None
+            details = loop.error.details
+            yield from _resolutions(cli, loop, details["operation"], details["visits"])
+            for late in details.get("late_results", ()):
+                answer = f"{late['kind']} {brief(late.get('value'))}"
+                yield f"Attempt {late['attempt_id']} answered late, with {answer}.", ""
+        case "stop":
+            yield "To end it:", cli.command("stop", loop.id)
+        case "mend":
+            yield "Once that is mended:", cli.command("resume", loop.id)
+            yield "To end it:", cli.command("stop", loop.id)
+        case "resume":
+            yield "To let it go on:", cli.command("resume", loop.id)
+        case "signal":
+            assert loop.waiting is not None and loop.waiting.signal is not None
+            options = ("--wait-id", loop.waiting.wait_id, "--payload", "JSON")
+            yield "To answer it:", cli.command("signal", loop.id, loop.waiting.signal, options=options)
+        case "worker":
+            flags = ("--until-idle",) if loop.status == "running" else ()
+            yield "It needs a worker. If none is running:", cli.command("worker", options=flags, needs_agent=True)
+        case None:
+            pass
+        case _:
+            assert_never(needed)
 
 
 def _resolutions(
@@ -124,7 +123,7 @@ def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
     particulars = [
         entry.operation and f"{entry.operation}{item}",
-        ": ".join(dict.fromkeys(filter(None, [entry.code, cut(entry.message or "", 200)]))),
+        ": ".join(dict.fromkeys(filter(None, [entry.code, clipped(entry.message or "", 200)]))),
         entry.value is not None and brief(entry.value),
         entry.by and f"by {entry.by}",
         entry.duration_ms and f"({duration(entry.duration_ms)})",

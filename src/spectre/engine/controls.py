@@ -36,11 +36,11 @@ def resume(program: Program, loop: Loop, now: int, registry: Registry | None, re
             raise Conflict("the loop is blocked, not paused; resolve it", code="loop_blocked")
         return []
     if not repeat_effects:
-        require_no_twin(program, loop, registry)
+        require_safe_to_continue(program, loop, registry)
     return [Resumed(now)]
 
 
-def require_no_twin(program: Program, loop: Loop, registry: Registry | None) -> None:
+def require_safe_to_continue(program: Program, loop: Loop, registry: Registry | None) -> None:
     """Refuse to carry on from a restored loop with an operation ahead that is not known to be safe to repeat."""
     if not loop.restored:
         return

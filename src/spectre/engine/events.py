@@ -11,6 +11,8 @@ from spectre.engine.state import Counter, Signal
 from spectre.values.paths import Path
 from spectre.values.portable import Value
 
+ENGINE = 1
+"""The version of the rules that new loops get. Every earlier one is still followed."""
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
 REVOKED = "definition_revoked"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
@@ -28,13 +30,13 @@ class Origin(Struct, frozen=True):
     signals: tuple[Signal, ...]
 
 
-class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event", tag=str.lower):
+class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event"):
     at: int
     """Milliseconds since 1970, by the store's clock."""
 
 
-class Started(_Event, frozen=True):
-    engine: Literal[1]
+class Started(_Event, frozen=True, tag="started"):
+    engine: int
     """The version of the rules by which this journal is read."""
     nonce: str
     limits: Limits
@@ -44,18 +46,18 @@ class Started(_Event, frozen=True):
     origin: Origin | None = None
 
 
-class Proceeded(_Event, frozen=True):
+class Proceeded(_Event, frozen=True, tag="proceeded"):
     """A worker took the loop on from between two nodes."""
 
 
-class Intent(_Event, frozen=True):
+class Intent(_Event, frozen=True, tag="intent"):
     timeout_ms: int
     item: int = 0
     terms: Terms | None = None
     """Given with a visit's first intent."""
 
 
-class Refused(_Event, frozen=True):
+class Refused(_Event, frozen=True, tag="refused"):
     """A dispatch that was not made. Unless it is `fatal`, `on_error` may follow."""
 
     code: str
@@ -64,13 +66,13 @@ class Refused(_Event, frozen=True):
     fatal: bool = True
 
 
-class Asked(_Event, frozen=True):
+class Asked(_Event, frozen=True, tag="asked"):
     """The reconciler was asked."""
 
     item: int = 0
 
 
-class Outcome(_Event, frozen=True):
+class Outcome(_Event, frozen=True, tag="outcome"):
     """The end of an attempt, the reconciler's answer, or the late result of an attempt that had timed out.
 
     `error` means that it did not happen, `unknown` that it may have, and `invalid` that its result broke the contract.
@@ -89,15 +91,15 @@ class Outcome(_Event, frozen=True):
     """The percentage to take off the back-off that follows."""
 
 
-class Recovered(_Event, frozen=True):
+class Recovered(_Event, frozen=True, tag="recovered"):
     """A worker took over from one that did not give the loop back."""
 
 
-class TimedOut(_Event, frozen=True):
+class TimedOut(_Event, frozen=True, tag="timedout"):
     """A wait's deadline passed."""
 
 
-class Held(_Event, frozen=True):
+class Held(_Event, frozen=True, tag="held"):
     """The loop may record no more intents. With an `item`, that visit's result could not be committed."""
 
     code: str
@@ -105,23 +107,23 @@ class Held(_Event, frozen=True):
     item: int | None = None
 
 
-class Paused(_Event, frozen=True):
+class Paused(_Event, frozen=True, tag="paused"):
     restored: bool = False
 
 
-class Resumed(_Event, frozen=True):
+class Resumed(_Event, frozen=True, tag="resumed"):
     pass
 
 
-class Stopped(_Event, frozen=True):
+class Stopped(_Event, frozen=True, tag="stopped"):
     """A stop was asked for. The loop ends once its visits are settled."""
 
 
-class Amended(_Event, frozen=True):
+class Amended(_Event, frozen=True, tag="amended"):
     changes: tuple[tuple[Path, Value], ...]
 
 
-class Resolved(_Event, frozen=True):
+class Resolved(_Event, frozen=True, tag="resolved"):
     """Someone settled a blocked visit with a result or an error, or ordered another attempt."""
 
     status: Literal["ok", "error", "retry"]
@@ -132,7 +134,7 @@ class Resolved(_Event, frozen=True):
     by: str | None = None
 
 
-class Signalled(_Event, frozen=True):
+class Signalled(_Event, frozen=True, tag="signalled"):
     signal: Signal
 
 

@@ -10,7 +10,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from spectre.engine.events import BUDGET_EXHAUSTED
-from spectre.engine.state import Chain, Counter, Failure, Fan, Loop, Signal, Waiting
+from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Loop, Signal, Waiting
 from spectre.errors import Invalid, quote
 from spectre.program.expressions import Expression, evaluate
 from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Step, Switch, Wait
@@ -24,7 +24,7 @@ MAX_REPEAT_ITEMS_BYTES = 64 * MIB
 def flow(program: Program, loop: Loop, now: int) -> None:
     trail = []
     loop.counters = loop.counters.copy()  # once, however many repeats lie on the way
-    while not (loop.arrived or loop.end):
+    while not (loop.activity or loop.end):
         trail.append(loop.node)
         try:
             _arrive(program, loop, now)
@@ -37,17 +37,18 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
     match node := program.nodes[loop.node]:
         case Step() | Decide() | Infer():
             _take_steps(loop, 1)
+            loop.activity = CALLING
         case Each():
             items = _list(node.items, loop, node.max_items, "max_items")
             _take_steps(loop, max(len(items), 1))
             if items:
-                loop.fan = Fan(items, Chain())
+                loop.activity = Fan(items, Chain())
             else:
                 keep(program, loop, node.save_as, [], node.next)
         case Wait():
             _take_steps(loop, 1)
             deadline = None if node.timeout_ms is None else now + node.timeout_ms
-            loop.waiting = Waiting(node.signal, loop.next_wait_id(node.signal), deadline)
+            loop.activity = Waiting(node.signal, loop.next_wait_id(node.signal), deadline)
             loop.waits = loop.waits | {node.signal or "": loop.waits.get(node.signal or "", 0) + 1}
             take_signal(program, loop)
         case Repeat():
@@ -68,7 +69,6 @@ def _take_steps(loop: Loop, steps: int) -> None:
         raise Invalid(f"the budget of {loop.limits.steps} steps is used up", code=BUDGET_EXHAUSTED)
     loop.steps += steps
     loop.visit += 1
-    loop.arrived = True
 
 
 def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
@@ -167,7 +167,7 @@ def keep(program: Program, loop: Loop, path: Path | None, value: Value, target: 
 
 
 def leave(loop: Loop, target: str) -> None:
-    loop.node, loop.arrived, loop.visits, loop.fan, loop.waiting = target, False, {}, None, None
+    loop.node, loop.activity, loop.visits = target, None, {}
 
 
 def fail(loop: Loop, error: Failure) -> None:

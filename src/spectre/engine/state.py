@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from decimal import Decimal
 from hashlib import sha256
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
-import msgspec
 from msgspec import Struct
 
 from spectre.contracts.authority import Limits
@@ -18,6 +17,10 @@ Status: TypeAlias = Literal["running", "waiting", "paused", "blocked", "complete
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINISHED: tuple[Status, ...] = ("completed", "failed", "stopped")
 UNFINISHED: tuple[Status, ...] = ("running", "waiting", "paused", "blocked")
+
+
+class _Part(Struct, frozen=True, forbid_unknown_fields=True):
+    """A part of the state. A snapshot with a field that it does not have is not used."""
 
 
 class Failure(Record, frozen=True):
@@ -37,7 +40,7 @@ class Signal(Record, frozen=True):
     wait_id: str | None = None
 
 
-class Visit(Struct, frozen=True):
+class Visit(_Part, frozen=True):
     """An unsettled visit.
 
     Its phase is `flying` (an attempt is out), `due` (another may start at `ready_at`), `doubtful` (the reconciler
@@ -91,7 +94,11 @@ class Chain:
         return longer
 
 
-class Fan(Struct, frozen=True):
+class Calling(_Part, frozen=True, tag="calling"):
+    """The loop is at a node that makes one visit."""
+
+
+class Fan(_Part, frozen=True, tag="fanning_out"):
     """An `each` under way."""
 
     items: list[Value]
@@ -104,34 +111,37 @@ class Fan(Struct, frozen=True):
     """The first item whose failure may not follow `on_error`."""
 
 
-class Counter(Struct, frozen=True):
+class Counter(_Part, frozen=True):
     passes: int = 0
     items: list[Value] | None = None
     size: int = 0
 
 
-class Waiting(Struct, frozen=True):
+class Waiting(_Part, frozen=True, tag="waiting"):
     signal: str | None
     wait_id: str
     deadline: int | None
 
 
-class Loop(Struct, kw_only=True, omit_defaults=True):
+Activity: TypeAlias = Calling | Fan | Waiting
+CALLING = Calling()
+
+
+class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    engine: int
     nonce: str
     limits: Limits
     node: str
     state: Tree
     input: Value = None
-    arrived: bool = False
-    """False between nodes, where an amendment still changes what `node` will read."""
+    activity: Activity | None = None
+    """What it is doing at `node`. None between nodes, where an amendment still changes what `node` will read."""
     last_result: Value = None
     counters: dict[str, Counter] = {}
     visit: int = 0
     """How many nodes that count as steps have been reached."""
     visits: dict[int, Visit] = {}
     """By item; a node other than `each` has only item 0."""
-    fan: Fan | None = None
-    waiting: Waiting | None = None
     waits: dict[str, int] = {}
     inbox: tuple[Signal, ...] = ()
     signals: tuple[Signal, ...] = ()
@@ -145,7 +155,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     paused: bool = False
     stopping: bool = False
     restored: bool = False
-    careful: bool = False
+    commit_intent_first: bool = False
     """After a crash, until a visit settles, even a free dispatch waits for its intent to be on disk."""
     hold: Failure | None = None
     """Why no intent may be recorded."""
@@ -155,6 +165,18 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
     error: Failure | None = None
     trail: tuple[str, ...] = ()
     """The nodes that the last transition arrived at."""
+
+    @property
+    def arrived(self) -> bool:
+        return self.activity is not None
+
+    @property
+    def fan(self) -> Fan | None:
+        return self.activity if type(self.activity) is Fan else None
+
+    @property
+    def waiting(self) -> Waiting | None:
+        return self.activity if type(self.activity) is Waiting else None
 
     @property
     def trace_id(self) -> str:
@@ -171,24 +193,3 @@ class Loop(Struct, kw_only=True, omit_defaults=True):
 
     def _derive(self, purpose: str) -> str:
         return sha256(f"{self.nonce} {purpose}".encode()).hexdigest()[:32]
-
-
-def _plain(value: Tree | Chain) -> Value:
-    return value.value if isinstance(value, Tree) else value.items()
-
-
-def _rebuilt(kind: type[Any], value: Value) -> Any:
-    return kind(value)
-
-
-_encoder = msgspec.json.Encoder(enc_hook=_plain)
-_decoder = msgspec.json.Decoder(Loop, dec_hook=_rebuilt)
-
-
-def to_snapshot(loop: Loop) -> bytes:
-    """The input is left out, because the journal's first entry has it."""
-    return _encoder.encode(msgspec.structs.replace(loop, input=None))
-
-
-def from_snapshot(snapshot: bytes, input: Value) -> Loop:
-    return msgspec.structs.replace(_decoder.decode(snapshot), input=input)

@@ -3,8 +3,8 @@
 Commands follow from the state alone, so a recovered loop asks for just what an unbroken one would.
 """
 
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, assert_never
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeAlias, assert_never
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from spectre.engine import flow, visits
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
     CRASHED,
+    ENGINE,
     REVOKED,
     Amended,
     Asked,
@@ -33,7 +34,7 @@ from spectre.engine.events import (
     Stopped,
     TimedOut,
 )
-from spectre.engine.state import Failure, Loop, Status
+from spectre.engine.state import Calling, Failure, Fan, Loop, Status, Waiting
 from spectre.errors import Denied, Invalid
 from spectre.program.expressions import evaluate
 from spectre.program.nodes import Each
@@ -51,18 +52,33 @@ class Command(Struct, frozen=True):
     ready_at: int = 0
 
 
+Transition: TypeAlias = tuple[Loop, Event, Loop]
+"""An event, between the states before and after it."""
 _PROCEED, _CALL = Command("proceed"), Command("call")
 
 
 def begin(program: Program, started: Started) -> Loop:
     """A loop before its first node. Refuses an input that the Program cannot start from."""
-    if origin := started.origin:
-        loop = Loop(
-            nonce=started.nonce, limits=started.limits, input=started.input, node=origin.node, state=Tree(origin.state)
-        )
-        return replace(loop, last_result=origin.last_result, counters=origin.counters, signals=origin.signals)
-    state = Tree(initial_state(program, started.input))
-    return Loop(nonce=started.nonce, limits=started.limits, input=started.input, node=program.entry, state=state)
+    if not 1 <= started.engine <= ENGINE:
+        raise newer_engine(started.engine)
+    origin = started.origin
+    node, state = (origin.node, origin.state) if origin else (program.entry, initial_state(program, started.input))
+    loop = Loop(
+        engine=started.engine,
+        nonce=started.nonce,
+        limits=started.limits,
+        input=started.input,
+        node=node,
+        state=Tree(state),
+    )
+    if origin:
+        loop.last_result, loop.counters, loop.signals = origin.last_result, origin.counters, origin.signals
+    return loop
+
+
+def newer_engine(engine: int) -> Invalid:
+    message = f"the loop has engine version {engine}, and this Spectre knows only up to {ENGINE}; upgrade Spectre"
+    return Invalid(message, code="newer_engine")
 
 
 def initial_state(program: Program, input: Value) -> Value:
@@ -92,7 +108,7 @@ def advance(program: Program, before: Loop, event: Event) -> Loop:
             flow.time_out(program, loop)
             onward = True
         case Recovered():
-            loop.careful = True
+            loop.commit_intent_first = True
         case Held():
             if not (loop.hold and loop.hold.code == REVOKED):  # a revocation is for good
                 loop.hold = Failure(event.code, event.message)
@@ -122,10 +138,22 @@ def advance(program: Program, before: Loop, event: Event) -> Loop:
     return loop
 
 
-def replay(program: Program, loop: Loop, events: Iterable[Event]) -> Loop:
+def advance_all(program: Program, loop: Loop, events: Iterable[Event]) -> Loop:
     for event in events:
         loop = advance(program, loop, event)
     return loop
+
+
+def walk(program: Program, journal: Iterable[Event]) -> Iterator[Transition]:
+    """Each event of a whole journal, between the states before and after it."""
+    events = iter(journal)
+    started = next(events)
+    assert isinstance(started, Started)
+    loop = begin(program, started)
+    yield loop, started, loop
+    for event in events:
+        before, loop = loop, advance(program, loop, event)
+        yield before, event, loop
 
 
 def _amend(program: Program, loop: Loop, event: Amended) -> None:
@@ -141,25 +169,43 @@ def commands(program: Program, loop: Loop) -> list[Command]:
     """Of an `each`'s unstarted items only the next is named; ask again once it has its intent."""
     if loop.end or loop.paused:
         return []
-    if not loop.arrived:
-        return [_PROCEED]
-    if loop.waiting:
-        return [] if loop.waiting.deadline is None else [Command("time_out", 0, loop.waiting.deadline)]
-    may_call = not (loop.hold or loop.stopping)
-    if not (loop.visits or loop.fan):
-        return [_CALL] if may_call else []
-    found, blocked = [], False
+    match activity := loop.activity:
+        case None:
+            return [_PROCEED]
+        case Calling():
+            if loop.visits:
+                return _for_visits(loop)
+            return [_CALL] if _may_call(loop) else []
+        case Fan():
+            return _for_visits(loop) + _for_next_item(program, loop, activity)
+        case Waiting():
+            return [] if activity.deadline is None else [Command("time_out", 0, activity.deadline)]
+        case _:
+            assert_never(activity)
+
+
+def _may_call(loop: Loop) -> bool:
+    return not (loop.hold or loop.stopping)
+
+
+def _for_visits(loop: Loop) -> list[Command]:
+    found = []
     for item, visit in loop.visits.items():
         if visit.phase == "doubtful":
             found.append(Command("reconcile", item, visit.ready_at))
-        elif visit.phase == "due" and may_call:
+        elif visit.phase == "due" and _may_call(loop):
             found.append(Command("call", item, visit.ready_at))
-        blocked |= visit.phase == "blocked"
-    if (fan := loop.fan) and may_call and not (blocked or fan.failures) and fan.started < len(fan.items):
-        node = program.nodes[loop.node]
-        if isinstance(node, Each) and len(loop.visits) < node.concurrency:
-            found.append(Command("call", fan.started))
     return found
+
+
+def _for_next_item(program: Program, loop: Loop, fan: Fan) -> list[Command]:
+    node = program.nodes[loop.node]
+    assert isinstance(node, Each)
+    if fan.failures or fan.started == len(fan.items) or len(loop.visits) >= node.concurrency or not _may_call(loop):
+        return []
+    if any(visit.phase == "blocked" for visit in loop.visits.values()):
+        return []
+    return [Command("call", fan.started)]
 
 
 def wake_at(program: Program, loop: Loop) -> int | None:
@@ -217,7 +263,7 @@ def propose(
     for index in [*range(checked, len(loop.fan.items)), 0] if loop.fan and not loop.fan.started else (item,):
         fatal = True
         try:
-            if path := getattr(program.nodes[loop.node], "save_as", None):
+            if path := program.nodes[loop.node].writes().get("save_as"):
                 loop.state.existing(path)  # no effect is made for a result that cannot be saved
             value = input_of(program, loop, index)
             fatal = False

@@ -38,9 +38,10 @@ def dispatch(loop: Loop, intent: Intent) -> None:
         assert intent.terms is not None
         visit = Visit(intent.terms)
         if loop.fan:
-            loop.fan = replace(loop.fan, started=loop.fan.started + 1)
+            loop.activity = replace(loop.fan, started=loop.fan.started + 1)
     loop.attempts += 1
-    loop.retries += visit.retrying
+    if visit.retrying:
+        loop.retries += 1
     if visit.terms.cost:
         loop.cost = EXACT.add(loop.cost, visit.terms.cost)
     flying = replace(
@@ -79,13 +80,13 @@ def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
         _doubt(program, loop, visit, outcome)
 
 
-def screened(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
+def checked_for_room(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
     """The outcome or, if the loop has no place for its result, one that says so and need not carry it."""
     try:
         if outcome.status == "ok" and loop.fan:
             _size_with(loop.fan, outcome.value)
         elif outcome.status == "ok":
-            written(program, loop.state, getattr(call_node(program, loop), "save_as", None), outcome.value)
+            written(program, loop.state, call_node(program, loop).writes().get("save_as"), outcome.value)
     except Invalid as error:
         return replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
     return outcome
@@ -125,10 +126,9 @@ def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
 
 def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None:
     crashed, terms = outcome.code == CRASHED, visit.terms
+    visit = replace(visit, crashes=visit.crashes + 1) if crashed else replace(visit, failures=visit.failures + 1)
     visit = replace(
         visit,
-        crashes=visit.crashes + crashed,
-        failures=visit.failures + (not crashed),
         doubts=(*visit.doubts, visit.attempt) if terms.has_effect else (),
         error=Failure(outcome.code, outcome.message, loop.node),
     )
@@ -138,7 +138,8 @@ def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None
         _block(loop, outcome.item, visit, f"it was in flight through {visit.crashes} crashes", "repeated_crashes")
     elif terms.side_effect == "reconcilable":
         # What a dead worker sent may still be on its way until the attempt's timeout.
-        put(loop, outcome.item, replace(visit, phase="doubtful", ready_at=outcome.at + crashed * visit.timeout_ms))
+        ready_at = outcome.at + visit.timeout_ms if crashed else outcome.at
+        put(loop, outcome.item, replace(visit, phase="doubtful", ready_at=ready_at))
     else:
         _try_again(program, loop, visit, outcome, may=True)
 
@@ -209,7 +210,7 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
         _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, value]), size=size))
     else:
         keep(program, loop, node.save_as, value, node.next)
-    loop.careful = False
+    loop.commit_intent_first = False
 
 
 def _size_with(fan: Fan, result: Value) -> int:
@@ -220,7 +221,7 @@ def _size_with(fan: Fan, result: Value) -> int:
 
 
 def _fail(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:
-    loop.careful = False
+    loop.commit_intent_first = False
     if fan := loop.fan:
         first_fatal = min(item, item if fan.fatal is None else fan.fatal) if fatal else fan.fatal
         _settle_item(program, loop, item, replace(fan, failures=fan.failures | {item: error}, fatal=first_fatal))
@@ -234,7 +235,7 @@ def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
     others = loop.visits.copy()
     others.pop(item, None)
     if others or not (fan.failures or fan.results.length == len(fan.items)):
-        loop.fan, loop.visits = fan, others
+        loop.activity, loop.visits = fan, others
     elif fan.failures:
         error = fan.failures[min(fan.failures) if fan.fatal is None else fan.fatal]
         _fail_node(program, loop, replace(error, details={"items": item_outcomes(fan, {})}), fan.fatal is not None)

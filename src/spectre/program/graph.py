@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from spectre.errors import Problems, join, quote
 from spectre.program.dominators import immediate_dominators
-from spectre.program.nodes import Complete, Fail, Node, Repeat, counts_as_step, edges
+from spectre.program.nodes import Node, Repeat
 
 Links: TypeAlias = Mapping[str, Sequence[str]]
 
@@ -16,7 +16,7 @@ class Graph:
     def __init__(self, entry: str, nodes: Mapping[str, Node]) -> None:
         self.entry, self.nodes = entry, nodes
         self.successors = {
-            name: [target for target in dict.fromkeys(edges(node).values()) if target in nodes]
+            name: [target for target in dict.fromkeys(node.edges().values()) if target in nodes]
             for name, node in nodes.items()
         }
 
@@ -95,14 +95,14 @@ def check_graph(graph: Graph, places: Mapping[str, str], unread: set[str], probl
     nodes, known = graph.nodes, set(places)
     broken = set(unread)
     for name, node in nodes.items():
-        for edge, target in edges(node).items():
+        for edge, target in node.edges().items():
             if target not in nodes:
                 broken.add(name)
             if target and target not in known:
                 hint = problems.nearest(target, known)
                 problems.add(join(places[name], edge), "unknown_node", f"no node is called {quote(target)}{hint}")
     _check_cycles(graph, places, problems)
-    ends = [name for name, node in nodes.items() if isinstance(node, Complete | Fail) or name in broken]
+    ends = [name for name, node in nodes.items() if not node.edges() or name in broken]
     for name in sorted(nodes.keys() - set(postorder(graph.predecessors, ends))):
         problems.add(places[name], "no_end", f"no path from {quote(name)} reaches a `complete` or `fail` node")
     if graph.entry not in nodes:
@@ -120,7 +120,7 @@ def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -
         name: [target for target in graph.successors[name] if not isinstance(node, Repeat) or target == node.next]
         for name, node in nodes.items()
     }
-    without_steps = {name: [] if counts_as_step(node) else graph.successors[name] for name, node in nodes.items()}
+    without_steps = {name: [] if node.is_step else graph.successors[name] for name, node in nodes.items()}
     for name, start in _pass_starts(graph).items():
         without_steps[name] = [start, *without_bodies[name]]
     reported: set[str] = set()

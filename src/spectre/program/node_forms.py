@@ -1,7 +1,7 @@
 """Nodes as they are written in a document, and back."""
 
 from collections.abc import Collection
-from typing import Any, get_args
+from typing import Any, assert_never, get_args
 
 from msgspec import to_builtins
 
@@ -15,29 +15,34 @@ from spectre.program.expressions import (
     expression_to_data,
     read_expression,
 )
-from spectre.program.nodes import LEVELS, PRIVACIES, TIERS, Constraints, Each, Fail, Infer, Node, Repeat, Wait
+from spectre.program.nodes import (
+    LEVELS,
+    PRIVACIES,
+    TIERS,
+    Complete,
+    Constraints,
+    Decide,
+    Each,
+    Fail,
+    Infer,
+    Kind,
+    Node,
+    Repeat,
+    Step,
+    Switch,
+    Wait,
+)
 from spectre.values.canonical import in_key_order
 from spectre.values.fields import Fields, Reader, a_boolean, a_map, a_name, an_integer, one_of
-from spectre.values.paths import parse_path
+from spectre.values.paths import Path, parse_path
 from spectre.values.portable import Value
 from spectre.values.types import Type
 
-KINDS: dict[str, type[Node]] = {kind.kind: kind for kind in get_args(Node)}
+KINDS: dict[Kind, type[Node]] = {kind.kind: kind for kind in get_args(Node)}
 DEFAULT_CONCURRENCY, MAX_CONCURRENCY = 8, 1_000
 MAX_TIMEOUT_MS = 100 * 365 * 86_400_000
 ANY = Type("any")
 
-_REQUIRED: dict[str, tuple[Reader[Any], Value]] = {
-    **dict.fromkeys(["operation_ref", "prompt_ref", "reason", "next", "body", "on_true", "on_false"], (a_name, "")),
-    **dict.fromkeys(["max_items", "max_iterations"], (an_integer(), 1)),
-}
-_OPTIONAL: dict[str, tuple[Reader[Any], Value]] = {
-    **dict.fromkeys(["on_error", "on_timeout", "default", "signal"], (a_name, None)),
-    **dict.fromkeys(["save_as", "save_error_as"], (parse_path, None)),
-    "concurrency": (an_integer(1, MAX_CONCURRENCY), DEFAULT_CONCURRENCY),
-    "timeout_ms": (an_integer(1, MAX_TIMEOUT_MS), None),
-    "payload": (Type, ANY),
-}
 _CONSTRAINTS: dict[str, Reader[Any]] = {
     **dict.fromkeys(["minimum_level", "preferred_level"], one_of(LEVELS)),
     **dict.fromkeys(["risk", "maximum_cost_tier"], one_of(TIERS)),
@@ -46,11 +51,7 @@ _CONSTRAINTS: dict[str, Reader[Any]] = {
     "structured_output": a_boolean,
     "profile_ref": a_name,
 }
-# A field that means nothing without another.
-_NEEDS: dict[type[Node], list[tuple[str, str]]] = {
-    Repeat: [("save_as", "items")],
-    Wait: [("on_timeout", "timeout_ms"), ("on_timeout", "signal"), ("save_as", "signal")],
-}
+_STATE, _ITEM = Source("state"), Source("item")
 
 
 def written_name(kind: str, field: str) -> str:
@@ -69,50 +70,125 @@ def without_aliases(data: Value, at: str, known: Collection[str], problems: Prob
 
 def read_node(node_id: str, data: dict[str, Value], at: str, problems: Problems) -> Node | None:
     """A node, with placeholders for its faulty fields. None if not even its kind is known."""
-    name = Fields(data, at, problems, data).required("kind", one_of(KINDS), None)
-    if name is None:
+    kind = Fields(data, at, problems, data).required("kind", one_of(KINDS), None)
+    if kind is None:
         return None
-    kind = KINDS[name]
-    known = ["kind", *(written_name(name, field) for field in kind.__struct_fields__)]
-    fields = Fields(without_aliases(data, at, known, problems), at, problems, known)
-    for field, other in _NEEDS.get(kind, [("save_error_as", "on_error")]):
-        if field in known and data.get(field) is not None and data.get(other) is None:
-            fields.fault(field, "missing_field", f"{field!r} needs {other!r}")
-    if kind is Wait and data.get("signal") is None and data.get("timeout_ms") is None:
-        fields.fault("signal", "missing_field", "a wait needs a 'signal', a 'timeout_ms' or both")
-    return kind(id=node_id, **{field: _read_field(kind, field, fields) for field in kind.__struct_fields__[1:]})
+    known = ["kind", *(written_name(kind, field) for field in KINDS[kind].__struct_fields__)]
+    return _read(kind, node_id, _Form(without_aliases(data, at, known, problems), at, problems, known))
 
 
-def _read_field(kind: type[Node], name: str, fields: Fields) -> Any:
-    if name in _REQUIRED:
-        return fields.required(written_name(kind.kind, name), *_REQUIRED[name])
-    if name in _OPTIONAL:
-        return fields.optional(name, *_OPTIONAL[name])
-    at = join(fields.at, name)
-    if name == "cases":
-        cases = fields.required(name, a_map, {"": None})
-        if not cases:
-            fields.fault(name, "missing_field", "a switch needs at least one case")
-        elif fields.data.get(name) is not cases:
-            return {"": ""}
-        return {value: fields.read(cases[value], join(at, value), a_name, "") for value in in_key_order(cases)}
-    if name == "constraints":
-        given = Fields(fields.optional(name, a_map, {}), at, fields.problems, _CONSTRAINTS)
-        return Constraints(**{field: given.optional(field, reader, None) for field, reader in _CONSTRAINTS.items()})
-    return _read_expression(kind, name, fields)
+class _Form(Fields):
+    """A node's fields, with a reader for each sort of field."""
+
+    def has(self, name: str) -> bool:
+        return self.data.get(name) is not None
+
+    def needs(self, name: str, other: str) -> None:
+        if self.has(name) and not self.has(other):
+            self.fault(name, "missing_field", f"{name!r} needs {other!r}")
+
+    def name(self, name: str) -> str:
+        return self.required(name, a_name, "")
+
+    def name_if_given(self, name: str) -> str | None:
+        return self.optional(name, a_name, None)
+
+    def path(self, name: str) -> Path | None:
+        return self.optional(name, parse_path, None)
+
+    def expression(self, name: str, default: Expression | None, sources: Collection[str] = SOURCES) -> Expression:
+        """With no default, it is required."""
+        if name in self.data:
+            return read_expression(self.data[name], join(self.at, name), self.problems, sources)
+        if default is None:
+            self.fault(name, "missing_field", f"{quote(name)} is required")
+        return default or NULL
 
 
-def _read_expression(kind: type[Node], name: str, fields: Fields) -> Expression | None:
-    per_item = kind is Each and name == "input"
-    if kind is Repeat and fields.data.get(name) is None:
-        return None
-    if name in fields.data:
-        sources = ITEM_SOURCES if per_item else SOURCES
-        return read_expression(fields.data[name], join(fields.at, name), fields.problems, sources)
-    if name in ("items", "value"):
-        fields.fault(name, "missing_field", f"{quote(name)} is required")
-        return NULL
-    return NULL if kind in (Infer, Fail) else Source("item" if per_item else "state")
+def _read(kind: Kind, id: str, form: _Form) -> Node:
+    match kind:
+        case "step":
+            return Step(id=id, **_call(form, "operation_ref", _STATE), **_result(form))
+        case "decide":
+            call = _call(form, "predicate_ref", _STATE)
+            return Decide(id=id, **call, on_true=form.name("on_true"), on_false=form.name("on_false"))
+        case "infer":
+            call, prompt_ref = _call(form, "operation_ref", NULL), form.name("prompt_ref")
+            return Infer(id=id, **call, prompt_ref=prompt_ref, constraints=_constraints(form), **_result(form))
+        case "each":
+            return Each(
+                id=id,
+                **_call(form, "operation_ref", _ITEM, ITEM_SOURCES),
+                items=form.expression("items", None),
+                max_items=form.required("max_items", an_integer(), 1),
+                concurrency=form.optional("concurrency", an_integer(1, MAX_CONCURRENCY), DEFAULT_CONCURRENCY),
+                **_result(form),
+            )
+        case "repeat":
+            form.needs("save_as", "items")
+            return Repeat(
+                id=id,
+                body=form.name("body"),
+                next=form.name("next"),
+                max_iterations=form.required("max_iterations", an_integer(), 1),
+                items=form.expression("items", None) if form.has("items") else None,
+                save_as=form.path("save_as"),
+            )
+        case "switch":
+            value = form.expression("value", None)
+            return Switch(id=id, value=value, cases=_cases(form), default=form.name_if_given("default"))
+        case "wait":
+            return _wait(id, form)
+        case "complete":
+            return Complete(id=id, output=form.expression("output", _STATE))
+        case "fail":
+            return Fail(id=id, reason=form.name("reason"), details=form.expression("details", NULL))
+        case _:
+            assert_never(kind)
+
+
+def _call(form: _Form, operation: str, input: Expression, sources: Collection[str] = SOURCES) -> dict[str, Any]:
+    form.needs("save_error_as", "on_error")
+    return {
+        "operation_ref": form.name(operation),
+        "input": form.expression("input", input, sources),
+        "on_error": form.name_if_given("on_error"),
+        "save_error_as": form.path("save_error_as"),
+    }
+
+
+def _result(form: _Form) -> dict[str, Any]:
+    return {"save_as": form.path("save_as"), "next": form.name("next")}
+
+
+def _constraints(form: _Form) -> Constraints:
+    given = Fields(form.optional("constraints", a_map, {}), join(form.at, "constraints"), form.problems, _CONSTRAINTS)
+    return Constraints(**{field: given.optional(field, reader, None) for field, reader in _CONSTRAINTS.items()})
+
+
+def _cases(form: _Form) -> dict[str, str]:
+    cases = form.required("cases", a_map, None)
+    if cases is None:
+        return {"": ""}
+    if not cases:
+        form.fault("cases", "missing_field", "a switch needs at least one case")
+    return {value: form.read(cases[value], join(form.at, "cases", value), a_name, "") for value in in_key_order(cases)}
+
+
+def _wait(id: str, form: _Form) -> Wait:
+    form.needs("on_timeout", "timeout_ms")
+    form.needs("on_timeout", "signal")
+    form.needs("save_as", "signal")
+    if not (form.has("signal") or form.has("timeout_ms")):
+        form.fault("signal", "missing_field", "a wait needs a 'signal', a 'timeout_ms' or both")
+    return Wait(
+        id=id,
+        signal=form.name_if_given("signal"),
+        payload=form.optional("payload", Type, ANY),
+        timeout_ms=form.optional("timeout_ms", an_integer(1, MAX_TIMEOUT_MS), None),
+        **_result(form),
+        on_timeout=form.name_if_given("on_timeout"),
+    )
 
 
 def node_to_data(node: Node) -> dict[str, Value]:

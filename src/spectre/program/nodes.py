@@ -1,7 +1,7 @@
 """The kinds of node, and the other parts of a Program."""
 
 from decimal import Decimal
-from typing import ClassVar, Literal, TypeAlias, get_args
+from typing import ClassVar, Literal, TypeAlias, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -49,22 +49,52 @@ class DeclaredMigration(Struct, frozen=True):
     operation_ref: str
 
 
+Kind: TypeAlias = Literal["step", "decide", "infer", "each", "repeat", "switch", "wait", "complete", "fail"]
+T = TypeVar("T")
+
+
+def _given(**fields: T | None) -> dict[str, T]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 class _Node(Struct, frozen=True, kw_only=True):
-    kind: ClassVar[str]
+    """Each kind declares these, by the field that holds them. None has a default, so mypy finds one that is left out.
+
+    is_step    whether an arrival counts toward the budget's `steps`
+    edges()    the nodes that it can lead to
+    reads()    its expressions
+    writes()   the paths in the state that it can write
+    calls()    the operations that it can call
+    """
+
+    kind: ClassVar[Kind]
     id: str
 
 
 class _Call(_Node, frozen=True, kw_only=True):
+    is_step: ClassVar[bool] = True
     operation_ref: str
     input: Expression
     on_error: str | None
     save_error_as: Path | None
+
+    def reads(self) -> dict[str, Expression]:
+        return {"input": self.input}
+
+    def calls(self) -> dict[str, str]:
+        return {"operation_ref": self.operation_ref}
 
 
 class Step(_Call, frozen=True, kw_only=True):
     kind = "step"
     save_as: Path | None
     next: str
+
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_error=self.on_error)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as, save_error_as=self.save_error_as)
 
 
 class Decide(_Call, frozen=True, kw_only=True):
@@ -74,6 +104,15 @@ class Decide(_Call, frozen=True, kw_only=True):
     on_true: str
     on_false: str
 
+    def edges(self) -> dict[str, str]:
+        return _given(on_true=self.on_true, on_false=self.on_false, on_error=self.on_error)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_error_as=self.save_error_as)
+
+    def calls(self) -> dict[str, str]:
+        return {"predicate_ref": self.operation_ref}
+
 
 class Infer(_Call, frozen=True, kw_only=True):
     kind = "infer"
@@ -81,6 +120,12 @@ class Infer(_Call, frozen=True, kw_only=True):
     constraints: Constraints
     save_as: Path | None
     next: str
+
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_error=self.on_error)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as, save_error_as=self.save_error_as)
 
 
 class Each(_Call, frozen=True, kw_only=True):
@@ -91,25 +136,60 @@ class Each(_Call, frozen=True, kw_only=True):
     save_as: Path | None
     next: str
 
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_error=self.on_error)
 
-class Repeat(_Node, frozen=True, kw_only=True):
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as, save_error_as=self.save_error_as)
+
+    def reads(self) -> dict[str, Expression]:
+        return {"input": self.input, "items": self.items}
+
+
+class _NoCall(_Node, frozen=True, kw_only=True):
+    def calls(self) -> dict[str, str]:
+        return {}
+
+
+class Repeat(_NoCall, frozen=True, kw_only=True):
     kind = "repeat"
+    is_step: ClassVar[bool] = False
     body: str
     next: str
     max_iterations: int
     items: Expression | None
     save_as: Path | None
 
+    def edges(self) -> dict[str, str]:
+        return {"body": self.body, "next": self.next}
 
-class Switch(_Node, frozen=True, kw_only=True):
+    def reads(self) -> dict[str, Expression]:
+        return _given(items=self.items)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as)
+
+
+class Switch(_NoCall, frozen=True, kw_only=True):
     kind = "switch"
+    is_step: ClassVar[bool] = False
     value: Expression
     cases: dict[str, str]
     default: str | None
 
+    def edges(self) -> dict[str, str]:
+        return {f"cases.{value}": target for value, target in self.cases.items()} | _given(default=self.default)
 
-class Wait(_Node, frozen=True, kw_only=True):
+    def reads(self) -> dict[str, Expression]:
+        return {"value": self.value}
+
+    def writes(self) -> dict[str, Path]:
+        return {}
+
+
+class Wait(_NoCall, frozen=True, kw_only=True):
     kind = "wait"
+    is_step: ClassVar[bool] = True
     signal: str | None
     payload: Type
     timeout_ms: int | None
@@ -117,28 +197,42 @@ class Wait(_Node, frozen=True, kw_only=True):
     next: str
     on_timeout: str | None
 
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_timeout=self.on_timeout)
 
-class Complete(_Node, frozen=True, kw_only=True):
+    def reads(self) -> dict[str, Expression]:
+        return {}
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as)
+
+
+class _End(_NoCall, frozen=True, kw_only=True):
+    is_step: ClassVar[bool] = False
+
+    def edges(self) -> dict[str, str]:
+        return {}
+
+    def writes(self) -> dict[str, Path]:
+        return {}
+
+
+class Complete(_End, frozen=True, kw_only=True):
     kind = "complete"
     output: Expression
 
+    def reads(self) -> dict[str, Expression]:
+        return {"output": self.output}
 
-class Fail(_Node, frozen=True, kw_only=True):
+
+class Fail(_End, frozen=True, kw_only=True):
     kind = "fail"
     reason: str
     details: Expression
 
+    def reads(self) -> dict[str, Expression]:
+        return {"details": self.details}
+
 
 CallNode: TypeAlias = Step | Decide | Infer | Each
 Node: TypeAlias = CallNode | Repeat | Switch | Wait | Complete | Fail
-_EDGES = ("body", "next", "on_true", "on_false", "default", "on_timeout", "on_error")
-
-
-def edges(node: Node) -> dict[str, str]:
-    """Where a node can lead, by the field that says so (`cases.<value>` for a switch's cases)."""
-    cases = {f"cases.{value}": target for value, target in node.cases.items()} if isinstance(node, Switch) else {}
-    return cases | {name: target for name in _EDGES if (target := getattr(node, name, None)) is not None}
-
-
-def counts_as_step(node: Node) -> bool:
-    return isinstance(node, CallNode | Wait)

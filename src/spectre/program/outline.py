@@ -7,7 +7,7 @@ from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Source, read_expression
 from spectre.program.graph import Graph, check_graph
 from spectre.program.node_forms import ANY, read_node, without_aliases
-from spectre.program.nodes import Budget, CallNode, DeclaredMigration, Infer, Node
+from spectre.program.nodes import Budget, DeclaredMigration, Infer, Node
 from spectre.values.canonical import normalize
 from spectre.values.cost import cost_to_data, to_cost
 from spectre.values.fields import Fields, a_map, a_name, a_string, a_version, an_integer, one_of
@@ -65,11 +65,11 @@ class Outline:
     @cached_property
     def operations(self) -> frozenset[str]:
         """The operations that a loop of this Program can call."""
-        return frozenset(node.operation_ref for node in self.nodes.values() if isinstance(node, CallNode))
+        return frozenset(name for node in self.nodes.values() for name in node.calls().values())
 
     def operations_from(self, node: str) -> set[str]:
         """Those that it can still call once it is at this node."""
-        return {each.operation_ref for each in self.graph.reachable_from(node) if isinstance(each, CallNode)}
+        return {name for each in self.graph.reachable_from(node) for name in each.calls().values()}
 
     @cached_property
     def prompt_refs(self) -> frozenset[str]:

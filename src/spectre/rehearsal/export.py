@@ -21,9 +21,8 @@ from spectre.engine.events import (
     Stopped,
     TimedOut,
 )
-from spectre.engine.history import Transition, walk
 from spectre.engine.state import Loop
-from spectre.engine.transitions import input_of
+from spectre.engine.transitions import Transition, input_of, walk
 from spectre.engine.visits import call_node
 from spectre.program.program import Program
 from spectre.rehearsal.recordings import (

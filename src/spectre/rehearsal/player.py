@@ -18,6 +18,7 @@ from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
 from spectre.engine import controls
 from spectre.engine.events import (
+    ENGINE,
     Amended,
     Asked,
     Event,
@@ -30,9 +31,8 @@ from spectre.engine.events import (
     Started,
     TimedOut,
 )
-from spectre.engine.history import Transition
 from spectre.engine.state import Loop, Signal
-from spectre.engine.transitions import Command, advance, begin, commands, input_of, propose
+from spectre.engine.transitions import Command, Transition, advance, begin, commands, input_of, propose
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import Repeat
@@ -102,7 +102,7 @@ class Player:
                 # A changed Program may have lost a repeat, and the engine takes every counter to be of one.
                 kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
                 origin = replace(origin, counters=kept)
-        return begin(self.program, Started(0, 1, "rehearsal", limits, input, origin=origin))
+        return begin(self.program, Started(0, ENGINE, "rehearsal", limits, input, origin=origin))
 
     def _apply(self, event: Event) -> Transition:
         """The loop halts after each node, as a paused one does, since a control may have come in between."""

@@ -4,10 +4,8 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
-from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.state import Loop, Status
 from spectre.engine.transitions import status_of
-from spectre.engine.views import error_of
 from spectre.errors import Invalid
 from spectre.program.dsl import Work
 from spectre.program.program import Program
@@ -17,6 +15,8 @@ from spectre.rehearsal.tape import Tape
 from spectre.skills.materialization import Materialization
 from spectre.values.canonical import digest_of, sealed
 from spectre.values.portable import Record, Value, measure
+from spectre.views.history import HistoryEntry, entries
+from spectre.views.summaries import error_of
 
 _TRACED = ("kind", "node", "step", "operation", "item", "attempt_id", "code", "by")
 

@@ -9,10 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from spectre.engine.events import Event, Intent
-from spectre.engine.history import Transition, walk
 from spectre.engine.state import Loop
-from spectre.engine.transitions import input_of, status_of
-from spectre.engine.views import error_of
+from spectre.engine.transitions import Transition, input_of, status_of, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
@@ -21,6 +19,7 @@ from spectre.rehearsal.replayer import Change, Replayer
 from spectre.rehearsal.tape import Tape
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Record, Value, to_data
+from spectre.views.summaries import error_of
 
 Aspect = Literal["path", "effects", "outcome"]
 

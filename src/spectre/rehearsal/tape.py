@@ -118,4 +118,4 @@ def _describe(recording: Recording) -> str:
         case Start():
             return "a second start"
         case _:
-            return f"this {type(recording).__name__.lower()} at {quote(recording.node)}"
+            return f"this {recording.__struct_config__.tag} at {quote(recording.node)}"

@@ -1,1 +1,1 @@
-"""Runtimes, Instances, and the worker that drives loops."""
+"""The Runtime and its Instances: what a host calls."""

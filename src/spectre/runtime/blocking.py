@@ -11,7 +11,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from spectre.agent.agent import Agent
 from spectre.errors import Conflict
-from spectre.runtime.runtime import AsyncInstance, AsyncRuntime, RolloutReport, RuntimeOptions, Transitions
+from spectre.runtime.instance import AsyncInstance
+from spectre.runtime.runtime import AsyncRuntime, RolloutReport, RuntimeOptions, Transitions
 from spectre.skills.definitions import Candidate
 from spectre.values.portable import Value
 

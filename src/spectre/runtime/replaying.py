@@ -9,12 +9,11 @@ from typing import Any
 from spectre.agent.core import CORE
 from spectre.engine.events import Started
 from spectre.engine.state import FINISHED, Status
-from spectre.engine.views import microseconds
 from spectre.errors import Invalid, NotFound
 from spectre.program.program import Program
 from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
 from spectre.rehearsal.replayer import Change, reworded
-from spectre.runtime.host import Host
+from spectre.runtime.backend import Backend
 from spectre.runtime.reading import statuses_of
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import narrowed
@@ -22,6 +21,7 @@ from spectre.skills.skill import Skill
 from spectre.store import catalog, loops
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
+from spectre.values.moments import microseconds
 from spectre.values.portable import check_integer, check_name
 
 _PAGE = 50
@@ -29,7 +29,7 @@ _COMPUTED = {name: function for name, (function, _, _) in CORE.items()}
 
 
 async def replay_loops(
-    host: Host,
+    backend: Backend,
     definition: Definition,
     instance: str | None,
     work: str | None,
@@ -52,11 +52,11 @@ async def replay_loops(
         position = None if after is None else (after.created_us, *after.key)
         rows = loops.listing(tx, statuses, min(_PAGE, room), position, newest_first=True, **which)
         rows = [row for row in rows if row.created_us >= oldest]
-        return rows[-1] if rows else None, [found for row in rows if (found := _replay(tx, host, definition, row))]
+        return rows[-1] if rows else None, [found for row in rows if (found := _replay(tx, backend, definition, row))]
 
     report, last = ReplayReport(), None
     while report.total < most:
-        last, replayed = await host.read(partial(page, after=last, room=most - report.total), long=True)
+        last, replayed = await backend.read(partial(page, after=last, room=most - report.total), long=True)
         if last is None:
             break
         report.same += sum(not (loop.differences or loop.needs) for loop in replayed)
@@ -67,7 +67,7 @@ async def replay_loops(
     return report
 
 
-def _replay(tx: Transaction, host: Host, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
+def _replay(tx: Transaction, backend: Backend, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
     """None for a loop that the Definition has nothing to do with."""
     try:
         skill, program = _successor(definition, row)
@@ -87,7 +87,7 @@ def _replay(tx: Transaction, host: Host, definition: Definition, row: LoopRow) -
         new=program,
         reworded=reworded(old_skill, skill, row.work),
         limits=authority.limits.overridden_by(program.budget),
-        registry=host.agent,
+        registry=backend.agent,
         computed=_COMPUTED,
     )
     return ReplayedLoop(*row.key, row.work, *compare(change, chain([started], journal)))

@@ -13,20 +13,16 @@ from msgspec import Struct
 from spectre.agent.agent import Agent
 from spectre.contracts.authority import Authority
 from spectre.engine.state import Status
-from spectre.engine.views import LoopSummary, moment
 from spectre.errors import Invalid, SpectreError, StoreUnavailable, nearest
 from spectre.generations.activation import Transition
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.rehearsal.replay import ReplayReport
-from spectre.runtime.activating import Activating
-from spectre.runtime.controlling import Controlling
-from spectre.runtime.host import Drive, Host
-from spectre.runtime.observers import Observer
+from spectre.runtime.backend import Backend, Drive
+from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.reading import list_loops
 from spectre.runtime.replaying import replay_loops
-from spectre.runtime.rerunning import Rerunning
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
@@ -36,7 +32,10 @@ from spectre.store.locations import database_at
 from spectre.store.store import Store
 from spectre.values.documents import parse
 from spectre.values.fields import one_of
+from spectre.values.moments import moment
 from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure
+from spectre.views.summaries import LoopSummary
+from spectre.worker.observers import Observer
 
 Publishable: TypeAlias = Skill | Program | type[Work]
 Transitions: TypeAlias = Mapping[str, Transition] | None
@@ -66,13 +65,6 @@ class RolloutReport(Struct):
     """Each refusal's `code`, `message` and `details`, by Instance."""
 
 
-class AsyncInstance(Rerunning, Controlling, Activating):
-    """One subject's loops, Skill state and events."""
-
-    def __repr__(self) -> str:
-        return f"<AsyncInstance {self.id!r}>"
-
-
 class AsyncRuntime:
     """An Agent on a store: a file's path, a `postgresql://` URL or `":memory:"`.
 
@@ -89,7 +81,7 @@ class AsyncRuntime:
         if clock := options.get("clock"):
             database.clock = lambda: round(clock() * 1000)
         self.agent = agent
-        self._host = Host(
+        self._backend = Backend(
             agent,
             Store(database),
             drive=one_of(get_args(Drive))(options.get("drive", "all"), "drive"),
@@ -101,7 +93,7 @@ class AsyncRuntime:
         )
 
     async def __aenter__(self) -> Self:
-        await self._host.open()
+        await self._backend.open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
@@ -109,15 +101,15 @@ class AsyncRuntime:
 
     async def close(self) -> None:
         """Let operations in flight finish, up to the grace period, and give back the leases."""
-        await self._host.close()
+        await self._backend.close()
 
     def instance(self, id: str = "default") -> AsyncInstance:
-        return AsyncInstance(self._host, check_name(id, "instance"))
+        return AsyncInstance(self._backend, check_name(id, "instance"))
 
     async def instances(self, *, limit: int = 100, after: str = "") -> list[str]:
         """A page of the Instances' ids, in order."""
         page = after and check_name(after, "after"), check_integer(limit, "limit")
-        return [record.id for record in await self._host.read(lambda tx: instances.page(tx, *page))]
+        return [record.id for record in await self._backend.read(lambda tx: instances.page(tx, *page))]
 
     async def loops(
         self,
@@ -130,16 +122,16 @@ class AsyncRuntime:
         newest_first: bool = False,
     ) -> list[LoopSummary]:
         """A page of loops across Instances. With `awaiting_signal`, all that wait for a person or a service."""
-        return await list_loops(self._host, None, status, work, awaiting_signal, limit, after, newest_first)
+        return await list_loops(self._backend, None, status, work, awaiting_signal, limit, after, newest_first)
 
     async def wait_idle(self) -> None:
         """Wait until no loop of the Agent is running or due, but for those whose operations this Runtime lacks."""
-        host = self._host
+        backend = self._backend
 
         def is_busy(tx: Transaction) -> bool:
-            return leases.is_busy(tx, host.agent.name, host.worker.claims.unfit() if host.worker else [])
+            return leases.is_busy(tx, backend.agent.name, backend.worker.claims.unrunnable() if backend.worker else [])
 
-        while await host.read(is_busy):
+        while await backend.read(is_busy):
             await asyncio.sleep(0.05)
 
     async def publish(
@@ -155,15 +147,15 @@ class AsyncRuntime:
             catalog.save_candidate(tx, candidate)
             return catalog.candidate(tx, candidate.ref)
 
-        return await self._host.write(write)
+        return await self._backend.write(write)
 
     async def candidate(self, ref: str) -> Candidate:
         """By its ref, or by a beginning that no other shares."""
-        return await self._host.read(lambda tx: catalog.candidate(tx, ref))
+        return await self._backend.read(lambda tx: catalog.candidate(tx, ref))
 
     async def candidates(self) -> list[Candidate]:
         """Oldest first."""
-        return await self._host.read(catalog.candidates)
+        return await self._backend.read(catalog.candidates)
 
     async def rollout(
         self,
@@ -180,7 +172,7 @@ class AsyncRuntime:
         """
         target = await self.candidate(candidate.ref if isinstance(candidate, Candidate) else candidate)
         report = RolloutReport()
-        async for record in _records(self._host, instances, target.agent):
+        async for record in _records(self._backend, instances, target.agent):
             instance = self.instance(record.id)
             try:
                 if record.activation and record.activation.definition_ref == target.definition_ref:
@@ -202,14 +194,14 @@ class AsyncRuntime:
 
     async def restore(self, document: Mapping[str, Value] | str | bytes) -> AsyncInstance:
         """Load a checkpoint, or its JSON text, as a new Instance whose unfinished loops are paused."""
-        await self._host.open()
+        await self._backend.open()
         data = (
             parse(document, limit=2**40, depth=2 * MAX_DEPTH, yaml=False).data
             if isinstance(document, str | bytes)
             else document
         )
-        restoration = await asyncio.to_thread(Restoration, data, self._host.store.now())
-        await self._host.write(restoration.write, long=True)
+        restoration = await asyncio.to_thread(Restoration, data, self._backend.store.now())
+        await self._backend.write(restoration.write, long=True)
         return self.instance(restoration.instance)
 
     async def replay(
@@ -226,22 +218,22 @@ class AsyncRuntime:
         """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing."""
         if isinstance(candidate, Candidate | str):
             ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
-            definition = await self._host.read(lambda tx: catalog.definition(tx, ref))
+            definition = await self._backend.read(lambda tx: catalog.definition(tx, ref))
         else:
             definition = self._mount([candidate] if isinstance(candidate, Skill | Program | type) else candidate, None)
-        return await replay_loops(self._host, definition, instance, work, status, since, limit, progress)
+        return await replay_loops(self._backend, definition, instance, work, status, since, limit, progress)
 
     def _mount(self, documents: Iterable[Publishable], authority: Authority | None) -> Definition:
-        return mount(map(as_skill, documents), self._host.agent, authority)
+        return mount(map(as_skill, documents), self._backend.agent, authority)
 
 
-async def _records(host: Host, names: Iterable[str] | None, agent: str) -> AsyncIterator[InstanceRecord]:
+async def _records(backend: Backend, names: Iterable[str] | None, agent: str) -> AsyncIterator[InstanceRecord]:
     if names is not None:
         for name in [names] if isinstance(names, str) else names:
-            yield await host.read(partial(instances.read, instance=check_name(name, "instances")))
+            yield await backend.read(partial(instances.read, instance=check_name(name, "instances")))
         return
     after = ""
-    while page := await host.read(partial(instances.page, after=after, limit=_PAGE)):
+    while page := await backend.read(partial(instances.page, after=after, limit=_PAGE)):
         after = page[-1].id
         for record in page:
             if record.activation and record.activation.agent == agent:

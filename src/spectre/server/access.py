@@ -9,7 +9,8 @@ from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 
 from spectre.errors import Denied, quote
-from spectre.runtime.runtime import AsyncInstance, AsyncRuntime
+from spectre.runtime.instance import AsyncInstance
+from spectre.runtime.runtime import AsyncRuntime
 from spectre.server.tokens import Token, refuse_forgery
 from spectre.server.urls import Segment
 from spectre.values.portable import check_name

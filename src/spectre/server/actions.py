@@ -5,11 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import RedirectResponse
 
-from spectre.engine.views import LoopView
 from spectre.server.access import Controller, Grant, may
 from spectre.server.bodies import read_form
 from spectre.server.forms import value_of
 from spectre.server.urls import Segment, url
+from spectre.views.summaries import LoopView
 
 router = APIRouter(prefix="/instances/{instance}/loops/{id}")
 Filled = Annotated[dict[str, str], Depends(read_form)]

@@ -6,7 +6,6 @@ from fastapi import Query, Request
 from starlette.concurrency import run_in_threadpool
 
 from spectre.engine.state import Status
-from spectre.engine.views import LoopView
 from spectre.errors import Invalid, NotFound, quote
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation
@@ -23,6 +22,7 @@ from spectre.skills.definitions import Candidate
 from spectre.skills.skill import Skill, is_skill
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
 from spectre.values.portable import Value
+from spectre.views.summaries import LoopView
 
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from spectre.agent.agent import Agent
 from spectre.analysis.bounds import Bounds
-from spectre.engine.history import HistoryEntry
-from spectre.engine.views import Usage
 from spectre.program.program import Program
 from spectre.server.layout import Layout, lay_out
 from spectre.values.portable import Value
+from spectre.views.history import HistoryEntry
+from spectre.views.summaries import Usage
 
 _CACHED_PROGRAMS = 64
 _OUTCOMES = ("result", "error", "unknown", "invalid_result")

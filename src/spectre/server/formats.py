@@ -1,32 +1,27 @@
-"""Values, times and amounts as people read them."""
+"""Values and times as the console's pages show them."""
 
 import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from decimal import Decimal
 from itertools import islice
 
 from markupsafe import Markup, escape
 
 from spectre.errors import join
-from spectre.program.nodes import CallNode, Each, Fail, Node, Repeat, Wait
 from spectre.values.portable import Value
+from spectre.views import text as plain
 
 _SHOWN_CHARACTERS = 20_000
 _TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)|(?P<literal>[-+.\w]+)')
-_UNITS = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1_000, "s")]
 
 
 def visible(text: str) -> str:
-    """Control characters are spelled out, so that none can hide or reorder what someone is asked to approve."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
+    return "\n".join(plain.printable(line, json.dumps) for line in text.split("\n"))
 
 
 def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else f"{text[: length - 1]}…"
+    return plain.clipped(text, length, "…")
 
 
 def highlighted(value: Value, length: int = _SHOWN_CHARACTERS) -> Markup:
@@ -57,33 +52,9 @@ def _leaves(value: Value, path: str) -> Iterator[tuple[str, str]]:
         yield clipped(path, 60), clipped(value if isinstance(value, str) else json.dumps(value), 200)
 
 
-def duration(ms: float | Decimal) -> str:
-    for size, unit in _UNITS:
-        if ms >= size:
-            return f"{amount(round(float(ms) / size, 1 if ms < 10 * size else 0))} {unit}"
-    return f"{ms:.0f} ms"
-
-
-def amount(number: float | Decimal) -> str:
-    return f"{Decimal(str(number)).normalize():,f}"
-
-
 def relative(moment: datetime) -> str:
     ms = (moment - datetime.now(UTC)).total_seconds() * 1000
-    for size, unit in _UNITS[:-1]:
+    for size, unit in plain.TIME_UNITS[:-1]:
         if abs(ms) >= size:
             return f"in {ms / size:.0f} {unit}" if ms > 0 else f"{-ms / size:.0f} {unit} ago"
     return "in under a minute" if ms > 1_000 else "just now"
-
-
-def caption(node: Node) -> str:
-    match node:
-        case Each():
-            return f"each {node.operation_ref}"
-        case Repeat():
-            return f"repeat, at most {node.max_iterations:,}"
-        case Wait():
-            return f"wait for {node.signal}" if node.signal else f"wait {duration(node.timeout_ms or 0)}"
-        case Fail():
-            return f"fail {node.reason}"
-    return f"{node.kind} {node.operation_ref}" if isinstance(node, CallNode) else node.kind

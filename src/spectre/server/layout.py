@@ -10,7 +10,7 @@ from heapq import heappop, heappush
 from math import dist
 from typing import NamedTuple
 
-from spectre.program.nodes import Node, edges
+from spectre.program.nodes import Node
 from spectre.program.program import Program
 
 WIDTH, HEIGHT = 176, 46
@@ -48,7 +48,7 @@ def lay_out(program: Program) -> Layout:
     links = []
     for source in program.graph.order:
         fields = defaultdict(list)
-        for field, target in edges(program.nodes[source]).items():
+        for field, target in program.nodes[source].edges().items():
             fields[target].append(field)
         for target, names in fields.items():
             label = "" if names == ["next"] else ", ".join(map(_label, names))

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from spectre.engine.views import LoopSummary
 from spectre.errors import Invalid
 from spectre.server.access import Caller
 from spectre.server.urls import from_segment, to_segment
 from spectre.values.portable import Record
+from spectre.views.summaries import LoopSummary
 
 T = TypeVar("T")
 _SKIPPING_PAGE = 500

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Query, Response
 from starlette.concurrency import run_in_threadpool
 
-from spectre.engine.views import LoopSummary, LoopView
 from spectre.errors import NotFound
 from spectre.generations.bindings import StateBinding
 from spectre.program.nodes import Wait
@@ -20,6 +19,7 @@ from spectre.server.listing import instance_page, loop_page
 from spectre.server.rendering import render
 from spectre.server.urls import Segment
 from spectre.values.portable import encode
+from spectre.views.summaries import LoopSummary, LoopView
 
 router = APIRouter()
 _ROWS, _CARDS, _RECENT, _ENTRIES = 50, 10, 5, 200

@@ -12,6 +12,9 @@ from spectre.engine.state import STATUSES
 from spectre.server import formats, layout
 from spectre.server.access import access_of
 from spectre.server.urls import url
+from spectre.views.advice import remedy
+from spectre.views.captions import caption
+from spectre.views.text import amount, duration
 
 _templates = Environment(
     loader=PackageLoader("spectre.server"),
@@ -22,10 +25,8 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {
-    name: getattr(formats, name)
-    for name in ("amount", "caption", "clipped", "duration", "facts", "highlighted", "relative")
-} | {"json": json.dumps}
+_FILTERS = (amount, caption, duration, remedy, formats.clipped, formats.facts, formats.highlighted, formats.relative)
+_templates.filters |= {each.__name__: each for each in _FILTERS} | {"json": json.dumps}
 _templates.globals |= {
     "STATUSES": STATUSES,
     "BOX_WIDTH": layout.WIDTH,

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from spectre.engine.history import HistoryEntry
 from spectre.errors import Problem
 from spectre.generations import activation
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, Lifecycle
 from spectre.values.portable import MAX_NAME_LENGTH, Record, Value
+from spectre.views.history import HistoryEntry
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from spectre.engine.views import microseconds
 from spectre.errors import Conflict, Invalid, NotFound, quote
 from spectre.program.program import Program
 from spectre.skills.definitions import Candidate, Definition
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
+from spectre.values.moments import microseconds
 from spectre.values.portable import check_name, decode, encode
 
 _CACHED_DEFINITIONS = 256

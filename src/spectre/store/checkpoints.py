@@ -7,9 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from spectre.engine.events import Event, Paused, Started
-from spectre.engine.history import HistoryEntry, history
 from spectre.engine.state import STATUSES, Loop
-from spectre.engine.transitions import begin, recovery, replay
+from spectre.engine.transitions import advance_all, begin, recovery
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
@@ -19,6 +18,7 @@ from spectre.store import catalog, commits, instances, loops
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of, decode_events
 from spectre.values.portable import Value, is_name
+from spectre.views.history import HistoryEntry, history
 
 _COLUMNS = [name for name in SavedLoop.__struct_fields__ if name in LoopRow.__struct_fields__]
 
@@ -112,7 +112,7 @@ class _Journal:
         require(started.origin or saved.input_digest == sealed.projection["input_digest"], "", "its input differs")
         require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
 
-        row = replace(row, program=program.digest)
+        row = replace(row, program=program.digest, engine=started.engine)
         self.stored = self._unborn = StoredLoop(row, definition, program, started, begin(program, started))
         self.commits: list[Commit] = []
         self._snapshot_at: int | None = None
@@ -132,7 +132,7 @@ class _Journal:
 
     def _commit(self, events: list[Event], epoch: int, at: int) -> None:
         before = replace(self.stored, row=replace(self.stored.row, epoch=epoch))
-        loop = replay(before.program, before.loop, events if self.commits else events[1:])
+        loop = advance_all(before.program, before.loop, events if self.commits else events[1:])
         commit = commit_of(before, events, loop, at, release=True)
         self.stored = commit.after
         # Only the newest state and snapshot are kept, so memory follows the journal's size.

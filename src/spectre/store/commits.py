@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
+from typing import TypeAlias
 
 from msgspec.structs import astuple, replace
 
 from spectre.engine.state import FINISHED
-from spectre.engine.views import moment
-from spectre.errors import Conflict, Denied
-from spectre.generations.bindings import with_state
-from spectre.generations.instances import InstanceRecord, require_writable
+from spectre.errors import Denied
+from spectre.generations.instances import InstanceRecord
 from spectre.store import instances, loops
 from spectre.store.database import Batch, Row, Transaction, marks
-from spectre.store.records import PRUNED, Commit, Key, LoopRow, SkillWrite
+from spectre.store.records import PRUNED, Commit, Key, LoopRow
+from spectre.store.side_writes import Refusal
 from spectre.values.portable import Value, encode
 
+Answer: TypeAlias = int | Refusal | None
+"""The time of a commit, why a side write refused it, or None if its epoch or revision was stale."""
+
 _KEY = itemgetter(0, 1)
-_TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at"], "BIGINT")
+_TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine"], "BIGINT")
 _TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
@@ -39,12 +42,12 @@ _FENCED = """
 _STEP = _FENCED.format(changes="", columns="")
 _MOVE = _FENCED.format(
     changes=""", status = batch.status, signal = batch.signal,
-        owner = CASE WHEN batch.released THEN NULL ELSE loops.owner END,
+        worker = CASE WHEN batch.released THEN NULL ELSE loops.worker END,
         due_at = CASE WHEN batch.released THEN batch.due_at ELSE loops.due_at END""",
     columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT",
 )
 _APPEND = """
-    INSERT INTO spectre.journal SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
+    INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
     FROM batch(instance TEXT, id TEXT, next BIGINT, epoch BIGINT, events BYTEA) WHERE batch.events IS NOT NULL"""
 _SNAPSHOT = """
     INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body
@@ -72,7 +75,9 @@ def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRec
     ]
 
 
-def presumed(starts: Sequence[Commit], seen: Mapping[str, InstanceRecord]) -> tuple[list[Batch], list[LoopRow]] | None:
+def start_without_locks(
+    starts: Sequence[Commit], seen: Mapping[str, InstanceRecord]
+) -> tuple[list[Batch], list[LoopRow]] | None:
     """The batch that makes each of these loops if its Instance is still as it was seen, and the rows it would make."""
     rows = {}
     for each in starts:
@@ -103,8 +108,27 @@ def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
     return row
 
 
-def commit(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
-    """Apply each commit that still has its loop's epoch and revision, and give the keys of those."""
+def commit(tx: Transaction, commits: Sequence[Commit]) -> list[Answer]:
+    """Apply each commit that still has its loop's epoch and revision, with its side writes."""
+    accepted = _pass_fence(tx, [each for each in commits if not each.side_writes])
+    return [
+        _with_side_writes(tx, each) if each.side_writes else tx.now if each.before.key in accepted else None
+        for each in commits
+    ]
+
+
+def _with_side_writes(tx: Transaction, each: Commit) -> Answer:
+    for write in each.side_writes:
+        if refusal := write.prepare(tx):
+            return refusal
+    if not _pass_fence(tx, [each]):
+        return None
+    for write in each.side_writes:
+        write.apply(tx)
+    return tx.now
+
+
+def _pass_fence(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:
     accepted: set[Key] = {key for batch in fenced(commits, tx.now) for key in tx.batch(*batch)}
     _follow_up(tx, [each for each in commits if each.has_follow_up and each.before.key in accepted])
     return accepted
@@ -142,22 +166,6 @@ def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
             tx.announce()
 
 
-def commit_with_state(tx: Transaction, each: Commit, write: SkillWrite) -> int | None:
-    """Commit a step together with its Skill's new state, or neither. It takes no ownership of the Instance."""
-    row = each.before
-    record = instances.lock(tx, row.instance)
-    (binding,) = instances.bindings(tx, row.instance, skill_id=row.skill_id, branch_id=row.branch_id or "")
-    require_writable(record, binding)
-    if record.held_until > tx.now:
-        raise Conflict("the Instance is held by an owner", code="instance_owned")
-    binding.expect(revision=write.revision)
-    if accepted := bool(commit(tx, [each])):
-        instances.save_bindings(
-            tx, row.instance, [with_state(binding, write.state, record.fencing_token, moment(tx.now))]
-        )
-    return tx.now if accepted else None
-
-
 def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
     tx.rows(
         """INSERT INTO spectre.evidence SELECT instance, id, ?, ? FROM spectre.loops
@@ -177,7 +185,7 @@ def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int |
             {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id""",
         *(b"", instance, *statuses, 2**62 if before is None else before, *equal.values()),
     )
-    for table in ("journal", "snapshots", "evidence"):
+    for table in ("journals", "snapshots", "evidence"):
         gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
         tx.batch(f"DELETE FROM spectre.{table} WHERE (instance, loop_id) IN ({gone})", keys)
     return len(keys)

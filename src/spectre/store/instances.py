@@ -5,11 +5,11 @@ from typing import Literal
 
 import msgspec
 
-from spectre.engine.views import moment
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, InstanceRecord
 from spectre.skills.handoffs import FlowEvent
 from spectre.store.database import Transaction
+from spectre.values.moments import moment
 from spectre.values.portable import Value, encode
 
 _record = msgspec.json.Decoder(InstanceRecord).decode

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from spectre.engine.events import ENGINE
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, Key, LoopRow
 from spectre.values.portable import encode
@@ -9,28 +10,29 @@ from spectre.values.portable import encode
 _READY = "FROM spectre.loops AS loops WHERE agent = ? AND due_at = 0"
 
 
-def _runnable(unfit: Collection[str]) -> str:
-    return f"AND program NOT IN ({marks(list(unfit))})" if unfit else ""
+def _runnable(unrunnable: Collection[str]) -> str:
+    known = f"AND engine <= {ENGINE}"
+    return f"{known} AND program NOT IN ({marks(list(unrunnable))})" if unrunnable else known
 
 
-def next_due(tx: Transaction, agent: str, unfit: Collection[str]) -> int | None:
+def next_due(tx: Transaction, agent: str, unrunnable: Collection[str]) -> int | None:
     """When an Agent's next loop is due or a lease ends: 0 if one is ready, None if nothing is pending."""
     query = f"""SELECT COALESCE(
-        (SELECT 0 {_READY} {_runnable(unfit)} ORDER BY instance, created_us LIMIT 1),
+        (SELECT 0 {_READY} {_runnable(unrunnable)} ORDER BY instance, created_us LIMIT 1),
         (SELECT MIN(due_at) FROM spectre.loops WHERE agent = ? AND due_at > 0))"""
-    due_at: int | None = tx.rows(query, agent, *unfit, agent)[0][0]
+    due_at: int | None = tx.rows(query, agent, *unrunnable, agent)[0][0]
     return due_at
 
 
-def is_busy(tx: Transaction, agent: str, unfit: Collection[str]) -> bool:
+def is_busy(tx: Transaction, agent: str, unrunnable: Collection[str]) -> bool:
     """Whether an Agent has a loop that is running, or due to."""
-    due_at = next_due(tx, agent, unfit)
-    query = f"SELECT 1 FROM spectre.loops WHERE status = 'running' AND agent = ? {_runnable(unfit)} LIMIT 1"
-    return due_at is not None and (due_at <= tx.now or bool(tx.rows(query, agent, *unfit)))
+    due_at = next_due(tx, agent, unrunnable)
+    query = f"SELECT 1 FROM spectre.loops WHERE status = 'running' AND agent = ? {_runnable(unrunnable)} LIMIT 1"
+    return due_at is not None and (due_at <= tx.now or bool(tx.rows(query, agent, *unrunnable)))
 
 
 def ready(
-    tx: Transaction, agent: str, room: int, after: str, unfit: Collection[str], wanted: Callable[[LoopRow], bool]
+    tx: Transaction, agent: str, room: int, after: str, unrunnable: Collection[str], wanted: Callable[[LoopRow], bool]
 ) -> list[LoopRow]:
     """Lock up to `room` due loops, shared evenly among Instances, in turn from the one that follows `after`."""
     tx.rows(
@@ -40,34 +42,36 @@ def ready(
         *(agent, tx.now),
     )
     turns: dict[str, None] = {}
-    query = f"SELECT instance {_READY} {_runnable(unfit)} AND instance > ? ORDER BY instance, created_us LIMIT 1"
+    query = f"SELECT instance {_READY} {_runnable(unrunnable)} AND instance > ? ORDER BY instance, created_us LIMIT 1"
     for position in (after, ""):
-        while len(turns) < room and (row := tx.row(query, agent, *unfit, position)) and row[0] not in turns:
+        while len(turns) < room and (row := tx.row(query, agent, *unrunnable, position)) and row[0] not in turns:
             position = row[0]
             turns[position] = None
-    query = f"""SELECT {COLUMNS} {_READY} {_runnable(unfit)} AND instance = ? AND created_us >= ?
+    query = f"""SELECT {COLUMNS} {_READY} {_runnable(unrunnable)} AND instance = ? AND created_us >= ?
                 ORDER BY created_us LIMIT ? FOR UPDATE SKIP LOCKED"""
     found: list[LoopRow] = []
     for index, instance in enumerate(turns):
         share, since = (room - len(found)) // (len(turns) - index), 0
-        while share and (rows := [LoopRow(*row) for row in tx.rows(query, agent, *unfit, instance, since, share)]):
+        while share and (rows := [LoopRow(*row) for row in tx.rows(query, agent, *unrunnable, instance, since, share)]):
             taken = list(filter(wanted, rows))
             found += taken
-            share, since = (share - len(taken)) * (len(rows) == share), rows[-1].created_us + 1
+            if len(rows) < share:
+                break
+            share, since = share - len(taken), rows[-1].created_us + 1
     return found
 
 
 def among(tx: Transaction, keys: Sequence[Key], lock: bool) -> list[LoopRow]:
     query = f"""SELECT {COLUMNS} FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
                 WHERE loops.instance = batch.instance AND loops.id = batch.id
-                {"FOR UPDATE OF loops SKIP LOCKED" * lock}"""
+                {"FOR UPDATE OF loops SKIP LOCKED" if lock else ""}"""
     return [LoopRow(*row) for row in tx.batch(query, keys)]
 
 
 def claim(tx: Transaction, rows: Sequence[LoopRow], worker: str, lease_ms: int) -> None:
     """The rows must be locked."""
-    query = """UPDATE spectre.loops AS loops SET epoch = loops.epoch + 1, owner = batch.owner, due_at = batch.due_at
-               FROM batch(instance TEXT, id TEXT, owner TEXT, due_at BIGINT)
+    query = """UPDATE spectre.loops AS loops SET epoch = loops.epoch + 1, worker = batch.worker, due_at = batch.due_at
+               FROM batch(instance TEXT, id TEXT, worker TEXT, due_at BIGINT)
                WHERE loops.instance = batch.instance AND loops.id = batch.id"""
     tx.batch(query, [(*row.key, worker, tx.now + lease_ms) for row in rows])
 
@@ -77,7 +81,7 @@ def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, 
     query = """UPDATE spectre.loops AS loops SET due_at = batch.due_at
                FROM batch(instance TEXT, id TEXT, epoch BIGINT, due_at BIGINT)
                WHERE loops.instance = batch.instance AND loops.id = batch.id
-                 AND loops.epoch = batch.epoch AND loops.owner IS NOT NULL
+                 AND loops.epoch = batch.epoch AND loops.worker IS NOT NULL
                RETURNING loops.instance, loops.id, loops.revision"""
     rows = tx.batch(query, sorted((*row.key, row.epoch, tx.now + lease_ms) for row in held))
     return {(instance, loop_id): revision for instance, loop_id, revision in rows}

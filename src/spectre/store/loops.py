@@ -7,23 +7,24 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from spectre.engine.events import Event, Started
-from spectre.engine.state import Failure, Status, from_snapshot
-from spectre.engine.transitions import begin, replay
-from spectre.engine.views import LoopSummary
+from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.snapshots import from_snapshot
+from spectre.engine.state import Failure, Status
+from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
 from spectre.store import catalog
 from spectre.store.database import Transaction
 from spectre.store.records import COLUMNS, PRUNED, Key, LoopRow, StoredLoop, decode_events
 from spectre.values.portable import Value, decode
+from spectre.views.summaries import LoopSummary
 
 View = TypeVar("View", bound=LoopSummary)
-_JOURNAL = "SELECT revision, epoch, body FROM spectre.journal WHERE instance = ? AND loop_id = ?"
+_JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
 _JOURNAL_PAGE = 1_000
 
 
 def find(tx: Transaction, key: Key, lock: bool = False) -> LoopRow | None:
-    query = f"SELECT {COLUMNS} FROM spectre.loops AS loops WHERE instance = ? AND id = ? {'FOR UPDATE' * lock}"
+    query = f"SELECT {COLUMNS} FROM spectre.loops AS loops WHERE instance = ? AND id = ? {'FOR UPDATE' if lock else ''}"
     return LoopRow(*row) if (row := tx.row(query, *key)) else None
 
 
@@ -52,10 +53,14 @@ def other_reruns(tx: Transaction, row: LoopRow) -> Iterator[LoopRow]:
 
 def load(tx: Transaction, row: LoopRow) -> StoredLoop:
     """A loop's present state, from its snapshot and the journal since."""
+    if row.engine > ENGINE:
+        raise newer_engine(row.engine)
     definition = catalog.definition(tx, row.definition_ref)
     program = definition.skills[row.skill_id].programs[row.work]
     query = "SELECT revision, body FROM spectre.snapshots WHERE instance = ? AND loop_id = ?"
     since, snapshot = (row.revision > 1 and tx.row(query, *row.key)) or (1, b"")
+    if (cached := from_snapshot(snapshot)) is None:
+        since, snapshot = 1, b""
     query = f"{_JOURNAL} AND revision = 1 UNION ALL {_JOURNAL} AND revision > ? ORDER BY revision"
     bodies = [body for _, _, body in tx.rows(query, *row.key, *row.key, since)]
     try:
@@ -64,9 +69,9 @@ def load(tx: Transaction, row: LoopRow) -> StoredLoop:
         started, *first = decode_events(bodies[0])
         if not isinstance(started, Started):
             raise ValueError("it has no start")
-        loop = from_snapshot(snapshot, started.input) if snapshot else replay(program, begin(program, started), first)
+        loop = replace(cached, input=started.input) if cached else advance_all(program, begin(program, started), first)
         for body in bodies[1:]:
-            loop = replay(program, loop, decode_events(body))
+            loop = advance_all(program, loop, decode_events(body))
     except (ValueError, LookupError, msgspec.MsgspecError) as error:
         raise Invalid(f"the journal of {quote(row.id)} is damaged: {error}", code="corrupt") from None
     return StoredLoop(row, definition, program, started, loop, sum(map(len, bodies[1:])), len(snapshot))
@@ -96,7 +101,9 @@ def listing(
 ) -> list[LoopRow]:
     """Loops in the order they began; `equal` narrows them by column. Each status is one short walk of an index."""
     equal = {column: value for column, value in equal.items() if value is not None}
-    conditions = ["status = ?", *(f"{column} = ?" for column in equal), *["signal IS NOT NULL"] * awaiting_signal]
+    conditions = ["status = ?", *(f"{column} = ?" for column in equal)]
+    if awaiting_signal:
+        conditions.append("signal IS NOT NULL")
     parameters = list(equal.values())
     before, direction = ("<", " DESC") if newest_first else (">", "")
     if after:
@@ -121,7 +128,7 @@ def annotated(tx: Transaction, row: LoopRow, view: View, lacking: Sequence[str] 
     if row.status == "blocked" and view.error and (details := view.error.details):
         late = [each for each in evidence(tx, row.key) if each["attempt_id"] in details["attempt_ids"]]
         return replace(view, error=replace(view.error, details=details | {"late_results": late}))
-    if view.finished or view.error or (row.owner and row.due_at):
+    if view.finished or view.error or (row.worker and row.due_at):
         return view
     if not lacking and row.due_at == 0:
         found = tx.row("SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?", row.agent, row.program)

@@ -27,6 +27,7 @@ def begin(write: bool, idle_seconds: float, statement_seconds: float) -> bytes:
 @lru_cache(maxsize=512)
 def translate(query: str, schema: str) -> bytes:
     numbers = count(1)
+    query = query.replace("RENAME TO spectre.", "RENAME TO ")  # a table stays in its schema
     return re.sub(r"\?", lambda _: f"${next(numbers)}", query).replace("spectre.", f'"{schema}".').encode()
 
 

@@ -7,14 +7,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spectre.engine.events import Event, Started
-from spectre.engine.state import Failure, Loop, to_snapshot
+from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.snapshots import to_snapshot
+from spectre.engine.state import Failure, Loop
 from spectre.engine.transitions import status_of, wake_at
-from spectre.engine.views import LoopSummary, LoopView, Usage, WaitingFor, error_of, moment, usage_of, waiting_of
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
-from spectre.values.portable import Value, copy, encode
+from spectre.store.side_writes import SideWrite
+from spectre.values.moments import moment
+from spectre.values.portable import copy, encode
+from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
 
 Key: TypeAlias = tuple[str, str]
 """An Instance's id and a loop's."""
@@ -46,8 +49,9 @@ class LoopRow(Struct, frozen=True):
     progress: bytes = b""
     revision: int = 0
     epoch: int = 0
-    owner: str | None = None
+    worker: str | None = None
     due_at: int | None = None
+    engine: int = ENGINE
 
     @property
     def key(self) -> Key:
@@ -120,19 +124,13 @@ def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
     }
 
 
-class SkillWrite(Struct, frozen=True):
-    """A new Skill state, from an operation that read the given revision."""
-
-    revision: int
-    state: Value
-
-
 class Commit(Struct, frozen=True):
     before: LoopRow
     after: StoredLoop
     events: bytes | None
     snapshot: bytes | None
     release: bool
+    side_writes: Sequence[SideWrite] = ()
 
     @property
     def moves(self) -> bool:
@@ -146,8 +144,21 @@ class Commit(Struct, frozen=True):
         """Whether it takes a snapshot, or leaves the loop ready for other workers."""
         return self.snapshot is not None or (self.release and self.after.row.due_at == 0)
 
+    @property
+    def needs_transaction(self) -> bool:
+        """Whether it is more than one statement can do."""
+        return bool(self.side_writes) or self.has_follow_up
 
-def commit_of(stored: StoredLoop, events: Sequence[Event], loop: Loop, now: int, *, release: bool) -> Commit:
+
+def commit_of(
+    stored: StoredLoop,
+    events: Sequence[Event],
+    loop: Loop,
+    now: int,
+    *,
+    release: bool,
+    side_writes: Sequence[SideWrite] = (),
+) -> Commit:
     """The commit of `events`, which led to `loop`. With `release`, any worker may take the loop once it is due."""
     body = encode(events) if events else None
     row = replace(
@@ -155,12 +166,12 @@ def commit_of(stored: StoredLoop, events: Sequence[Event], loop: Loop, now: int,
         status=status_of(loop),
         signal=loop.waiting.signal if loop.waiting else None,
         progress=Progress.of(stored.program, loop).encode(),
-        revision=stored.row.revision + bool(events),
+        revision=stored.row.revision + 1 if events else stored.row.revision,
         updated_at=now,
     )
     if release:
         due_at = wake_at(stored.program, loop)
-        row = replace(row, owner=None, due_at=0 if due_at is not None and due_at <= now else due_at)
+        row = replace(row, worker=None, due_at=0 if due_at is not None and due_at <= now else due_at)
     # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
     tail_bytes = stored.tail_bytes + len(body) if body and stored.row.revision else stored.tail_bytes
     snapshot = None
@@ -168,4 +179,4 @@ def commit_of(stored: StoredLoop, events: Sequence[Event], loop: Loop, now: int,
         snapshot, tail_bytes = to_snapshot(loop), 0
     snapshot_bytes = len(snapshot) if snapshot else stored.snapshot_bytes
     after = StoredLoop(row, stored.definition, stored.program, stored.started, loop, tail_bytes, snapshot_bytes)
-    return Commit(stored.row, after, body, snapshot, release)
+    return Commit(stored.row, after, body, snapshot, release, side_writes)

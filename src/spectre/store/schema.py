@@ -6,7 +6,7 @@ from pathlib import Path
 from spectre.errors import Invalid
 from spectre.store.database import Transaction
 
-UPGRADES = ("schema.sql",)
+UPGRADES = ("format_1.sql", "format_2.sql")
 """The script at each index takes a store from that version to the next. A released one never changes."""
 
 

@@ -2,31 +2,16 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar
 
-from spectre.errors import StoreUnavailable
 from spectre.store import schema
 from spectre.store.committer import Committer
-from spectre.store.database import Database, Transaction, is_outage
+from spectre.store.database import Database, Transaction
+from spectre.store.retries import patiently
 
 T = TypeVar("T")
-_PATIENCE_SECONDS = 10
 _WRITES_KEPT_MS = 3_600_000
-
-
-async def patiently(action: Callable[[], Awaitable[T]]) -> T:
-    """Try again through a short outage. The action must be safe to repeat."""
-    clock, delay = asyncio.get_running_loop().time, 0.02
-    deadline = clock() + _PATIENCE_SECONDS
-    while True:
-        try:
-            return await action()
-        except StoreUnavailable as error:
-            if not is_outage(error) or clock() > deadline:
-                raise
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, 1)
 
 
 class Store:
@@ -59,11 +44,11 @@ class Store:
         token, results = (self.now(), secrets.token_hex(8)), []
 
         def once(tx: Transaction) -> T:
-            if tx.rows("INSERT INTO spectre.writes VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING at", *token):
+            if tx.rows("INSERT INTO spectre.write_tokens VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING at", *token):
                 results.append(work(tx))
                 if tx.now > self._swept_at + _WRITES_KEPT_MS // 60:
                     self._swept_at = tx.now
-                    tx.rows("DELETE FROM spectre.writes WHERE at < ?", tx.now - _WRITES_KEPT_MS)
+                    tx.rows("DELETE FROM spectre.write_tokens WHERE at < ?", tx.now - _WRITES_KEPT_MS)
             return results[-1]
 
         return await patiently(lambda: self.database.run(once, write=True, long=long))

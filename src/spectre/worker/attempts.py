@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,18 +13,19 @@ from spectre.agent.calling import call
 from spectre.agent.context import Context, Report
 from spectre.agent.operation import Operation
 from spectre.engine.events import TIMEOUT, Outcome
-from spectre.engine.history import HistoryEntry
 from spectre.engine.state import Loop
-from spectre.engine.views import moment
-from spectre.runtime.alarm import Alarm
-from spectre.runtime.observers import AttemptInfo, safely
-from spectre.store import instances
-from spectre.store.records import LoopRow, SkillWrite
+from spectre.store import commits, instances
+from spectre.store.records import LoopRow
+from spectre.store.side_writes import SideWrite
+from spectre.store.skill_writes import SkillWrite
+from spectre.values.moments import moment
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value
-
-if TYPE_CHECKING:
-    from spectre.runtime.worker import Worker
+from spectre.views.history import HistoryEntry
+from spectre.worker.admission import Admission
+from spectre.worker.alarm import Alarm
+from spectre.worker.observers import AttemptInfo, safely
+from spectre.worker.resources import Resources
 
 
 class Ending(Struct, frozen=True):
@@ -39,7 +40,8 @@ class Attempt:
 
     def __init__(
         self,
-        worker: "Worker",
+        resources: Resources,
+        admission: Admission,
         row: LoopRow,
         loop: Loop,
         item: int,
@@ -47,14 +49,17 @@ class Attempt:
         argument: Any,
         deliver: Callable[["Attempt", Ending | None], None],
     ) -> None:
-        self.worker, self.row, self.loop, self.item = worker, row, loop, item
+        self.resources, self.admission = resources, admission
+        self.row, self.loop, self.item = row, loop, item
         self.operation, self.argument, self.deliver = operation, argument, deliver
         self.visit = visit = loop.visits[item]
         self.asking = visit.phase == "asking"
         self.callee = operation.reconcile if self.asking else operation.callee
         terms = visit.terms
         is_paid = terms.cost or operation.contract.cognitive  # a model's price is known only afterwards
-        self.is_free = not (terms.has_effect or is_paid or terms.writes_skill_state or loop.careful or visit.crashes)
+        self.is_free = not (
+            terms.has_effect or is_paid or terms.writes_skill_state or loop.commit_intent_first or visit.crashes
+        )
         """Repeating it costs nothing, so it need not wait for its intent to be on disk."""
         self.timeout_ms = terms.timeout_ms if self.asking else visit.timeout_ms
         self.report = Report(access=operation.contract.skill_state)
@@ -74,11 +79,23 @@ class Attempt:
         """Whether the loop has it as out, with no outcome yet."""
         return loop.visit == self.loop.visit and loop.visits.get(self.item) == self.visit
 
-    def skill_write(self) -> SkillWrite | None:
-        return None if self.report.new_state is MISSING else SkillWrite(self._seen_revision, self.report.new_state)
+    def side_writes(self) -> list[SideWrite]:
+        """What must be committed together with its result."""
+        if self.report.new_state is MISSING:
+            return []
+        return [SkillWrite(self.row, self.item, self._seen_revision, self.report.new_state)]
 
-    def evidence(self, outcome: Outcome) -> dict[str, Value]:
-        """An outcome that could not be committed, as an entry for the loop's history."""
+    def keep_evidence(self, ending: Ending | None) -> None:
+        """Keep an outcome that could not be committed, if it speaks of an effect or a cost."""
+        if (
+            ending
+            and ending.outcome.status in ("ok", "error", "invalid")
+            and not (self.is_free or self.resources.closed)
+        ):
+            keep = partial(commits.keep_evidence, key=self.row.key, late=self._late_entry(ending.outcome))
+            self.resources.spawn(self.resources.transact(keep, write=True))
+
+    def _late_entry(self, outcome: Outcome) -> dict[str, Value]:
         return HistoryEntry(
             "late_result" if outcome.status == "ok" else "late_error",
             moment(outcome.at),
@@ -95,7 +112,7 @@ class Attempt:
 
     def launch(self, alarm: Alarm) -> None:
         """Whoever owns the alarm calls `check_timeout` when it rings."""
-        self.worker.attempts += 1
+        self.admission.attempts += 1
         self._alarm = alarm
         self._task = alarm.events.create_task(self._run())
 
@@ -126,7 +143,7 @@ class Attempt:
                 await self._read_skill_state(self.row.branch_id)
             if self._unwanted:
                 return
-            if self.worker.observers:
+            if self.resources.observers:
                 watchers = self._watchers()
             self._began = self._alarm.time()
             if (callee := self.callee) is None:
@@ -136,7 +153,7 @@ class Attempt:
                     self._deadline = self._began + self.timeout_ms / 1000
                     self._alarm.set(self._deadline)
                 context = self._context() if callee.takes_context else None
-                ended = await call(self.operation, callee, self.argument, context, self.worker.threads, self._awaits)
+                ended = await call(self.operation, callee, self.argument, context, self.resources.threads, self._awaits)
             if not self.timed_out and self._alarm.time() > self._deadline:
                 self._time_out()  # it kept the event loop, and so the alarm, waiting
             outcome = self._stamped(ended)
@@ -144,12 +161,12 @@ class Attempt:
         finally:
             for watcher in watchers:
                 safely(partial(watcher, outcome or (self._timeout() if self.timed_out else None)))
-            self.worker.attempts -= 1
+            self.admission.attempts -= 1
             self.deliver(self, None)
 
     async def _read_skill_state(self, branch_id: str) -> None:
         which = {"skill_id": self.row.skill_id, "branch_id": branch_id}
-        (binding,) = await self.worker.persist(
+        (binding,) = await self.resources.transact(
             lambda tx: instances.bindings(tx, self.row.instance, **which), write=False
         )
         self._seen_revision, self.report.seen_state = binding.revision, binding.state
@@ -165,7 +182,7 @@ class Attempt:
         elapsed_ms = round((self._alarm.time() - self._began) * 1000)
         return replace(
             outcome,
-            at=self.worker.store.now(),
+            at=self.resources.store.now(),
             item=self.item,
             elapsed_ms=max(elapsed_ms, self.timeout_ms) if self.timed_out else elapsed_ms,
             cost=self.report.cost,
@@ -177,7 +194,7 @@ class Attempt:
         loop, row = self.loop, self.row
         key = loop.idempotency_key(self.item)
         return Context(
-            self.worker.deps,
+            self.resources.deps,
             key,
             row.epoch,
             self.visit.attempt,
@@ -203,5 +220,5 @@ class Attempt:
             reconciling=self.asking,
             cognitive=self.operation.contract.cognitive,
         )
-        found = [safely(partial(observer.attempting, info)) for observer in self.worker.observers]
+        found = [safely(partial(observer.attempting, info)) for observer in self.resources.observers]
         return [watcher for watcher in found if callable(watcher)]

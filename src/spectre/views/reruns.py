@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from spectre.contracts.operations import Registry, Terms
 from spectre.engine.events import Event, Origin, Outcome, Proceeded, Refused, Resolved, Signalled
-from spectre.engine.history import walk
 from spectre.engine.state import Loop
-from spectre.engine.transitions import advance, replay
+from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, nearest, quote
-from spectre.program.nodes import Fail, counts_as_step
+from spectre.program.nodes import Fail
 from spectre.program.program import Program
 from spectre.values.portable import Value
 
@@ -40,7 +39,7 @@ def rerun_origin(
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
     between_nodes = loop.trail or not before.arrived or before.node != loop.node
-    if between_nodes and (loop.end == "stopped" or counts_as_step(program.nodes[loop.node])):
+    if between_nodes and (loop.end == "stopped" or program.nodes[loop.node].is_step):
         latest = replace(loop, visit=loop.visit + 1)  # it ended before this step could begin
         steps[latest.node] = latest.visit
         asked = latest if from_step in (latest.visit, latest.node) else asked
@@ -76,7 +75,7 @@ def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> 
         loop = advance(program, replace(before, inbox=()), event)
         for signal in early:
             yield loop
-            loop = replay(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
+            loop = advance_all(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
 
 
 def _is_risky(terms: Terms) -> bool:

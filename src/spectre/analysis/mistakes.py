@@ -10,8 +10,8 @@ from spectre.values.paths import Path
 _NOT_A_KEY = re.compile(r"\[|[<>]|[=!]=| [-+*/] ")
 
 
-def check_slips(program: Program, warnings: Problems) -> None:
-    def check_written(path: Path | None, at: str) -> None:
+def check_mistakes(program: Program, warnings: Problems) -> None:
+    def check_written(path: Path, at: str) -> None:
         if path and path[0] == "state":
             meant = quote(join(*path[1:])) if path[1:] else "[], for the whole state"
             warnings.add(at, "unlikely_path", f"is already a path inside the state; did you mean {meant}?")
@@ -20,10 +20,10 @@ def check_slips(program: Program, warnings: Problems) -> None:
         check_written(path, join(program.at, "mutable_paths"))
     for node in program.nodes.values():
         place = program.places[node.id]
-        for field in ("save_as", "save_error_as"):
-            check_written(getattr(node, field, None), join(place, field))
-        for field in ("input", "items", "value", "output", "details"):
-            for source in sources_in(expression) if (expression := getattr(node, field, None)) else ():
+        for field, written in node.writes().items():
+            check_written(written, join(place, field))
+        for field, expression in node.reads().items():
+            for source in sources_in(expression):
                 if key := next(filter(_NOT_A_KEY.search, source.path), None):
                     message = f"{quote(key)} is read as one key: an index is written `.0`, and there are no operators"
                     warnings.add(join(place, field), "unlikely_path", message)

@@ -8,24 +8,24 @@ import asyncio
 import logging
 import random
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import assert_never
 
 from msgspec.structs import replace
 
 from spectre.engine.events import Asked, Event, Held, Intent, Proceeded, TimedOut
 from spectre.engine.transitions import Command, advance, commands, recovery
-from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, screened
-from spectre.errors import Conflict, Denied, Invalid, NotFound, StoreUnavailable
-from spectre.runtime.alarm import Alarm
-from spectre.runtime.attempts import Attempt, Ending
-from spectre.runtime.dispatch import Dispatcher
-from spectre.runtime.observers import announce, log
-from spectre.store import commits, loops
+from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
+from spectre.errors import Invalid, NotFound
+from spectre.store import loops
 from spectre.store.database import Transaction
-from spectre.store.records import Commit, StoredLoop, commit_of
-
-if TYPE_CHECKING:
-    from spectre.runtime.worker import Worker
+from spectre.store.records import StoredLoop, commit_of
+from spectre.store.side_writes import Refusal
+from spectre.worker.admission import Admission
+from spectre.worker.alarm import Alarm
+from spectre.worker.attempts import Attempt, Ending
+from spectre.worker.dispatch import Dispatcher
+from spectre.worker.observers import announce, log
+from spectre.worker.resources import Resources
 
 BATCH_MS = 45
 """How long free results may wait for a commit. It leaves room, under 50 ms, for the commit itself."""
@@ -35,10 +35,11 @@ _TURN_MS = 20
 
 
 class Driver:
-    def __init__(self, worker: "Worker", stored: StoredLoop, orphaned: bool = False) -> None:
-        self.worker, self.stored, self.program = worker, stored, stored.program
+    def __init__(self, resources: Resources, admission: Admission, stored: StoredLoop, orphaned: bool) -> None:
+        self.resources, self.admission = resources, admission
+        self.stored, self.program = stored, stored.program
         self.holds_lease = True
-        self._dispatcher = Dispatcher(worker.agent, stored)
+        self._dispatcher = Dispatcher(resources.agent, stored)
         self.is_stale = self.is_committing = False
         self._woken: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._ring)
@@ -49,8 +50,8 @@ class Driver:
         self._endings: list[Ending] = []
         self._applied: list[Ending] = []
         """Endings that are in `_events`, and so not yet safe."""
-        self._hold: tuple[Attempt, Denied] | None = None
-        """A writer whose branch no longer takes writes, until the loop has that on record."""
+        self._hold: tuple[Attempt, Refusal] | None = None
+        """An attempt whose side write was refused for good, until the loop has that on record."""
         self._rewind()
         self._account_for_the_missing(orphaned)
 
@@ -101,9 +102,9 @@ class Driver:
                 continue
             if self._endings:
                 self._absorb()
-            now = self.worker.store.now()
+            now = self.resources.store.now()
             wake_at = self._obey(now)
-            resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.worker.closing
+            resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
             if resting and not self._has_work_in_flight():
                 await self._commit(now, release=True)
             elif self._urgent or self._intended or (self._events and now >= self._commit_by):
@@ -129,7 +130,7 @@ class Driver:
 
     def _apply(self, event: Event, urgent: bool = True) -> None:
         if not self._events:
-            self._commit_by = self.worker.store.now() + BATCH_MS
+            self._commit_by = self.resources.store.now() + BATCH_MS
         self._loop = advance(self.program, self._loop, event)
         self._events.append(event)
         self._urgent |= urgent or self._loop.waiting is not None
@@ -145,15 +146,15 @@ class Driver:
                 usable = attempt.is_awaited(self._loop)
             if usable:
                 if self._loop.fan or attempt.report.access:
-                    outcome = screened(self.program, self._loop, outcome)
+                    outcome = checked_for_room(self.program, self._loop, outcome)
                 self._applied.append(replace(ending, outcome=outcome))
                 self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
             elif ending.late:
-                self.worker.keep_evidence(attempt, ending)
+                attempt.keep_evidence(ending)
 
     def _obey(self, now: int) -> int | None:
         """Carry out the commands that are due, and say when to look at the others."""
-        while not self.worker.closing:
+        while not self.resources.closing:
             later = []
             for command in commands(self.program, self._loop):
                 if command.ready_at > now:
@@ -176,12 +177,12 @@ class Driver:
             return _TURN_MS  # its earlier attempt is past its timeout, but alive
         out = len(self._running) + len(self._intended)
         if self._loop.fan:
-            if (lanes := self._dispatcher.survey(self._loop)) is None:
+            if (lanes := self._dispatcher.check_inputs(self._loop)) is None:
                 return 1
             if out >= lanes:
                 return _TURN_MS
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        return 0 if self.worker.admits(self, suspect, first=not out, planned=len(self._intended)) else _TURN_MS
+        return 0 if self.admission.admits(self, suspect, first=not out, planned=len(self._intended)) else _TURN_MS
 
     def _carry_out(self, command: Command, now: int) -> None:
         if command.kind == "proceed":
@@ -203,7 +204,9 @@ class Driver:
 
     def _attempt(self, item: int, argument: object) -> Attempt:
         operation = self._dispatcher.operation(self._loop)
-        return Attempt(self.worker, self.stored.row, self._loop, item, operation, argument, self._receive)
+        return Attempt(
+            self.resources, self.admission, self.stored.row, self._loop, item, operation, argument, self._receive
+        )
 
     def _launch(self, attempt: Attempt) -> None:
         self._running[attempt] = None
@@ -224,7 +227,7 @@ class Driver:
 
     def _abandon(self, attempt: Attempt) -> Attempt:
         del self._running[attempt]
-        attempt.deliver = self.worker.keep_evidence
+        attempt.deliver = Attempt.keep_evidence
         return attempt
 
     def _ring(self) -> None:
@@ -239,11 +242,19 @@ class Driver:
         return self._woken
 
     async def _commit(self, now: int, release: bool) -> None:
-        commit = commit_of(self.stored, self._events, self._loop, now, release=release)
+        writes = [
+            write for each in self._applied if each.outcome.status == "ok" for write in each.attempt.side_writes()
+        ]
+        commit = commit_of(self.stored, self._events, self._loop, now, release=release, side_writes=writes)
         self.is_committing = True
-        at = await self._send(commit)
+        # A commit in doubt may land at any time, so it is sent again unchanged until the store answers. The fence
+        # lets it in once, and after a refusal the loop is read again to see whether that was the reason.
+        alone = len(self.admission.occupants) == 1 and not self.admission.starting
+        at = await self.resources.persist(partial(self.resources.store.committer.commit, commit, alone=alone))
+        if isinstance(at, Refusal):
+            await self._remedy(at)
         self.is_committing = False
-        if at is None:
+        if not isinstance(at, int):
             self.is_stale = True
             return
         before, events = self.stored, self._events
@@ -256,43 +267,25 @@ class Driver:
                 self._launch(attempt)
         self._publish(before, events)
 
-    async def _send(self, commit: Commit) -> int | None:
-        """The time of the commit, or None if it was refused.
-
-        One that is in doubt may land at any time, so it is sent again unchanged until the store answers. The fence
-        lets it in once, and after a refusal the loop is read again to see whether that was the reason.
-        """
-        writers = [each for each in self._applied if each.outcome.status == "ok" and each.attempt.skill_write()]
-        while True:
-            try:
-                at = await (self._commit_with_state(commit, writers[0]) if writers else self.worker.commit(commit))
-            except StoreUnavailable as error:
-                await self.worker.endure(error)
-            else:
-                self.worker.outages = 0
-                return at
-
-    async def _commit_with_state(self, commit: Commit, writer: Ending) -> int | None:
-        attempt, write = writer.attempt, writer.attempt.skill_write()
-        assert write is not None
-        try:
-            return await self.worker.store.database.run(
-                partial(commits.commit_with_state, each=commit, write=write), write=True, urgent=True
-            )
-        except Conflict as error:
-            if error.code == "instance_owned":
-                await asyncio.sleep(self.worker.store.database.poll_ms / 1000)
-                return None
-            # Another loop wrote first. The writer runs again under the same intent, so it spends no budget.
-            self._applied.remove(writer)
-            self._rewind()
-            await asyncio.sleep(random.uniform(0, min(self.worker.attempts + len(self.worker.drivers), 100) / 500))
-            if attempt.is_awaited(self._loop):
-                self._intended.append(self._attempt(attempt.item, self._dispatcher.argument(self._loop, attempt.item)))
-        except Denied as error:
-            self._applied.remove(writer)
-            self._hold = (attempt, error)
-        return None
+    async def _remedy(self, refusal: Refusal) -> None:
+        ending = next(each for each in reversed(self._applied) if each.attempt.item == refusal.item)
+        attempt = ending.attempt
+        match refusal.remedy:
+            case "wait":
+                await asyncio.sleep(self.resources.store.database.poll_ms / 1000)
+            case "repeat":
+                self._applied.remove(ending)
+                self._rewind()
+                rivals = min(self.admission.attempts + len(self.admission.occupants), 100)
+                await asyncio.sleep(random.uniform(0, rivals / 500))
+                if attempt.is_awaited(self._loop):
+                    argument = self._dispatcher.argument(self._loop, attempt.item)
+                    self._intended.append(self._attempt(attempt.item, argument))
+            case "hold":
+                self._applied.remove(ending)
+                self._hold = (attempt, refusal)
+            case _:
+                assert_never(refusal.remedy)
 
     async def _reload(self) -> None:
         self.is_stale, row = False, self.stored.row
@@ -301,11 +294,11 @@ class Driver:
             return loops.load(tx, loops.row_of(tx, row.key))
 
         try:
-            stored = await self.worker.persist(read, write=False)
+            stored = await self.resources.transact(read, write=False)
         except NotFound:  # finished and pruned in the meantime
             self.holds_lease = False
             return
-        self.holds_lease = (stored.row.epoch, stored.row.owner) == (row.epoch, row.owner)
+        self.holds_lease = (stored.row.epoch, stored.row.worker) == (row.epoch, row.worker)
         before, self.stored = self.stored, stored
         self._dispatcher.rewind(before.loop)
         self._rewind()
@@ -317,7 +310,7 @@ class Driver:
                 self._abandon(attempt).cancel()
         self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
         if self._hold and self._hold[0].is_awaited(self._loop):
-            self._apply(Held(self.worker.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
+            self._apply(Held(self.resources.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
         self._account_for_the_missing(False)
         self._publish(before, [])
 
@@ -332,9 +325,9 @@ class Driver:
                 self._apply(event)
 
     def _publish(self, before: StoredLoop, events: list[Event]) -> None:
-        announce(self.worker.observers, before, events, self.stored)
+        announce(self.resources.observers, before, events, self.stored)
         if self.stored.row.status != "running":
-            self.worker.waiters.answer(self.stored.row.key, self.stored)
+            self.resources.waiters.answer(self.stored.row.key, self.stored)
 
     async def _leave(self) -> None:
         """Without the lease, results are only evidence. This worker takes the loop again only once they are in."""
@@ -342,11 +335,11 @@ class Driver:
             attempt.report.cancelled = True
             if not attempt.is_current(self._loop) and self.stored.row.epoch == attempt.row.epoch:
                 self._abandon(attempt)
-        self.worker.waiters.answer(self.stored.row.key, None)
+        self.resources.waiters.answer(self.stored.row.key, None)
         while True:
             for ending in self._applied + self._endings:
                 if ending.late or ending.attempt.row.epoch != self.stored.row.epoch:
-                    self.worker.keep_evidence(ending.attempt, ending)
+                    ending.attempt.keep_evidence(ending)
             self._applied, self._endings = [], []
             if not self._running:
                 return

@@ -1,6 +1,6 @@
 """What a loop looks like from outside."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from decimal import Decimal
 
 from msgspec.structs import replace
@@ -10,9 +10,8 @@ from spectre.engine.state import FINISHED, Failure, Loop, Status
 from spectre.engine.transitions import is_blocked
 from spectre.engine.visits import call_node, item_outcomes
 from spectre.program.program import Program
+from spectre.values.moments import moment
 from spectre.values.portable import Record, Value
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Usage(Record, frozen=True):
@@ -58,14 +57,6 @@ class LoopView(LoopSummary, frozen=True, kw_only=True):
     input: Value
     state: Value
     output: Value
-
-
-def moment(ms: int, microseconds: int = 0) -> datetime:
-    return _EPOCH + timedelta(milliseconds=ms, microseconds=microseconds)
-
-
-def microseconds(when: datetime) -> int:
-    return (when - _EPOCH) // timedelta(microseconds=1)
 
 
 def usage_of(loop: Loop) -> Usage:

@@ -11,19 +11,21 @@ from spectre.agent.agent import Agent
 from spectre.engine.events import Event
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
-from spectre.runtime.observers import Observer, announce
-from spectre.runtime.waiters import Waiters
-from spectre.runtime.worker import Worker
 from spectre.skills.definitions import Definition
 from spectre.store.database import Transaction
-from spectre.store.records import LoopRow, StoredLoop
+from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
+from spectre.values.portable import check_name
+from spectre.worker.observers import Observer, announce
+from spectre.worker.resources import Resources
+from spectre.worker.waiters import Waiters
+from spectre.worker.worker import Worker
 
 T = TypeVar("T")
 Drive: TypeAlias = Literal["all", "own", "none"]
 
 
-class Change(NamedTuple):
+class Controlled(NamedTuple):
     """What a control did to a loop."""
 
     before: StoredLoop
@@ -32,7 +34,7 @@ class Change(NamedTuple):
 
 
 @dataclass(eq=False)
-class Host:
+class Backend:
     registered: Agent | None
     store: Store
     drive: Drive
@@ -47,7 +49,7 @@ class Host:
     shortcuts: dict[Any, Definition] = field(default_factory=dict)
     state: Literal["new", "open", "closed"] = "new"
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _resources: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
     _last_us: int = 0
 
     @property
@@ -65,20 +67,13 @@ class Host:
             await self.store.open()
             stack.push_async_callback(self.store.close)
             if self.registered and self.drive != "none":
-                self.worker = Worker(
-                    self.registered,
-                    self.store,
-                    self.waiters,
-                    own_only=self.drive == "own",
-                    lease_ms=self.lease_ms,
-                    concurrency=self.concurrency,
-                    deps=await stack.enter_async_context(self.registered.dependencies(self.deps)),
-                    observers=self.observers,
-                )
-            self._resources, self.state = stack.pop_all(), "open"
+                deps = await stack.enter_async_context(self.registered.dependencies(self.deps))
+                resources = Resources(self.registered, self.store, self.waiters, self.observers, deps, self.lease_ms)
+                self.worker = Worker(resources, own_only=self.drive == "own", concurrency=self.concurrency)
+            self._exits, self.state = stack.pop_all(), "open"
 
     async def close(self) -> None:
-        async with self._opening, self._resources:
+        async with self._opening, self._exits:
             try:
                 if self.worker and self.state == "open":
                     await self.worker.close(self.grace_ms)  # its operations may still use this Runtime
@@ -95,7 +90,7 @@ class Host:
             await self.open()
         return await self.store.write(work, long=long)
 
-    def changed(self, change: Change) -> None:
+    def changed(self, change: Controlled) -> None:
         announce(self.observers, *change)
         self.notice(change.after.row)
 
@@ -110,10 +105,5 @@ class Host:
         return self._last_us
 
 
-class Handle:
-    """The base of the parts of `AsyncInstance`."""
-
-    def __init__(self, host: Host, id: str, claimant: Claimant | None = None) -> None:
-        self.id = id
-        self._host = host
-        self._claimant = claimant or host.claimant
+def key_of(instance: str, id: str) -> Key:
+    return instance, check_name(id, "id")

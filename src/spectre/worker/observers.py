@@ -8,10 +8,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from spectre.engine.events import Event, Outcome
-from spectre.engine.history import HistoryEntry, entries
 from spectre.engine.transitions import advance
-from spectre.engine.views import LoopSummary
 from spectre.store.records import LoopRow, StoredLoop, summary_of
+from spectre.views.history import HistoryEntry, entries
+from spectre.views.summaries import LoopSummary
 
 logger = logging.getLogger("spectre")
 

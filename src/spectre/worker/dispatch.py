@@ -35,7 +35,7 @@ class _Call(NamedTuple):
 
 
 @dataclass
-class _Survey:
+class _InputCheck:
     """What is known of the inputs of an `each`."""
 
     visit: int = 0
@@ -50,7 +50,7 @@ class Dispatcher:
         self._authority = narrowed(stored.definition, stored.started.seal.get("narrowing"))
         self._limits = stored.loop.limits.within(agent.authority.limits)
         self._calls: dict[str, _Call] = {}
-        self._survey = _Survey()
+        self._inputs = _InputCheck()
 
     def operation(self, loop: Loop) -> Operation[..., Any]:
         return (self._calls.get(loop.node) or self._bind(loop)).operation
@@ -65,34 +65,34 @@ class Dispatcher:
             terms=terms,
             limits=self._limits,
             prepare=prepare,
-            checked=self._survey.checked,
+            checked=self._inputs.checked,
         )
 
-    def survey(self, loop: Loop) -> int | None:
+    def check_inputs(self, loop: Loop) -> int | None:
         """How many attempts of an `each` may be out at once, or None while its inputs are still being checked.
 
         That is done a slice at a time, so that no Program can keep the event loop from renewing leases.
         """
         assert loop.fan is not None
-        if self._survey.visit != loop.visit:
-            self._survey = _Survey(loop.visit)
-        survey, prepare = self._survey, (self._calls.get(loop.node) or self._bind(loop)).prepare
+        if self._inputs.visit != loop.visit:
+            self._inputs = _InputCheck(loop.visit)
+        inputs, prepare = self._inputs, (self._calls.get(loop.node) or self._bind(loop)).prepare
         until = perf_counter() + _SLICE_SECONDS
-        while survey.checked < len(loop.fan.items) and not survey.found_fault:
+        while inputs.checked < len(loop.fan.items) and not inputs.found_fault:
             if perf_counter() > until:
                 return None
             try:
-                prepare(value := input_of(self._program, loop, survey.checked))
+                prepare(value := input_of(self._program, loop, inputs.checked))
             except (Invalid, Denied):
-                survey.found_fault = True  # the engine meets it again, and says what follows
+                inputs.found_fault = True  # the engine meets it again, and says what follows
             else:
-                survey.checked, survey.widest = survey.checked + 1, max(survey.widest, len(encode(value)))
-        return MAX_INPUT_BYTES_IN_FLIGHT // survey.widest
+                inputs.checked, inputs.widest = inputs.checked + 1, max(inputs.widest, len(encode(value)))
+        return MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest
 
     def rewind(self, committed: Loop) -> None:
         """Forget a visit that was only planned: a control may since have given its number to one with other inputs."""
-        if self._survey.visit > committed.visit:
-            self._survey = _Survey()
+        if self._inputs.visit > committed.visit:
+            self._inputs = _InputCheck()
 
     def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""

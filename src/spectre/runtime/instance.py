@@ -1,0 +1,296 @@
+"""The asynchronous Instance. Its methods are the public surface; the modules beside it do the work."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Self
+
+from spectre.contracts.authority import Authority
+from spectre.engine.state import Status
+from spectre.generations.activation import Transition
+from spectre.generations.bindings import Retention, StateBinding, unpurged
+from spectre.generations.instances import Activation, Claimant, Lifecycle
+from spectre.runtime import activating, controlling, reading, rerunning, starting
+from spectre.runtime.backend import Backend, key_of
+from spectre.runtime.controlling import Control, WrittenError
+from spectre.runtime.starting import Startable
+from spectre.skills.definitions import Candidate
+from spectre.skills.handoffs import FlowEvent, Handoff
+from spectre.skills.materialization import Materialization
+from spectre.store import checkpoints, instances
+from spectre.store.records import StoredLoop
+from spectre.values.paths import MISSING
+from spectre.values.portable import Value, check_integer, check_name
+from spectre.views.history import HistoryEntry
+from spectre.views.summaries import LoopSummary, LoopView
+
+
+class AsyncInstance:
+    """One subject's loops, Skill state and events."""
+
+    def __init__(self, backend: Backend, id: str, claimant: Claimant | None = None) -> None:
+        self.id = id
+        self._backend = backend
+        self._caller = activating.Caller(id, claimant or backend.claimant)
+
+    def __repr__(self) -> str:
+        return f"<AsyncInstance {self.id!r}>"
+
+    # Starting loops.
+
+    async def start(
+        self,
+        work: Startable,
+        input: Value = MISSING,
+        *,
+        id: str | None = None,
+        authority: Authority | None = None,
+        work_id: str | None = None,
+        context: Mapping[str, Value] | None = None,
+    ) -> LoopView:
+        """Start `"skill/work"` from the active Definition or, as the trusted shortcut, a Program, Work class or Skill.
+
+        The input is `{}` unless given. An id that was started before, with the same Work and input, gives that loop.
+        """
+        begun = await starting.start(self._backend, self.id, work, input, id, authority, work_id, context)
+        return await starting.shown(self._backend, begun)
+
+    async def run(
+        self,
+        work: Startable,
+        input: Value = MISSING,
+        *,
+        id: str | None = None,
+        authority: Authority | None = None,
+        work_id: str | None = None,
+        context: Mapping[str, Value] | None = None,
+        timeout: float | None = None,
+    ) -> LoopView:
+        """`start`, then `wait_loop`."""
+        reading.check_timeout(timeout)
+        begun = await starting.start(self._backend, self.id, work, input, id, authority, work_id, context)
+        return await reading.wait(self._backend, begun.row.key if isinstance(begun, StoredLoop) else begun, timeout)
+
+    async def materialize(
+        self,
+        text: str,
+        *,
+        meta: Mapping[str, Value] | None = None,
+        context: Mapping[str, Value] | None = None,
+        scope: str | None = None,
+        expected_generation: int | None = None,
+    ) -> Materialization:
+        """Route a message through the active Definition, render its prompts, and seal the result. Nothing starts."""
+        return await starting.route_message(self._backend, self.id, text, meta, context, scope, expected_generation)
+
+    async def start_execution(self, materialization: Materialization, *, id: str | None = None) -> LoopView:
+        """Verify a Materialization against its stored Definition, and start it."""
+        begun = await starting.start_materialized(self._backend, self.id, materialization, id)
+        return await starting.shown(self._backend, begun)
+
+    async def rerun_loop(
+        self, id: str, *, from_step: int | str | None = None, new_id: str | None = None, repeat_effects: bool = False
+    ) -> LoopView:
+        """A new loop from the state before a step of a finished one: a step's number, or a node's last visit."""
+        begun = await rerunning.rerun(self._backend, key_of(self.id, id), from_step, new_id, repeat_effects)
+        return await starting.shown(self._backend, begun)
+
+    async def admit(self, handoff: Handoff, *, context: Mapping[str, Value] | None = None) -> LoopView | FlowEvent:
+        """Act on a handoff, once for each digest: start its Work, or append the event for its Flow."""
+        return await starting.admit(self._backend, self.id, handoff, context)
+
+    # Reading.
+
+    async def loop(self, id: str) -> LoopView:
+        """A loop as it stands now."""
+        return await reading.view(self._backend, key_of(self.id, id))
+
+    async def loops(
+        self,
+        *,
+        status: Status | Sequence[Status] | None = None,
+        work: str | None = None,
+        awaiting_signal: bool = False,
+        limit: int = 100,
+        after: LoopSummary | str | None = None,
+        newest_first: bool = False,
+    ) -> list[LoopSummary]:
+        """A page of loops, in the order they began. `after` is the last of the page before, or its id."""
+        return await reading.list_loops(
+            self._backend, self.id, status, work, awaiting_signal, limit, after, newest_first
+        )
+
+    async def wait_loop(self, id: str, *, timeout: float | None = None) -> LoopView:
+        """Wait until the loop is no longer running. After `timeout` seconds, return it as it is."""
+        return await reading.wait(self._backend, key_of(self.id, id), timeout)
+
+    async def history(self, id: str, *, last: int | None = None) -> list[HistoryEntry]:
+        """All that happened to a loop, or only the `last` so many entries."""
+        return await reading.read_history(self._backend, key_of(self.id, id), last)
+
+    async def recordings(self, id: str) -> list[dict[str, Value]]:
+        """What crossed a loop's boundary, for `rehearse`: results, signals, amendments and resolutions."""
+        return await reading.recordings(self._backend, key_of(self.id, id))
+
+    async def materialization(self, id: str) -> Materialization:
+        """What a loop was started from: its Program, route, prompts and receipts."""
+        return await reading.materialization(self._backend, key_of(self.id, id))
+
+    async def events(self, *, after: int = 0, limit: int = 1_000) -> list[FlowEvent]:
+        """Admitted handoffs to Flows, in order, whose `sequence` is above `after`."""
+        page = check_integer(after, "after", least=0), check_integer(limit, "limit")
+        return await self._backend.read(lambda tx: instances.events(tx, self.id, *page))
+
+    async def checkpoint(self) -> dict[str, Value]:
+        """The whole Instance as one JSON document, for `runtime.restore`. It holds inputs, results and prompts."""
+        return await self._backend.read(lambda tx: checkpoints.checkpoint(tx, self.id), long=True)
+
+    # Controlling loops.
+
+    async def pause_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
+        """Record no new intent until the loop is resumed. An operation in flight finishes, and its result is kept."""
+        return await self._control(id, expected_revision, controlling.pausing)
+
+    async def resume_loop(
+        self, id: str, *, expected_revision: int | None = None, repeat_effects: bool = False
+    ) -> LoopView:
+        """`repeat_effects` is needed for a restored loop that can reach a non-idempotent operation."""
+        return await self._control(id, expected_revision, controlling.resuming(self._backend, repeat_effects))
+
+    async def stop_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
+        """Record no new intent, and end the loop as `stopped` once its visits are settled."""
+        return await self._control(id, expected_revision, controlling.stopping)
+
+    async def update_and_resume_loop(
+        self,
+        id: str,
+        changes: Mapping[str, Value],
+        *,
+        expected_revision: int | None = None,
+        repeat_effects: bool = False,
+    ) -> LoopView:
+        """Write values at or below the Program's `mutable_paths`, all or none, and resume."""
+        return await self._control(id, expected_revision, controlling.amending(self._backend, changes, repeat_effects))
+
+    async def resolve_loop(
+        self,
+        id: str,
+        *,
+        result: object = MISSING,
+        error: WrittenError | None = None,
+        retry: bool = False,
+        attempt_id: str | None = None,
+        by: str | None = None,
+        expected_revision: int | None = None,
+    ) -> LoopView:
+        """Settle a blocked visit: it gave this `result`, it did not happen (`error`), or it may run again (`retry`)."""
+        control = controlling.resolving(self._backend, result, error, retry, attempt_id, by)
+        return await self._control(id, expected_revision, control)
+
+    async def signal_loop(
+        self,
+        id: str,
+        name: str,
+        payload: object = None,
+        *,
+        signal_id: str | None = None,
+        wait_id: str | None = None,
+        by: str | None = None,
+        expected_revision: int | None = None,
+    ) -> LoopView:
+        """Answer a wait, now or when the loop reaches it. A repeated `signal_id` changes nothing."""
+        return await self._control(id, expected_revision, controlling.signalling(name, payload, signal_id, wait_id, by))
+
+    async def prune_loops(
+        self,
+        *,
+        before: datetime | None = None,
+        status: Status | Sequence[Status] | None = None,
+        definition_ref: str | None = None,
+        id: str | None = None,
+    ) -> int:
+        """Remove finished loops, all of them unless narrowed, and say how many. Their ids stay taken."""
+        return await controlling.prune(self._backend, self.id, before, status, definition_ref, id)
+
+    async def _control(self, id: str, expected_revision: int | None, control: Control) -> LoopView:
+        return await controlling.carry_out(self._backend, key_of(self.id, id), expected_revision, control)
+
+    # Activations and Skill state.
+
+    async def activate(
+        self,
+        candidate: Candidate | str,
+        *,
+        expected_generation: int | None = None,
+        skill_state_transitions: Mapping[str, Transition] | None = None,
+        provenance: Value = None,
+        force: bool = False,
+    ) -> Activation:
+        """Make a Candidate's Definition the active one and choose each Skill's state, all in one commit."""
+        ref = candidate.ref if isinstance(candidate, Candidate) else candidate
+        transitions = {} if skill_state_transitions is None else skill_state_transitions
+        return await self._backend.write(
+            lambda tx: activating.activate(tx, self._caller, ref, expected_generation, transitions, provenance, force)
+        )
+
+    async def activation(self) -> Activation | None:
+        return await self._backend.read(lambda tx: instances.read(tx, self.id).activation)
+
+    async def activations(self, *, before: int | None = None, limit: int = 100) -> list[Activation]:
+        """The Activations that this Instance has had, newest first, below the generation `before`."""
+        page = 2**53 if before is None else check_integer(before, "before"), check_integer(limit, "limit")
+        return await self._backend.read(lambda tx: instances.activations(tx, self.id, *page))
+
+    async def definitions(self) -> dict[str, Lifecycle]:
+        """The lifecycle of each Definition that this Instance has had, by its ref."""
+        return await self._backend.read(lambda tx: instances.read(tx, self.id).lifecycle)
+
+    async def skill_state(self, skill_id: str, *, branch_id: str | None = None) -> StateBinding:
+        """A Skill's selected branch, or the one named."""
+        return await self._backend.read(lambda tx: activating.find_branch(tx, self.id, skill_id, branch_id))
+
+    async def skill_state_branches(
+        self, skill_id: str | None = None, *, include_purged: bool = False
+    ) -> list[StateBinding]:
+        """A Skill's branches, or every Skill's, oldest first."""
+        which = {} if skill_id is None else {"skill_id": check_name(skill_id, "skill_id")}
+        found = await self._backend.read(lambda tx: instances.bindings(tx, self.id, **which))
+        return found if include_purged else unpurged(found)
+
+    async def update_skill_state(
+        self, skill_id: str, state: Value, *, expected_generation: int, expected_revision: int, state_schema_ref: str
+    ) -> StateBinding:
+        """Replace the selected branch's value. `expected_generation` is the branch's `state_generation`."""
+        expected = {
+            "state_generation": check_integer(expected_generation, "expected_generation", least=0),
+            "revision": check_integer(expected_revision, "expected_revision", least=0),
+            "state_schema_ref": check_name(state_schema_ref, "state_schema_ref"),
+        }
+        return await self._backend.write(
+            lambda tx: activating.update_state(tx, self._caller, skill_id, state, expected)
+        )
+
+    async def transition_skill_state_retention(
+        self, skill_id: str, branch_id: str, retention: Retention, *, expected_revision: int
+    ) -> StateBinding:
+        """Move a dormant branch forward through retained, gc_eligible, abandoned and purged."""
+        check_integer(expected_revision, "expected_revision", least=0)
+        return await self._backend.write(
+            lambda tx: activating.move_retention(tx, self._caller, skill_id, branch_id, retention, expected_revision),
+            long=True,
+        )
+
+    async def revoke_definition(self, definition_ref: str) -> None:
+        """For good: its loops block before their next intent, it starts none, and its state takes no update."""
+        await activating.revoke(self._backend, self._caller, definition_ref)
+
+    async def purge_definition(self, definition_ref: str) -> None:
+        """Mark a Definition as purged here, once no Activation, branch or loop needs it."""
+        await self._backend.write(lambda tx: activating.purge(tx, self._caller, definition_ref), long=True)
+
+    @asynccontextmanager
+    async def own(self, *, lease_ms: int | None = None) -> AsyncIterator[Self]:
+        """Hold the Instance under a renewed lease. Only the handle given may activate or write Skill state."""
+        lease_ms = check_integer(self._backend.lease_ms if lease_ms is None else lease_ms, "lease_ms")
+        async with activating.owning(self._backend, self.id, lease_ms) as claimant:
+            yield type(self)(self._backend, self.id, claimant)

@@ -1,0 +1,1 @@
+"""What people read of a loop or a Program. The CLI and the console share these."""

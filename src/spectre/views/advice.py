@@ -1,0 +1,34 @@
+"""Why a loop stands where it does, and what would move it on."""
+
+from typing import Literal, TypeAlias
+
+from spectre.engine.events import REVOKED
+from spectre.views.summaries import LoopSummary
+from spectre.views.text import when
+
+Remedy: TypeAlias = Literal["resolve", "stop", "mend", "resume", "signal", "worker"]
+
+
+def remark(loop: LoopSummary) -> str:
+    if loop.error:
+        code, message = loop.error.code, loop.error.message
+        return code if message in ("", code) else f"{code}: {message}"
+    if waiting := loop.waiting:
+        cause = f"for the signal {waiting.signal}" if waiting.signal else "on a timer"
+        return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
+    return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
+
+
+def remedy(loop: LoopSummary) -> Remedy | None:
+    """`mend` means that the cause must be put right before the loop is resumed."""
+    if loop.finished:
+        return None
+    if loop.status == "blocked" and loop.error and "visits" in (loop.error.details or ()):
+        return "resolve"
+    if loop.error and loop.error.code == REVOKED:
+        return "stop"
+    if loop.status == "blocked":
+        return "mend"
+    if loop.status == "paused":
+        return "resume"
+    return "signal" if loop.waiting and loop.waiting.signal else "worker"

@@ -1,0 +1,140 @@
+"""A journal, told as what happened."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, assert_never
+
+from spectre.engine.events import (
+    Amended,
+    Asked,
+    Event,
+    Held,
+    Intent,
+    Outcome,
+    Paused,
+    Proceeded,
+    Recovered,
+    Refused,
+    Resolved,
+    Resumed,
+    Signalled,
+    Started,
+    Stopped,
+    TimedOut,
+)
+from spectre.engine.state import Loop
+from spectre.engine.transitions import is_blocked, walk
+from spectre.engine.visits import call_node
+from spectre.errors import join
+from spectre.program.program import Program
+from spectre.values.moments import moment
+from spectre.values.portable import Record, Value
+from spectre.views.summaries import error_of
+
+_OUTCOMES = {"ok": "result", "invalid": "invalid_result"}
+_ANSWERED_BY = {"flying": None, "asking": "reconciler"}
+
+
+class HistoryEntry(Record, frozen=True, omit_defaults=True):
+    """One thing that happened. docs/reference.md lists the kinds."""
+
+    kind: str
+    at: datetime
+    node: str
+    step: int | None = None
+    """The number of the visit's node among those that count as steps, as `rerun_loop` takes it."""
+    operation: str | None = None
+    item: int | None = None
+    attempt_id: str | None = None
+    value: Value = None
+    code: str | None = None
+    message: str | None = None
+    by: str | None = None
+    duration_ms: int | None = None
+    cost: Decimal | None = None
+    receipt: Value = None
+
+
+def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry]:
+    for before, event, after in walk(program, journal):
+        yield from entries(program, before, event, after)
+
+
+def entries(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[HistoryEntry]:
+    """What one transition adds to a loop's history."""
+    at = moment(event.at)
+    if fields := _told(program, before, event, after):
+        yield HistoryEntry(at=at, node=before.node, **fields)
+    step = before.visit
+    for node in after.trail:
+        counted = program.nodes[node].is_step and step < after.visit
+        if counted:
+            step += 1
+        yield HistoryEntry("arrived", at, node, step if counted else None)
+    if after.end or (is_blocked(after) and not is_blocked(before)):
+        error = error_of(program, after)
+        code, message = (error.code, error.message) if error else (None, None)
+        yield HistoryEntry(after.end or "blocked", at, after.node, code=code, message=message)
+
+
+def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str, Any] | None:
+    """The kind and the particulars of an event's own entry, if it has one."""
+    match event:
+        case Started(origin=origin):
+            return {"kind": "started", "value": origin and {"rerun_of": origin.loop_id, "from_step": origin.step}}
+        case Proceeded():
+            return None
+        case Intent():
+            return {"kind": "intent", **_of_visit(program, after, event.item)}
+        case Asked():
+            return {"kind": "reconciling", **_of_visit(program, before, event.item)}
+        case Refused():
+            return {"kind": "refused", **_of_visit(program, before, event.item), **_cause(event)}
+        case Outcome():
+            return {
+                "kind": _OUTCOMES.get(event.status, event.status),
+                **_of_visit(program, before, event.item),
+                **_cause(event),
+                "value": event.value,
+                "by": _ANSWERED_BY.get(before.visits[event.item].phase, "late attempt"),
+                "duration_ms": event.elapsed_ms,
+                "cost": event.cost,
+                "receipt": event.receipt,
+            }
+        case Resolved():
+            kind = "retry_ordered" if event.status == "retry" else "resolved"
+            visit = _of_visit(program, before, event.item)
+            return {"kind": kind, **visit, **_cause(event), "value": event.value, "by": event.by}
+        case Amended():
+            return {"kind": "amended", "value": {join(*path): value for path, value in event.changes}}
+        case Signalled(signal=signal):
+            return {"kind": "signalled", "code": signal.name, "value": signal.payload, "by": signal.by}
+        case Held():
+            return {"kind": "held", "code": event.code, "message": event.message}
+        case TimedOut():
+            return {"kind": "timed_out"}
+        case Recovered():
+            return {"kind": "recovered"}
+        case Paused():
+            return {"kind": "paused"}
+        case Resumed():
+            return {"kind": "resumed"}
+        case Stopped():
+            return {"kind": "stop_requested"}
+        case _:
+            assert_never(event)
+
+
+def _of_visit(program: Program, loop: Loop, item: int) -> dict[str, Any]:
+    visit = loop.visits.get(item)
+    return {
+        "step": loop.visit,
+        "operation": call_node(program, loop).operation_ref,
+        "item": item if loop.fan else None,
+        "attempt_id": visit and loop.attempt_id(item, visit.attempt),
+    }
+
+
+def _cause(event: Refused | Outcome | Resolved) -> dict[str, Any]:
+    return {"code": event.code or None, "message": event.message or None}

@@ -1,0 +1,1 @@
+"""The worker: it claims loops, drives them and keeps their leases."""

@@ -1,0 +1,61 @@
+"""What the parts of one worker share."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from spectre.agent.agent import Agent
+from spectre.agent.threads import Threads
+from spectre.errors import StoreUnavailable
+from spectre.program.program import Program
+from spectre.store.database import Transaction
+from spectre.store.retries import retry
+from spectre.store.store import Store
+from spectre.worker.observers import Observer, logger
+from spectre.worker.waiters import Waiters
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Resources:
+    agent: Agent
+    store: Store
+    waiters: Waiters
+    observers: Sequence[Observer]
+    deps: Any
+    lease_ms: int
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    threads: Threads = field(default_factory=lambda: Threads("spectre-operation"))
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    """What closing waits for."""
+    closing: bool = False
+    closed: bool = False
+    _warned: bool = False
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def lacking(self, program: Program) -> list[str]:
+        """The operations that a Program needs and this worker does not have."""
+        return sorted(program.operations.difference(self.agent.contracts))
+
+    async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Try for as long as the store is out."""
+        result = await retry(action, self._warn_once)
+        self._warned = False
+        return result
+
+    async def transact(self, work: Callable[[Transaction], T], *, write: bool) -> T:
+        """Persist with a transaction that is safe to repeat."""
+        return await self.persist(lambda: self.store.database.run(work, write=write, urgent=True))
+
+    def _warn_once(self, error: StoreUnavailable) -> bool:
+        if not self._warned:
+            logger.warning("%s; loops will go on when it is back", error.message)
+        self._warned = True
+        return True
