@@ -21,7 +21,12 @@ def name_of(page):
     return str(page.relative_to(ROOT))
 
 
-def run_console(block):
+def in_a_shell(line):
+    done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
+    return done.returncode, done.stdout + done.stderr
+
+
+def run_console(block, run_command):
     for line in re.findall(r"^\$ (.*)$", block.replace("\\\n", ""), re.MULTILINE):
         if change := re.fullmatch(r"cd (\S+)", line):
             os.chdir(change[1])
@@ -29,29 +34,33 @@ def run_console(block):
             os.environ[setting[1]] = setting[2]
         else:
             expected = int(wanted[1]) if (wanted := re.search(r"# exit (\d+)$", line)) else 0
-            done = subprocess.run(line, shell=True, capture_output=True, text=True, check=False)
-            assert done.returncode == expected, f"{line}\n{done.stdout}{done.stderr}"
+            status, output = run_command(line)
+            assert status == expected, f"{line}\n{output}"
 
 
-def run_page(page):
+def run_page(page, run_command=in_a_shell):
+    sys.modules["page"] = type(sys)("page")
     sys.path.insert(0, "")
     for info, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         if title := re.search(r'title="(.*?)"', info):
             Path(title[1]).write_text(block, encoding="utf-8")
         elif info == "python":
-            exec(compile(block, name_of(page), "exec"), vars(sys.modules["page"]))
+            exec(compile(block, page.name, "exec"), vars(sys.modules["page"]))
         elif info == "console":
-            run_console(block)
+            run_console(block, run_command)
+
+
+def run_script(folder, *arguments):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_examples_run(page, tmp_path):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    done = subprocess.run(
-        [sys.executable, __file__, page], cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr
+    run_script(tmp_path, __file__, page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -67,5 +76,4 @@ def test_the_links_lead_somewhere(page):
 
 
 if __name__ == "__main__":
-    sys.modules["page"] = type(sys)("page")
     run_page(Path(sys.argv[1]))
