@@ -27,6 +27,18 @@ _FROM_RECEIPT = {
     "gen_ai.usage.input_tokens": ("input_tokens", int),
     "gen_ai.usage.output_tokens": ("output_tokens", int),
 }
+_CONVENTIONAL_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "openai-chatgpt": "openai",
+    "openai-codex": "openai",
+    "xai": "x_ai",
+}
+"""Where OpenTelemetry's name for a provider is not pydantic-ai's."""
 
 
 class Telemetry:
@@ -106,6 +118,8 @@ def _model_call(receipt: Value) -> _Attributes:
     """Only the known fields, since a host's own function may put anything in its receipt."""
     fields = receipt if isinstance(receipt, dict) else {}
     known = {name: fields[key] for name, (key, kind) in _FROM_RECEIPT.items() if type(fields.get(key)) is kind}
+    if conventional := _CONVENTIONAL_PROVIDERS.get(known.get("gen_ai.provider.name", "")):
+        known["gen_ai.provider.name"] = conventional
     return {"gen_ai.operation.name": "chat", **known}
 
 

@@ -1,5 +1,6 @@
 """A Work with one `infer` node, and a short way to run it."""
 
+from decimal import Decimal
 from typing import Literal
 
 from pydantic import BaseModel
@@ -8,6 +9,8 @@ from spectre import Agent, Retry, Runtime, Skill
 from tests.support.building import call, program
 
 GOOD = '{"topic": "refund", "urgent": true}'
+PRICES = {"input_price": 2, "output_price": 10}
+ONE_ANSWER = Decimal("0.003")
 
 
 class Triage(BaseModel):

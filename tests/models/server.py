@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 @dataclass
 class Says:
     text: str = ""
-    ending: str = "stop"  # or "length" or "refusal"
+    ending: str = "stop"  # or "length" or "refusal"; for chat completions, any word
     tokens: tuple | None = (1000, 100)
+    usage: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -98,7 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _usage(says, first, second):
-    return says.tokens and {first: says.tokens[0], second: says.tokens[1], "total_tokens": sum(says.tokens)}
+    return (
+        says.tokens and {first: says.tokens[0], second: says.tokens[1], "total_tokens": sum(says.tokens)} | says.usage
+    )
 
 
 def _chat(says):

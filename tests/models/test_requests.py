@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from decimal import Decimal
 from enum import Enum
 from typing import Literal
 
@@ -11,32 +10,11 @@ import jsonschema_rs
 import pytest
 
 from spectre import Authority, Profile, Runtime
-from tests.models.asking import GOOD, Triage, agent_with, run, triage
+from tests.models.asking import GOOD, ONE_ANSWER, PRICES, Triage, agent_with, run, triage
 from tests.models.server import HANGS, HANGS_UP, Raw, Says, closed_port
 from tests.support.building import eventually
 
-PRICES = {"input_price": 2, "output_price": 10}
-ONE_ANSWER = Decimal("0.003")
 SHORT = {"maximum_output_tokens": 64}
-
-
-@pytest.fixture
-def local(server):
-    return Profile("main", "tiny:1b", base_url=server.url, privacy="local_only", **PRICES)
-
-
-@pytest.fixture(params=["server", "openai", "anthropic", "object"])
-def profile(request, server, local, monkeypatch):
-    """Each way to name a model, all of them answered by the tests' server."""
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.origin)
-    if request.param == "object":
-        from pydantic_ai.models.openai import OpenAIChatModel
-        from pydantic_ai.providers.openai import OpenAIProvider
-
-        return Profile("main", OpenAIChatModel("gpt-5.4", provider=OpenAIProvider(server.url, "dummy")), **PRICES)
-    hosted = {"openai": "openai:gpt-5.4", "anthropic": "anthropic:claude-sonnet-4-6"}.get(request.param)
-    return Profile("main", hosted, api_key="dummy", **PRICES) if hosted else local
 
 
 def test_each_fault_takes_one_request_and_one_attempt_on_record(server, profile, store):
@@ -72,7 +50,7 @@ def test_a_timeout_is_retried_and_counts_as_spent(server, local):
         (Says("ANSWER-MARKER", "refusal"), "model_refused", ONE_ANSWER),
         (Raw(400), "model_rejected", 0),
         (Raw(401), "model_rejected", 0),
-        (Raw(409), "model_rejected", 0),
+        (Raw(410), "model_rejected", 0),
     ],
 )
 def test_a_refusal_or_rejection_is_definite(server, profile, reply, code, cost):
@@ -99,10 +77,10 @@ def test_retries_end_with_the_attempts_or_the_budget(server, local, skill, reque
     assert (view.error.code, len(server.requests), view.usage.attempts) == (code, requests, requests)
 
 
-def test_a_server_that_is_down_is_retried():
+def test_a_server_that_is_down_is_retried_for_free():
     with closed_port() as port:
         view, _ = run(agent_with(Profile("main", "tiny", base_url=f"http://127.0.0.1:{port}/v1")))
-    assert (view.error.code, view.usage.attempts) == ("model_unavailable", 3)
+    assert (view.error.code, view.usage.attempts, view.usage.cost) == ("model_unavailable", 3, 0)
     assert "could not be reached" in view.error.message
 
 

@@ -15,10 +15,12 @@ from spectre.agent.hints import to_portable
 from spectre.agent.operation import Operation
 from spectre.contracts.inference import InferenceRequest, Profile
 from spectre.errors import Invalid, OperationError, missing_extra, quote
+from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, decode, encode
 
 if TYPE_CHECKING:
-    from spectre.agent.providers import Client, Reply
+    from spectre.agent.providers import Client
+    from spectre.agent.replies import Reply
 
 _WRAPPER = "answer"
 _DEFINITIONS = ("$defs", "definitions")
@@ -36,7 +38,8 @@ async def ask(request: InferenceRequest, operation: Operation[..., Any], ctx: Co
         raise
     receipt = {"profile": profile.id, "provider": client.provider, "model": client.model_name}
     ctx.report(receipt=receipt)
-    schema = _schema_to_ask_for(contract.output_schema)
+    output = operation.answer_schema
+    schema = _schema_to_ask_for(output)
     reply = await client.send(
         request.plan,
         None if request.input is None else encode(to_portable(request.input, "input")).decode(),
@@ -47,9 +50,11 @@ async def ask(request: InferenceRequest, operation: Operation[..., Any], ctx: Co
     _account(reply, profile, receipt, ctx)
     if reply.fault:
         raise OperationError(reply.fault.code, f"{_named(profile)} {reply.fault.reason}", reply.fault.retryable)
-    answer = reply.text if schema is None else _parse(reply.text, wrapped=schema is not contract.output_schema)
+    answer = reply.text if schema is None else _parse(reply.text, wrapped=schema is not output)
     try:
         operation.result(answer)
+    except TooCostly as error:
+        raise OperationError(error.code, error.message) from None
     except Invalid:
         message = f"{_named(profile)} gave an answer that does not fit the output of {quote(operation.name)}"
         raise OperationError("model_invalid_output", message, retryable=True) from None

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from decimal import Decimal
-from functools import update_wrapper
+from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar
 
 from spectre.agent.callee import Callee
@@ -79,7 +79,7 @@ class Operation(Generic[P, R]):
             timeout_ms=check_integer(options.get("timeout_ms", DEFAULT_TIMEOUT_MS), join(name, "timeout_ms")),
             retry=retry,
             input_schema=self.input.schema("validation"),
-            output_schema=self.output_schema("serialization"),
+            output_schema=self._output_schema("serialization"),
             cognitive=cognitive,
             skill_state=access,
             input_types=self.input.type_keys,
@@ -106,7 +106,12 @@ class Operation(Generic[P, R]):
         self.reconcile = Callee(function, self.name)
         return function
 
-    def output_schema(self, mode: Mode) -> dict[str, Value]:
+    @cached_property
+    def answer_schema(self) -> dict[str, Value]:
+        """What a model is asked for. Its answer is validated, so this has the keys that the output type reads."""
+        return self._output_schema("answer")
+
+    def _output_schema(self, mode: Mode) -> dict[str, Value]:
         schema: dict[str, Value] = self.output.schema(mode)
         return schema | {"enum": self._domain.values} if self._domain else schema
 

@@ -1,57 +1,54 @@
-"""One request to a Profile's model, through pydantic-ai. Only this module needs the `models` extra."""
+"""One request to a Profile's model, through pydantic-ai. This needs the `models` extra."""
 
 import os
-from contextlib import AsyncExitStack
-from typing import Any, NamedTuple
+from contextlib import AsyncExitStack, suppress
+from contextvars import ContextVar
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import httpx2
 import openai.resources  # the client would import these on the event loop
+from openai.types.chat import ChatCompletion
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import ModelConnectionError, UserError
-from pydantic_ai.messages import ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.exceptions import ModelRequestRejectedError, UserError
+from pydantic_ai.messages import ModelRequest, UserPromptPart
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
-from pydantic_ai.output import OutputObjectDefinition
-from pydantic_ai.profiles.openai import OpenAIModelProfile
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.output import OutputMode, OutputObjectDefinition
+from pydantic_ai.profiles.openai import OpenAIModelProfile, openai_model_profile
 from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 from pydantic_ai.settings import ModelSettings
 
+from spectre.agent.replies import Fault, Reply, fault_of, reply_of
 from spectre.contracts.inference import Plan, Profile
 from spectre.errors import OperationError, quote
 from spectre.values.portable import Value, copy
 
-_MOST_TOKENS = 10**9
-_ANY_SERVER = OpenAIModelProfile(
-    supports_json_schema_output=True,
-    native_output_requires_schema_in_instructions=True,  # such servers enforce a schema without showing it to the model
-    openai_chat_supports_max_completion_tokens=False,  # some ignore the newer name of `max_tokens`
-)
+_is_ours_to_retry: ContextVar[bool] = ContextVar("is_ours_to_retry", default=False)
+"""True within a request of Spectre's. A Model that the host also uses elsewhere keeps its retries there."""
 
 
-class Fault(NamedTuple):
-    code: str
-    reason: str
-    retryable: bool
-    is_free: bool = False
-    """The model certainly did no work."""
+class _AnyServer(OpenAIChatModel):
+    def validate_completion(self, response: ChatCompletion) -> Any:
+        """Pydantic-ai counts the tokens that are only in the total, but not if the server also gives details."""
+        completion = super().validate_completion(response)
+        if (usage := completion.usage) and usage.total_tokens > usage.prompt_tokens + usage.completion_tokens:
+            usage.completion_tokens_details = None
+        return completion
 
 
-class Reply(NamedTuple):
-    text: str = ""
-    tokens: tuple[int, int] | None = None
-    """Input and output, if the provider counted them."""
-    fault: Fault | None = None
-
-
-_ENDINGS: dict[str | None, Fault] = {
-    "content_filter": Fault("model_refused", "refused to answer", False),
-    "length": Fault("model_truncated", "was cut off at its limit of output tokens", True),
-    "error": Fault("model_unavailable", "broke off its answer", True),
-}
-_SILENCE = Fault("model_invalid_output", "gave an empty answer", True)
+def _any_server_profile(name: str) -> OpenAIModelProfile:
+    return OpenAIModelProfile(
+        supports_json_schema_output=True,
+        # Such servers enforce a schema without showing it to the model.
+        native_output_requires_schema_in_instructions=True,
+        # Some ignore this newer name of `max_tokens`, and OpenAI's reasoning models refuse the older one.
+        openai_chat_supports_max_completion_tokens=bool(openai_model_profile(name).get("openai_supports_reasoning")),
+        openai_chat_completion_tokens_omit_reasoning=True,
+    )
 
 
 class Client:
@@ -66,9 +63,11 @@ class Client:
             self._model = self._on_server(profile, profile.base_url) if profile.base_url else _hosted(profile)
         self._is_constrained = profile.structured_output and self._model.profile.get("supports_json_schema_output")
         self.provider, self.model_name = self._model.system, self._model.model_name
+        if type(client := getattr(self._model, "client", None)).__module__ == "botocore.client":
+            _stop_bedrock_retries(client)
 
     def _on_server(self, profile: Profile, base_url: str) -> Model:
-        url = urlsplit(base_url)
+        url, name = urlsplit(base_url), profile.model.removeprefix("openai-chat:").removeprefix("openai:")
         http = httpx2.AsyncClient(
             auth=None if url.username is None else (unquote(url.username), unquote(url.password or "")),
             trust_env=profile.privacy == "cloud_allowed",  # a proxy from the environment is somewhere else
@@ -79,28 +78,23 @@ class Client:
             base_url=url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),  # the client logs its URL
             api_key=profile.api_key,
             http_client=http,
-            profile=_ANY_SERVER,
+            profile=_any_server_profile(name),
         )
-        return OpenAIChatModel(profile.model.removeprefix("openai-chat:").removeprefix("openai:"), provider=provider)
+        return _AnyServer(name, provider=provider)
 
     async def send(
         self, plan: Plan, data: str | None, schema: Value, most_tokens: int | None, timeout_ms: int
     ) -> Reply:
-        settings = ModelSettings(max_retries=0, timeout=timeout_ms / 1000)
-        if most_tokens:
-            settings["max_tokens"] = most_tokens
-        if self._is_ours and self.provider != "openai":
-            settings["extra_headers"] = _without_openai_account(getattr(self._model, "client", None))
-        parameters = ModelRequestParameters()
-        if schema is not None:
-            is_open = _has_free_keys(schema)
-            parameters = ModelRequestParameters(
-                output_mode="native" if self._is_constrained and not is_open else "prompted",
-                output_object=OutputObjectDefinition(copy(schema), "answer", strict=False if is_open else None),
-            )
+        settings = self._settings(most_tokens, timeout_ms)
         async with self._closing:
             if self._is_ours:
                 await self._closing.enter_async_context(self._model)
+            try:
+                parameters = self._parameters(schema, settings)
+            except Exception as error:
+                reason = f"cannot take this output type or these settings ({type(error).__name__})"
+                return Reply(fault=Fault("model_misconfigured", reason, False, is_free=True))
+            self._closing.callback(_is_ours_to_retry.reset, _is_ours_to_retry.set(True))
             try:
                 response = await model_request(
                     self._model,
@@ -110,8 +104,54 @@ class Client:
                     instrument=False,  # its spans would hold the prompt
                 )
             except Exception as error:
-                return Reply(fault=_fault(error))
-        return _reply(response)
+                return Reply(fault=fault_of(error))
+        return reply_of(response)
+
+    def _settings(self, most_tokens: int | None, timeout_ms: int) -> ModelSettings:
+        settings, unsupported = ModelSettings(), _unwrapped(self._model).unsupported_settings
+        if "max_retries" not in unsupported:
+            settings["max_retries"] = 0
+        if "timeout" not in unsupported:
+            settings["timeout"] = timeout_ms / 1000
+        if most_tokens:
+            settings["max_tokens"] = most_tokens
+        client = getattr(self._model, "client", None)
+        if self._is_ours and self.provider != "openai" and isinstance(client, openai.AsyncOpenAI):
+            settings["extra_headers"] = _without_openai_account(client)
+        return settings
+
+    def _parameters(self, schema: Value, settings: ModelSettings) -> ModelRequestParameters:
+        """Have the provider enforce the schema if it can, and otherwise tell it to the model. This sends nothing."""
+
+        def prepared(mode: OutputMode, strict: bool | None = None) -> ModelRequestParameters:
+            output = None if schema is None else OutputObjectDefinition(copy(schema), "answer", strict=strict)
+            parameters = ModelRequestParameters(output_mode=mode, output_object=output)
+            self._model.prepare_request(settings, parameters)
+            return parameters
+
+        if schema is None:
+            return prepared("text")
+        if _has_free_keys(schema):
+            return prepared("prompted", strict=False)
+        if self._is_constrained:
+            with suppress(ValueError, UserError, ModelRequestRejectedError):  # Anthropic's takes no Any or recursion
+                return prepared("native")
+        return prepared("prompted")
+
+
+def _unwrapped(model: Model) -> Model:
+    while isinstance(model, WrapperModel):
+        model = model.wrapped
+    return model
+
+
+def _stop_bedrock_retries(client: Any) -> None:
+    """Botocore has no setting for one request, but the first handler of this event to answer decides."""
+
+    def needs_retry(**_: object) -> bool | None:
+        return False if _is_ours_to_retry.get() else None
+
+    client.meta.events.register_first("needs-retry.bedrock-runtime", needs_retry, unique_id="spectre-one-request")
 
 
 def _misconfigured(profile: Profile, advice: str) -> OperationError:
@@ -119,7 +159,7 @@ def _misconfigured(profile: Profile, advice: str) -> OperationError:
 
 
 def _given(profile: Profile) -> Model:
-    if isinstance(profile.model, FallbackModel):
+    if isinstance(_unwrapped(profile.model), FallbackModel):
         raise _misconfigured(profile, "has a FallbackModel, whose further requests would not be on record")
     if not isinstance(profile.model, Model):
         raise _misconfigured(profile, "needs a model's name or a pydantic-ai Model")
@@ -142,15 +182,15 @@ def _hosted(profile: Profile) -> Model:
         if profile.api_key:
             return infer_model(profile.model, lambda _: provider(api_key=profile.api_key))
         return infer_model(profile.model)
-    except (UserError, openai.OpenAIError, TypeError):
+    except ImportError:
+        raise _misconfigured(profile, f"needs pydantic-ai's optional packages for {quote(name)}") from None
+    except Exception:  # each provider's client has errors of its own
         sources = " or ".join(["its api_key", *provider.credential_env_vars])
         raise _misconfigured(profile, f"lacks a model's name or the settings of {quote(name)}; set {sources}") from None
 
 
-def _without_openai_account(client: object) -> dict[str, Any]:
+def _without_openai_account(client: openai.AsyncOpenAI) -> dict[str, Any]:
     """Headers that undo those which OpenAI's client takes from the environment, whoever it is talking to."""
-    if not isinstance(client, openai.AsyncOpenAI):
-        return {}
     custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
     return {
         name: f"Bearer {client.api_key}" if name.lower() == "authorization" else openai.omit
@@ -173,28 +213,3 @@ def _message(plan: Plan, data: str | None) -> ModelRequest:
         return ModelRequest([UserPromptPart(pieces[0] if pieces else "Begin.")], instructions=plan.text)
     pieces = [plan.text, *pieces] if plan.placement == "context" else [*pieces, plan.text]
     return ModelRequest([UserPromptPart(pieces if data else plan.text)])
-
-
-def _reply(response: ModelResponse) -> Reply:
-    tokens = response.usage.input_tokens, response.usage.output_tokens
-    counted = any(tokens) and all(type(count) is int and 0 <= count < _MOST_TOKENS for count in tokens)
-    fault = _ENDINGS.get(response.finish_reason) or (None if response.text else _SILENCE)
-    return Reply(response.text or "", tokens if counted else None, fault)
-
-
-def _fault(error: Exception) -> Fault:
-    # pydantic-ai gives a redirect's status only through the client's own error.
-    status: int = getattr(error, "status_code", 0) or getattr(error.__cause__, "status_code", 0)
-    if status >= 300:
-        if status == 429:
-            return Fault("model_rate_limited", "answered HTTP 429", True, is_free=True)
-        if status == 408 or status >= 500:
-            return Fault("model_unavailable", f"answered HTTP {status}", True)
-        hint = {401: "; check its key", 403: "; check its key", 404: "; check its name and base_url"}.get(status, "")
-        return Fault("model_rejected", f"answered HTTP {status}{hint}", False, is_free=True)
-    kind = type(error).__name__
-    if isinstance(error, UserError):
-        return Fault("model_misconfigured", f"cannot take this request ({kind})", False, is_free=True)
-    if isinstance(error, ModelConnectionError):
-        return Fault("model_unavailable", "could not be reached, or dropped the connection", True)
-    return Fault("model_unavailable", f"gave no usable response ({kind})", True)
