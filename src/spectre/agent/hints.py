@@ -9,7 +9,7 @@ from spectre.errors import Invalid
 from spectre.values.canonical import canonical
 from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, copy, measure
-from spectre.values.types import Type
+from spectre.values.types import HostType
 
 if TYPE_CHECKING:
     from spectre.agent.python_types import Hint
@@ -43,7 +43,7 @@ class Plain(Declared):
     """A type name or a JSON Schema: values pass as they are."""
 
     def __init__(self, spec: Value, at: str) -> None:
-        self._type = Type(spec, at)
+        self._type = HostType(spec, at)
 
     def schema(self, mode: Mode) -> Value:
         return self._type.schema

@@ -101,7 +101,9 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         "input_expression": _expression("input_expression", ["input"]),
         "constraints": _constraints(registry),
         "path": {"anyOf": [{"type": "string", "minLength": 1}, list_of({"type": ["string", "integer"]})]},
-        "type": {"anyOf": [{"enum": [*NAMED, "binary"]}, {"type": "object", "description": "A JSON Schema."}]},
+        "type": {
+            "anyOf": [{"enum": [*NAMED, "binary"]}, {"type": ["object", "boolean"], "description": "A JSON Schema."}]
+        },
         "name": name,
         "node_id": name | {"description": "A node's id."},
         "version": {"anyOf": [count(0), ref("name")]},

@@ -7,6 +7,7 @@ from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
 from spectre.analysis.mistakes import check_mistakes
 from spectre.analysis.passing import check_passing
+from spectre.analysis.unenforced import check_unenforced
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Problems
@@ -21,6 +22,7 @@ def check_program(
     if not program.digest:
         return None
     check_mistakes(program, warnings)
+    check_unenforced(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings)
     if not program.operations <= contracts.keys():

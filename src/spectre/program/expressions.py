@@ -8,7 +8,7 @@ from msgspec import Struct
 from spectre.errors import Invalid, Problems, join, nearest, quote
 from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import Fields, a_list, a_map, one_of
-from spectre.values.meter import charge, charged
+from spectre.values.meter import TooCostly, charge, charged
 from spectre.values.paths import MISSING, Path, Tree, parse_path, read
 from spectre.values.portable import Value, measure
 
@@ -56,6 +56,8 @@ def read_expression(raw: Value, at: str, problems: Problems, sources: Collection
         if depth > MAX_NESTING:
             raise Invalid.at(at, "too_deep", f"an expression is nested deeper than the limit of {MAX_NESTING}")
         return _read(raw, at, problems, sources, depth)
+    except TooCostly:
+        raise
     except Invalid as error:
         problems.extend(error.problems)
         return NULL

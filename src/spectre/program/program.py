@@ -8,8 +8,10 @@ from spectre.program.dsl import Work, declaration
 from spectre.program.expressions import expression_to_data
 from spectre.program.node_forms import node_to_data
 from spectre.program.outline import Outline, budget_to_data
+from spectre.values.admission import admission, new_document
 from spectre.values.canonical import digest_of
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
+from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, copy, measure
 
 
@@ -19,12 +21,15 @@ class Program(Outline, Document):
     def __init__(self, data: Value, at: str, problems: Problems) -> None:
         before = len(problems)
         super().__init__(data, at, problems)
-        self.digest = ""
+        self.digest, self.size = "", 0
+        self.was_stored = admission().stored
         if len(problems) > before:
             return
         try:
             # The normal form is what gets stored and sent, so it must load again too.
-            measure(self._normal_form, at or "the normalized document", limit=MAX_DOCUMENT_BYTES - 100)
+            self.size = measure(self._normal_form, at or "the normalized document", limit=MAX_DOCUMENT_BYTES - 100)
+        except TooCostly:
+            raise
         except Invalid as error:
             problems.extend(error.problems)
             return
@@ -38,9 +43,9 @@ class Program(Outline, Document):
     @classmethod
     def from_data(cls, data: Value) -> Self:
         """Check and normalize JSON-shaped data. Raises `Invalid` with every problem."""
-        measure(data, limit=MAX_DOCUMENT_BYTES)
         problems = Problems()
-        program = cls(data, "", problems)
+        with new_document(measure(data, limit=MAX_DOCUMENT_BYTES)):
+            program = cls(data, "", problems)
         problems.refuse("the Program")
         return program
 

@@ -10,9 +10,13 @@ from spectre.program.dsl import Work, declaration
 from spectre.program.program import Program
 from spectre.skills.definitions import check_skill
 from spectre.skills.skill import Skill, around, is_skill
+from spectre.values.admission import new_document
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
+from spectre.values.meter import TooCostly
 from spectre.values.parsed import ParsedDocument
 from spectre.values.portable import Record, Value, measure
+
+_PROBLEMS_BEFORE_TOO_COSTLY = 100
 
 
 class CheckResult(Record, frozen=True):
@@ -26,9 +30,22 @@ class CheckResult(Record, frozen=True):
 
 
 def check(subject: Value, registry: Registry, authority: Authority | None) -> CheckResult:
-    problems, warnings = Problems(), Problems()
     try:
-        parsed = _parsed(subject)
+        subject, size = _sized(subject)
+    except Invalid as error:
+        return CheckResult(False, error.problems)
+    problems = Problems()
+    try:
+        with new_document(size):
+            return _check(subject, registry, authority, problems)
+    except TooCostly as error:
+        return CheckResult(False, [*problems[:_PROBLEMS_BEFORE_TOO_COSTLY], *error.problems])
+
+
+def _check(subject: Value, registry: Registry, authority: Authority | None, problems: Problems) -> CheckResult:
+    warnings = Problems()
+    try:
+        parsed = parse(subject) if isinstance(subject, str | bytes) else ParsedDocument(subject)
     except Invalid as error:
         return CheckResult(False, error.problems)
     document = parsed.data
@@ -47,14 +64,15 @@ def check(subject: Value, registry: Registry, authority: Authority | None) -> Ch
     return CheckResult(not found, found, risks, document.digest or None, bounds, works)
 
 
-def _parsed(subject: Value) -> ParsedDocument:
+def _sized(subject: Value) -> tuple[Value, int]:
+    """Text, data or a document, with the size that its allowance follows."""
     if isinstance(subject, Program | Skill):
-        return ParsedDocument(subject)
+        return subject, subject.size
     if isinstance(subject, str | bytes | PathLike):
-        return parse(read_file(subject) if isinstance(subject, PathLike) else subject)
+        text = read_file(subject) if isinstance(subject, PathLike) else subject
+        return text, len(text)
     data = declaration(subject) if isinstance(subject, type) and issubclass(subject, Work) else subject
-    measure(data, limit=MAX_DOCUMENT_BYTES)
-    return ParsedDocument(data)
+    return data, measure(data, limit=MAX_DOCUMENT_BYTES)
 
 
 def _highest(bounds: list[Bounds]) -> Bounds:

@@ -13,6 +13,7 @@ from spectre.errors import Conflict, Invalid, NotFound, Problems, join, nearest,
 from spectre.program.program import Program
 from spectre.skills.routes import Route, select
 from spectre.skills.skill import Skill
+from spectre.values.admission import new_document, stored_document
 from spectre.values.canonical import digest_of
 from spectre.values.fields import a_string
 from spectre.values.portable import MAX_DEPTH, Record, Value, measure
@@ -39,6 +40,12 @@ class Definition:
 
     @classmethod
     def from_data(cls, data: Value) -> "Definition":
+        """Load one that was published. It need not pass today's limits, and none of its types is compiled."""
+        with stored_document():
+            return cls._load(data)
+
+    @classmethod
+    def _load(cls, data: Value) -> "Definition":
         measure(data, "definition", limit=sys.maxsize, depth=2 * MAX_DEPTH)  # it may hold any number of Skills
         problems = Problems()
         try:
@@ -110,7 +117,8 @@ def mount(
     for skill in skills:
         problems = Problems()
         rivals = [other for other in skills if other is not skill and _share_a_scope(skill, other)]
-        check_skill(skill, registry, effective, problems, Problems(), rivals)
+        with new_document(skill.size):
+            check_skill(skill, registry, effective, problems, Problems(), rivals)
         problems.refuse(quote(skill.id))
     return Definition(registry.name, skills, effective, shortcut)
 
@@ -124,6 +132,10 @@ def check_skill(
     rivals: Iterable[Skill] = (),
 ) -> dict[str, Bounds]:
     """Note what keeps a Skill from being mounted, and give the bounds of each Work that has them."""
+    before = len(problems)
+    skill.admit(problems)
+    if len(problems) > before:
+        return {}
     if skill.digest:
         _check_examples(skill, [skill, *rivals], problems)
     bounds = {

@@ -14,6 +14,7 @@ from spectre.program.program import Program
 from spectre.skills import prompts
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill
+from spectre.values.admission import stored_document
 from spectre.values.canonical import digest_of, sealed
 from spectre.values.cost import cost_to_data
 from spectre.values.fields import a_map, a_string
@@ -96,7 +97,8 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """Load one, and verify it."""
         measure(data, limit=4 * MAX_VALUE_BYTES, depth=2 * MAX_DEPTH)
         try:
-            loaded = msgspec.convert(copy(data), cls, dec_hook=lambda _, program: Program.from_data(program))
+            with stored_document():
+                loaded = msgspec.convert(copy(data), cls, dec_hook=lambda _, program: Program.from_data(program))
         except msgspec.ValidationError as error:
             raise Invalid.at("", "invalid_materialization", f"not a Materialization: {error}") from None
         loaded.verify()

@@ -1,6 +1,7 @@
 """The Skill: Programs, prompt fragments and routes, as one document."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Self
 
 from spectre.errors import Invalid, Problems, join, quote
@@ -9,10 +10,11 @@ from spectre.program.nodes import Infer
 from spectre.program.program import Program
 from spectre.skills.prompts import MAX_TOKENS_PER_WORK, read_fragment
 from spectre.skills.routes import Route, read_route
+from spectre.values.admission import new_document
 from spectre.values.canonical import digest_of, in_key_order, normalize
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
 from spectre.values.fields import Fields, a_list, a_map, a_name, a_string, a_version, one_of
-from spectre.values.portable import Value, copy, measure, to_data
+from spectre.values.portable import Value, copy, measure, size_of, to_data
 
 FIELDS = (
     "schema_version",
@@ -62,9 +64,9 @@ class Skill(Document):
     @classmethod
     def from_data(cls, data: Value) -> Self:
         """Check and normalize JSON-shaped data. Raises `Invalid` with every problem."""
-        measure(data, limit=MAX_DOCUMENT_BYTES)
         problems = Problems()
-        skill = cls(data, problems)
+        with new_document(measure(data, limit=MAX_DOCUMENT_BYTES)):
+            skill = cls(data, problems)
         problems.refuse("the Skill")
         measure(skill.to_data(), "the normalized document", limit=MAX_DOCUMENT_BYTES)
         return skill
@@ -73,6 +75,16 @@ class Skill(Document):
         """The normal form, with its digest."""
         data: dict[str, Value] = copy(self._normal_form(whole=True))
         return data | {"digest": self.digest}
+
+    @cached_property
+    def size(self) -> int:
+        """About the bytes of its normal form."""
+        return size_of(self._normal_form(whole=False)) + sum(program.size for program in self.programs.values())
+
+    def admit(self, problems: Problems) -> None:
+        """Note what would be refused in a new document, if any of its Programs was loaded without those checks."""
+        if any(program.was_stored for program in self.programs.values()):
+            Skill(self.to_data(), problems)
 
     def _normal_form(self, whole: bool) -> dict[str, Value]:
         return {

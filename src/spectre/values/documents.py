@@ -5,6 +5,8 @@ from os import PathLike
 from typing import Self
 
 from spectre.errors import Invalid
+from spectre.values.admission import new_document
+from spectre.values.meter import TooCostly
 from spectre.values.parsed import ParsedDocument, repeated_key, too_deep
 from spectre.values.portable import MAX_DEPTH, MIB, Value, measure, too_large
 
@@ -91,11 +93,14 @@ class Document:
     @classmethod
     def parse(cls, text: str | bytes) -> Self:
         """Read JSON or YAML text."""
-        parsed = parse(text)
-        try:
-            return cls.from_data(parsed.data)
-        except Invalid as error:
-            raise Invalid(error.message, code=error.code, problems=parsed.locate(error.problems)) from None
+        with new_document(len(text) if isinstance(text, str | bytes) else 0):
+            parsed = parse(text)
+            try:
+                return cls.from_data(parsed.data)
+            except TooCostly:
+                raise
+            except Invalid as error:
+                raise Invalid(error.message, code=error.code, problems=parsed.locate(error.problems)) from None
 
     def to_json(self) -> str:
         return json.dumps(self.to_data(), ensure_ascii=False, separators=(",", ":"))

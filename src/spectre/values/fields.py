@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from spectre.errors import Invalid, Problems, join, nearest, quote
+from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, check_integer, check_name, kind_of
 
 T = TypeVar("T")
@@ -38,6 +39,8 @@ class Fields:
     def read(self, raw: Value, at: str, reader: Reader[T], placeholder: D) -> T | D:
         try:
             return reader(raw, at)
+        except TooCostly:
+            raise
         except Invalid as error:
             self.problems.extend(error.problems)
             return placeholder

@@ -4,7 +4,7 @@ A unit is about a nanosecond of a piece's worst time. Charges follow from the da
 same work gets the same verdict on every machine. With no Meter in use, charges are ignored.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain, islice
@@ -21,6 +21,8 @@ LONGEST_PIECE = 100_000_000
 BATCH = 2_048
 """How many members of a large list or map make one piece."""
 
+_MOST_HELD_BYTES = 96 * 1024 * 1024
+
 T = TypeVar("T")
 
 
@@ -31,11 +33,13 @@ class TooCostly(Invalid):
 class Meter:
     """Counts the charges made inside its `with` block. It may be entered again, and goes on counting."""
 
-    __slots__ = ("_next_stop", "_pause", "_token", "allowance", "spent")
+    __slots__ = ("_held", "_next_stop", "_paid", "_pause", "_token", "allowance", "spent")
 
     def __init__(self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None) -> None:
         self.allowance, self.spent, self._pause = allowance, 0, pause
         self._next_stop = min(allowance, SLICE)
+        self._paid: set[Hashable] = set()
+        self._held = 0
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -54,6 +58,20 @@ class Meter:
                 self._pause()
             self._next_stop = min(self.allowance, spent + SLICE)
         self.spent = spent
+
+    def charge_once(self, key: Hashable, units: int, size: int = 0) -> None:
+        """Charge for making something that a cache may hold already. It never pauses: whoever makes it calls `pace`.
+
+        `size` is its bytes in that cache. What the cache cannot have kept is charged for again.
+        """
+        if key in self._paid:
+            return
+        self._next_stop = min(self.allowance, self._next_stop + units)
+        self.charge(units)
+        if self._held + size > _MOST_HELD_BYTES:
+            self._paid, self._held = set(), 0
+        self._paid.add(key)
+        self._held += size
 
     def pace(self, units: int) -> None:
         """Bring the next pause nearer, and count nothing. It is for work that a warm cache would have saved."""
@@ -74,6 +92,11 @@ def charge(units: int) -> None:
     """Charge the Meter that is in use."""
     if meter := _current.get():
         meter.charge(units)
+
+
+def charge_once(key: Hashable, units: int, size: int = 0) -> None:
+    if meter := _current.get():
+        meter.charge_once(key, units, size)
 
 
 def pace(units: int) -> None:

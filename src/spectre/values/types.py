@@ -1,18 +1,23 @@
 """Authored types: a name such as `map`, or a JSON Schema that is safe to run."""
 
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 from spectre.errors import Invalid, Problem, join, nearest, quote
+from spectre.values.admission import admission
 from spectre.values.canonical import normalize
-from spectre.values.paths import MISSING, Path, Tree, read
-from spectre.values.portable import MAX_DEPTH, MIB, Value, encode, kind_of
+from spectre.values.meter import LONGEST_PIECE, TooCostly, charge, charge_once, meter_in_use, pace
+from spectre.values.paths import Path, Tree
+from spectre.values.portable import MIB, Value, encode, json_of, kind_of, parts_in
+from spectre.values.schemas.compiled import compile_schema
+from spectre.values.schemas.costs import Reading, Subschema
+from spectre.values.schemas.expansion import Expansion
+from spectre.values.schemas.patterns import MAX_DOCUMENT_PATTERN_BYTES, MAX_PATTERN_BYTES
+from spectre.values.schemas.validation import explain, find_faults, list_problems
 
-MAX_SUBSCHEMAS = 2_000
-MAX_SCHEMA_BYTES = 4 * MIB
 FEW_ALTERNATIVES = 16
 MAX_COMPARISONS = 5_000_000
+_REFUSED_EXPANSION, _INDEX_PART, _HOST_PART = 5_000_000, 1_000, 20  # units of work
 
 NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
     "any": ("", (object,)),
@@ -23,43 +28,87 @@ NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
     "number": ("number", (int, float)),
     "boolean": ("boolean", (bool,)),
 }
-_ONE = {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else", "contentSchema"}
-_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_FOR_EACH = {"items", "contains", "additionalProperties", "propertyNames", "patternProperties"}
-_MAPS = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_DROPPED = {"$defs", "definitions", "$schema", "$id", "$anchor", "$dynamicAnchor", "$ref"}
-_REFUSED = {"unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef"}
 # Under these keywords alone, a write to one key cannot make another key wrong.
 _PER_KEY = {"type", "properties", "required", "additionalProperties", "title", "description", "default", "examples"}
 
 
 class Type:
-    """`spec` is what the author wrote, normalized; `schema` is the same as a JSON Schema with no `$ref`."""
+    """`spec` is what the author wrote, normalized. A stored one is neither expanded nor compiled until it is used."""
 
     def __init__(self, spec: Value, at: str = "") -> None:
-        self._validators: dict[Path, _Validator] = {}
-        self.spec = "string" if spec == "binary" else normalize(spec)
-        self.schema: Value
-        if type(spec) is dict:
-            self.schema = _Expansion(self.spec, at).expand(self.spec, 0)
-            self._validators[()] = _Validator(self.schema, at)
-        elif type(spec) is str and self.spec in NAMED:
-            self.schema = {"type": NAMED[self.spec][0]} if spec != "any" else {}
-        else:
+        self.spec, self.at = "string" if spec == "binary" else normalize(spec), at
+        self._prepared: tuple[Subschema, int] | None = None
+        if type(spec) in (dict, bool):
+            self._admit()
+        elif type(spec) is not str or self.spec not in NAMED:
             hint = nearest(spec, NAMED) if type(spec) is str else ""
             raise Invalid.at(at, "invalid_type", f"must be a JSON Schema or one of {', '.join(NAMED)}{hint}")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Type) and self.spec == other.spec
+        return isinstance(other, Type) and encode(self.spec) == encode(other.spec)
+
+    @cached_property
+    def schema(self) -> Value:
+        """The same as a JSON Schema, which is a map and has no `$ref`."""
+        if type(self.spec) is str:
+            return {"type": NAMED[self.spec][0]} if self.spec != "any" else {}
+        schema = self._expansion.schema
+        return {} if schema is True else {"not": {}} if schema is False else schema
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion(self.spec, self.at)
+
+    def _admit(self) -> None:
+        document = admission()
+        if document.stored:
+            return
+        try:
+            if objection := self._expansion.objection:
+                raise objection
+        except Invalid:
+            charge(_REFUSED_EXPANSION + parts_in(json_of(self.spec)) * _INDEX_PART)
+            raise
+        root = self._root()
+        added = {each.text: each.size for each in root.all_patterns if each.text not in document.pattern_sizes}
+        for text, size in sorted(added.items()):
+            if size > MAX_PATTERN_BYTES:
+                message = f"the pattern {quote(text)} compiles to more than the limit of {MAX_PATTERN_BYTES // MIB} MiB"
+                raise Invalid.at(self.at, "unsafe_schema", f"{message}; limit a text's length with `maxLength`")
+        if document.pattern_bytes + sum(added.values()) > MAX_DOCUMENT_PATTERN_BYTES:
+            message = (
+                f"the document's patterns compile to more than the limit of {MAX_DOCUMENT_PATTERN_BYTES // MIB} MiB"
+            )
+            raise Invalid.at(self.at, "unsafe_schema", f"{message}; limit a text's length with `maxLength`")
+        if root.compile_units > 5 * LONGEST_PIECE:
+            raise Invalid.at(self.at, "unsafe_schema", "with each $ref written out, it takes too long to compile")
+        document.pattern_sizes |= added
+        document.pattern_bytes += sum(added.values())
+        root.validator(self.at)
+
+    def _root(self) -> Subschema:
+        """The schema with its costs. Each Meter is charged once for making it, and only the first one waits."""
+        if self._prepared is None:
+            units = parts_in(encode(self.spec)) * _INDEX_PART
+            pace(units)
+            reading = Reading()
+            self._prepared = (reading.read(self._expansion.schema), units + reading.units)
+        root, units = self._prepared
+        charge_once(root, units)
+        return root
 
     def accepts(self, value: Value) -> bool:
+        """Raises `TooCostly` where it cannot tell."""
         if type(self.spec) is str:
             return self.spec == "any" or type(value) in NAMED[self.spec][1]
-        return self._validators[()].accepts(value)
+        root = self._root()
+        if excess := _too_many_comparisons(root, value):
+            raise TooCostly.at("", "too_costly", f"the value {excess}")
+        return self._is_valid(root, value)
 
     def check(self, value: Value, at: str) -> None:
         if type(self.spec) is not str:
-            self._validators[()].check(value, at)
+            self._check_part(self._root(), value, at)
         elif not self.accepts(value):
             raise Invalid.at(at, "wrong_type", f"must be of type {self.spec}, and is {kind_of(value)}")
 
@@ -69,130 +118,57 @@ class Type:
             if not path:
                 self.check(state.value, "state")
             return
-        schema, taken = self.schema, 0
-        while taken < len(path) and type(schema) is dict and schema.keys() <= _PER_KEY:
-            inner = schema.get("properties", {}).get(path[taken], schema.get("additionalProperties", True))
-            if inner is False or schema.get("type") != "object":
+        schema, taken = self._root(), 0
+        while taken < len(path) and schema.keywords.get("type") == "object" and schema.keywords.keys() <= _PER_KEY:
+            others = schema.inner.get("additionalProperties", {}).get(None)
+            if (inner := schema.inner.get("properties", {}).get(path[taken], others)) is None:
+                return
+            if inner.schema is False:
                 break
             schema, taken = inner, taken + 1
-        if schema is not True and schema != {}:
-            part = path[:taken]
-            if part not in self._validators:
-                self._validators[part] = _Validator(schema, "state")
-            self._validators[part].check(state.read(part), join("state", *part))
+        if schema.schema is not True and schema.schema != {}:
+            self._check_part(schema, state.read(path[:taken]), join("state", *path[:taken]))
+
+    def _check_part(self, schema: Subschema, value: Value, at: str) -> None:
+        if excess := _too_many_comparisons(schema, value):
+            raise Invalid.at(at, "too_large", excess)
+        if problems := self._problems(schema, value, at):
+            raise Invalid(str(problems[0]), code="wrong_type", problems=problems)
+
+    def _is_valid(self, schema: Subschema, value: Value) -> bool:
+        return not find_faults(schema, [value]) if meter_in_use() else bool(schema.validator().is_valid(value))
+
+    def _problems(self, schema: Subschema, value: Value, at: str) -> list[Problem]:
+        if meter_in_use():
+            faults = find_faults(schema, [value])
+            return explain(faults[0], at) if faults else []
+        validator = schema.validator()
+        return [] if validator.is_valid(value) else list_problems(validator, value, at)
 
 
-class _Validator:
-    """A compiled schema. It holds the interpreter while it works, so it refuses a job that would take too long."""
+class HostType(Type):
+    """A type that the host wrote. Its patterns are trusted, so only the size of a value is charged for."""
 
-    def __init__(self, schema: Value, at: str) -> None:
-        import jsonschema_rs  # only a Program with a schema pays for the import
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return Expansion(self.spec, self.at, by_draft=True)
 
-        try:
-            self._compiled = jsonschema_rs.Draft202012Validator(
-                schema, offline=True, mask="the value", pattern_options=jsonschema_rs.RegexOptions()
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            reason = str(getattr(error, "message", error))[:300]
-            if "regex" in reason:
-                reason += " (patterns run in linear time, so they have no lookaround or back-references)"
-            raise Invalid.at(join(at, *getattr(error, "instance_path", ())), "invalid_schema", reason) from None
-        self._alternatives = _alternatives(schema, repeated=False)
+    def _admit(self) -> None:
+        self._validator: Any = compile_schema(self._expansion.schema, self.at)
 
-    def accepts(self, value: Value) -> bool:
-        return self._can_afford(value) and self._compiled.is_valid(value)
+    def _is_valid(self, schema: Subschema, value: Value) -> bool:
+        charge(parts_in(json_of(value)) * _HOST_PART)
+        return bool(self._validator.is_valid(value))
 
-    def check(self, value: Value, at: str) -> None:
-        if self.accepts(value):
-            return
-        if not self._can_afford(value):
-            message = (
-                f"has too many items for a type that tries {self._alternatives:,} alternatives on each; "
-                f"the limit is {MAX_COMPARISONS:,} comparisons"
-            )
-            raise Invalid.at(at, "too_large", message)
-        errors: list[Any] = []
-        try:
-            if len(encode(value)) < 16_384:  # listing every error is worth its memory only for a small value
-                errors = list(self._compiled.iter_errors(value))
-            else:
-                self._compiled.validate(value)
-        except ValueError as first:
-            errors = [first]
-        problems = [Problem("wrong_type", join(at, *each.instance_path), each.message[:300]) for each in errors[:100]]
-        raise Invalid(str(problems[0]), code="wrong_type", problems=problems)
-
-    def _can_afford(self, value: Value) -> bool:
-        return (
-            self._alternatives <= FEW_ALTERNATIVES or self._alternatives * encode(value).count(b",") <= MAX_COMPARISONS
-        )
+    def _problems(self, schema: Subschema, value: Value, at: str) -> list[Problem]:
+        return [] if self._is_valid(schema, value) else list_problems(self._validator, value, at)
 
 
-def _alternatives(schema: Value, repeated: bool) -> int:
-    """The most subschemas and `enum` members that one item of a list or map may be tried against."""
-    if type(schema) is not dict:
-        return 0
-    members = schema.get("enum", ())
-    total = len(members) if repeated and set(map(type, members)) not in ({str}, {int}) else 0  # those are hashed
-    for key in schema.keys() & (_ONE | _LISTS | _MAPS):
-        inner = [schema[key]] if key in _ONE else schema[key] if key in _LISTS else schema[key].values()
-        counts = [_alternatives(each, repeated or key in _FOR_EACH) for each in inner]
-        if key in ("properties", "prefixItems"):  # each is for another part of the value
-            total += max(counts, default=0)
-        else:
-            total += sum(counts) + len(counts) * (repeated or key in _FOR_EACH)
-    return total
-
-
-class _Expansion:
-    """Inlines references, which bounds the work of validation by the size of the result."""
-
-    def __init__(self, root: Value, at: str) -> None:
-        self.root, self.at = root, at
-        self.subschemas = self.bytes = 0
-        self.following: list[str] = []
-
-    def refusal(self, message: str) -> Invalid:
-        return Invalid.at(self.at, "unsafe_schema", message)
-
-    def expand(self, schema: Value, depth: int) -> Value:
-        self.subschemas += 1
-        if self.subschemas > MAX_SUBSCHEMAS or self.bytes > MAX_SCHEMA_BYTES or depth > MAX_DEPTH // 2:
-            limits = f"{MAX_SUBSCHEMAS:,} subschemas, {MAX_SCHEMA_BYTES // MIB} MiB or {MAX_DEPTH // 2} levels"
-            raise self.refusal(f"with each $ref written out, this schema passes the limit of {limits}")
-        if type(schema) is not dict:
-            return schema
-        if refused := schema.keys() & _REFUSED:
-            raise self.refusal(f"{min(refused)} is not allowed, because it can take exponential time")
-        result = {
-            key: self._keyword(key, value, lambda inner: self.expand(inner, depth + 1))
-            for key, value in schema.items()
-            if key not in _DROPPED
-        }
-        if "$ref" not in schema:
-            return result
-        target = self._follow(schema["$ref"], depth)
-        return {"allOf": [target, result]} if result else target
-
-    def _keyword(self, key: str, value: Value, expand: Callable[[Value], Value]) -> Value:
-        if key in _ONE:
-            return expand(value)
-        if key in _LISTS and type(value) is list:
-            return [expand(item) for item in value]
-        if key in _MAPS and type(value) is dict:
-            return {name: expand(item) for name, item in value.items()}
-        self.bytes += len(encode(value))
-        return value
-
-    def _follow(self, ref: Value, depth: int) -> Value:
-        if type(ref) is not str or not (ref == "#" or ref.startswith("#/")):
-            raise self.refusal(f"$ref {quote(ref)} must point inside this schema, as '#/$defs/name' does")
-        if ref in self.following:
-            raise self.refusal(f"$ref {quote(ref)} is recursive, which can take exponential time")
-        keys = tuple(unquote(key).replace("~1", "/").replace("~0", "~") for key in ref.split("/")[1:])
-        if (target := read(self.root, keys)) is MISSING:
-            raise Invalid.at(self.at, "invalid_schema", f"$ref {quote(ref)} points at nothing")
-        self.following.append(ref)
-        expanded = self.expand(target, depth + 1)
-        self.following.pop()
-        return expanded
+def _too_many_comparisons(schema: Subschema, value: Value) -> str | None:
+    alternatives = schema.alternatives
+    if alternatives <= FEW_ALTERNATIVES or alternatives * json_of(value).count(b",") <= MAX_COMPARISONS:
+        return None
+    return (
+        f"has too many items for a type that tries {alternatives:,} alternatives on each; "
+        f"the limit is {MAX_COMPARISONS:,} comparisons"
+    )
