@@ -94,6 +94,37 @@ def test_a_loop_has_one_trace_across_restarts_and_a_span_for_each_attempt(agent,
     }
 
 
+def test_every_attempt_links_to_the_span_that_started_its_loop(agent, seen, store):
+    work = program(call("only", "flaky"))
+    with Runtime(agent, store, drive="none", observers=[seen.telemetry]) as web:
+        with seen.tracer.start_as_current_span("request") as request:
+            web.instance().start(work, id="traced")
+        with seen.tracer.start_as_current_span("redelivery"):
+            web.instance().start(work, id="traced")
+        web.instance().start(work, id="untraced")
+        assert web.instance().materialization("traced").digest == web.instance().materialization("untraced").digest
+    with Runtime(agent, store, observers=[seen.telemetry]) as worker:
+        for loop_id in ("traced", "untraced"):
+            worker.instance().wait_loop(loop_id)
+    starter = request.get_span_context()
+    links = {"traced": [], "untraced": []}
+    for span in seen.spans("flaky"):
+        links[span.attributes["spectre.loop_id"]] += [(it.context.trace_id, it.context.span_id) for it in span.links]
+        assert span.context.trace_id != starter.trace_id
+    assert links == {"traced": [(starter.trace_id, starter.span_id)] * 2, "untraced": []}
+
+
+def test_a_rerun_links_to_the_span_that_asked_for_it(agent, seen):
+    with Runtime(agent, ":memory:", observers=[seen.telemetry]) as runtime:
+        instance = runtime.instance()
+        agent.operation("broken", side_effect="none")(lambda _: 1 / 0)
+        instance.run(program(call("only", "broken")), id="first")
+        with seen.tracer.start_as_current_span("repair") as repair:
+            instance.wait_loop(instance.rerun_loop("first").id)
+    first, second = seen.spans("broken")
+    assert not first.links and second.links[0].context.span_id == repair.get_span_context().span_id
+
+
 @pytest.mark.parametrize("operation", ["plain", "awaited"])
 def test_an_operations_own_spans_nest_under_its_attempt(agent, seen, store, operation):
     @agent.operation(side_effect="none")

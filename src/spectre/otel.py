@@ -12,12 +12,14 @@ from spectre.worker.observers import AttemptInfo
 
 try:
     from opentelemetry import context, metrics, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 except ModuleNotFoundError as error:
     raise missing_extra("otel") from error
 
 __all__ = ["Telemetry"]
 
 _Attributes = dict[str, str | int | float]
+_W3C = TraceContextTextMapPropagator()
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300]
 _COSTS = [0, 0.001, 0.01, 0.1, 1, 10, 100, 1_000]
 _FROM_RECEIPT = {
@@ -60,9 +62,14 @@ class Telemetry:
             "spectre.loop.cost", "1", "The cost of a loop that ended", explicit_bucket_boundaries_advisory=_COSTS
         )
 
+    def traceparent(self) -> str | None:
+        carrier: dict[str, str] = {}
+        _W3C.inject(carrier)
+        return carrier.get("traceparent")
+
     def attempting(self, attempt: AttemptInfo) -> Callable[[Outcome | None], None]:
         name = f"reconcile {attempt.operation}" if attempt.reconciling else attempt.operation
-        span = self._tracer.start_span(name, _trace_of(attempt), attributes=_identity(attempt))
+        span = self._tracer.start_span(name, _trace_of(attempt), attributes=_identity(attempt), links=_links(attempt))
         attached = context.attach(trace.set_span_in_context(span))  # so the operation's own spans nest under it
 
         def ended(outcome: Outcome | None) -> None:
@@ -107,6 +114,14 @@ def _trace_of(attempt: AttemptInfo) -> context.Context:
     trace_id, span_id = int(attempt.trace_id, 16), int(attempt.trace_id[:16], 16)
     parent = trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
     return trace.set_span_in_context(trace.NonRecordingSpan(parent))
+
+
+def _links(attempt: AttemptInfo) -> list[trace.Link]:
+    """A link and not a parent, since a loop may outlive the request that started it by months."""
+    if attempt.traceparent is None:
+        return []
+    starter = trace.get_current_span(_W3C.extract({"traceparent": attempt.traceparent})).get_span_context()
+    return [trace.Link(starter)] if starter.is_valid else []
 
 
 def _identity(attempt: AttemptInfo) -> _Attributes:

@@ -1,20 +1,20 @@
 """Results that a Program passes to a later step, and what their Python types lose on the way."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from spectre.analysis.declared import shape_of
 from spectre.analysis.shapes import Shape, Shapes
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Source, sources_in
-from spectre.program.nodes import CallNode, Each, Infer, Node, Repeat, Step
+from spectre.program.nodes import CallNode, Each, Infer, Node, Step
 from spectre.program.program import Program
 from spectre.values.meter import charge
 from spectre.values.paths import Path
 
 _CARRIERS = ("core.value", "core.append")
-_UNITS_FOR_A_NODE, _UNITS_FOR_A_READ = 10_000, 10_000
+_UNITS_FOR_A_NODE, _UNITS_FOR_A_VISIT, _UNITS_FOR_A_KEY = 1_000, 8_000, 1_500
 
 
 def check_passing(program: Program, contracts: Mapping[str, Contract], warnings: Problems) -> None:
@@ -46,7 +46,7 @@ def _types_taken(readers: dict[str, bool], contracts: Mapping[str, Contract]) ->
 
 
 class _Flow:
-    """Follows the results of one operation through `last_result`, the state, `repeat` and the core operations."""
+    """Follows the results of one operation through `last_result`, the state, and whatever only saves them."""
 
     def __init__(self, program: Program, contracts: Mapping[str, Contract], operation: str) -> None:
         self.readers: dict[str, bool] = {}
@@ -67,18 +67,20 @@ class _Flow:
                 seen.add(visit)
                 self._visit(program.nodes[visit[0]], visit[1])
 
-    def _gives(self, node: Step | Infer | Each | Repeat, as_returned: bool) -> None:
-        if node.save_as is not None:
-            self._saved[node.save_as] = as_returned and self._saved.get(node.save_as, True)
-            self._around.update(node.save_as[:length] for length in range(len(node.save_as)))
-        if not isinstance(node, Repeat):
+    def _gives(self, node: Node, as_returned: bool) -> None:
+        if (path := node.writes().get("save_as")) is not None:
+            self._saved[path] = as_returned and self._saved.get(path, True)
+            self._around.update(path[:length] for length in range(len(path)))
+        if isinstance(node, Step | Infer | Each):
             self._pending.append((node.next, as_returned))
 
     def _visit(self, node: Node, last_result: bool | None) -> None:
-        reads = [read for source in _sources(node) if (read := self._read(source, last_result)) is not None]
+        charge(_UNITS_FOR_A_VISIT)
+        sources = [source for expression in node.reads().values() for source in sources_in(expression)]
+        reads = [read for source in sources if (read := self._read(source, last_result)) is not None]
         if isinstance(node, CallNode) and reads:
             self.readers[node.operation_ref] = any(reads) or self.readers.get(node.operation_ref, False)
-        if any(reads) and (isinstance(node, Repeat) or (isinstance(node, Step) and node.operation_ref in _CARRIERS)):
+        if any(reads) and (not isinstance(node, CallNode) or node.operation_ref in _CARRIERS):
             self._gives(node, as_returned=False)
         for edge, target in node.edges().items():
             replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each))
@@ -86,7 +88,7 @@ class _Flow:
 
     def _read(self, source: Source, last_result: bool | None) -> bool | None:
         """None if it reads nothing of the result, and otherwise whether it may read more than one scalar out of it."""
-        charge(_UNITS_FOR_A_READ * (1 + len(source.path)))
+        charge(_UNITS_FOR_A_KEY * (1 + len(source.path)))
         if source.source == "last_result" and last_result is not None:
             return not last_result or self._is_whole(source.path)
         if source.source != "state":
@@ -105,10 +107,3 @@ class _Flow:
                 return True
             shapes = list({parts[key] for shape in shapes for parts in (shape.map, shape.list) if parts})
         return not path or any(shape.map or shape.list or "any" in shape.kinds for shape in shapes)
-
-
-def _sources(node: Node) -> Iterator[Source]:
-    if isinstance(node, CallNode):
-        yield from sources_in(node.input)
-    if isinstance(node, Each | Repeat) and node.items is not None:
-        yield from sources_in(node.items)

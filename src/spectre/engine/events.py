@@ -44,6 +44,8 @@ class Started(_Event, frozen=True, tag="started"):
     seal: Value = None
     """The rest of the Materialization, which the engine does not read."""
     origin: Origin | None = None
+    traceparent: str | None = None
+    """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
 
 
 class Proceeded(_Event, frozen=True, tag="proceeded"):

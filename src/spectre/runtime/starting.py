@@ -28,6 +28,7 @@ from spectre.values.canonical import digest
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
+from spectre.worker.tracing import current_traceparent
 
 Startable: TypeAlias = str | Program | type[Work] | Skill
 Begun: TypeAlias = StoredLoop | Key
@@ -191,7 +192,8 @@ def first_commit(
         rerun_of=origin.loop_id if origin else None,
         created_us=backend.next_creation_us(),
     )
-    started = Started(now, ENGINE, secrets.token_hex(16), sealed.limits, sealed.input, sealed.seal(), origin)
+    nonce, traceparent = secrets.token_hex(16), current_traceparent(backend.observers)
+    started = Started(now, ENGINE, nonce, sealed.limits, sealed.input, sealed.seal(), origin, traceparent=traceparent)
     unborn = StoredLoop(row, definition, program, started, begin(program, started))
     return commit_of(unborn, [started], unborn.loop, now, release=True)
 

@@ -38,6 +38,8 @@ class Ending(Struct, frozen=True):
 class Attempt:
     """`loop` is the state just after its intent. `deliver` gets each ending, and then None once nothing of it runs."""
 
+    traceparent: str | None = None
+
     def __init__(
         self,
         resources: Resources,
@@ -219,6 +221,7 @@ class Attempt:
             item=self.item if self.loop.fan else None,
             reconciling=self.asking,
             cognitive=self.operation.contract.cognitive,
+            traceparent=self.traceparent,
         )
         found = [safely(partial(observer.attempting, info)) for observer in self.resources.observers]
         return [watcher for watcher in found if callable(watcher)]

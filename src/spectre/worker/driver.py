@@ -204,9 +204,11 @@ class Driver:
 
     def _attempt(self, item: int, argument: object) -> Attempt:
         operation = self._dispatcher.operation(self._loop)
-        return Attempt(
+        attempt = Attempt(
             self.resources, self.admission, self.stored.row, self._loop, item, operation, argument, self._receive
         )
+        attempt.traceparent = self.stored.started.traceparent
+        return attempt
 
     def _launch(self, attempt: Attempt) -> None:
         self._running[attempt] = None

@@ -30,6 +30,8 @@ class AttemptInfo(Struct, frozen=True):
     item: int | None
     reconciling: bool
     cognitive: bool
+    traceparent: str | None = None
+    """The span that started the loop, as W3C Trace Context writes it."""
 
 
 class Observer(Protocol):
