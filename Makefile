@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check test-model simulate chaos bench
+.PHONY: demo test test-lowest check test-model simulate chaos bench
 
 demo: $(VENV)/.package
 	$(BIN)/spectre demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest --numprocesses auto
+
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	PYTEST_ADDOPTS="$${PYTEST_ADDOPTS:---numprocesses auto}" $(VENV)-lowest/bin/python -m tests.lowest $(TESTS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
