@@ -1,6 +1,8 @@
+import json
+
 import pytest
 
-from spectre import Agent, Context, Invalid, NotFound, Runtime
+from spectre import Agent, Context, Invalid, NotApplied, NotFound, Program, Runtime
 from tests.analysis.shop import document, make_shop, step
 
 
@@ -16,6 +18,67 @@ from tests.analysis.shop import document, make_shop, step
 def test_a_path_that_is_legal_but_unlikely_is_warned_of(node, warned):
     result = make_shop().check(document({"a": node}, input="any"))
     assert (result.ok, [each.path for each in result.warnings if each.code == "unlikely_path"]) == (True, warned)
+
+
+@pytest.mark.parametrize(
+    "template, meant",
+    [
+        ("Hi {{input.name}}", "= f'Hi {input.name}'"),
+        ("{{ input.name }}", "input.name"),
+        ("It's ${input.lines.0.from}, {not this}", """= f'It\\'s {input.lines[0]["from"]}, {{not this}}'"""),
+        ("{state.a}\n{{state.b}}", "= f'{state.a}\\n{state.b}'"),
+        ("x" * 300 + "{{state.a}}", "= f'... {state.a} ...'"),
+    ],
+)
+def test_a_template_is_met_with_the_expression_that_was_meant(template, meant):
+    def check(input):
+        return make_shop().check(document({"a": step("untyped", {"text": input})}, input="any"))
+
+    (problem,), (warning,) = check(template).problems, check({"fixed": template}).warnings
+    assert problem.message.endswith(f"write {json.dumps(meant)}")
+    assert (warning.code, warning.path) == ("unfilled_placeholder", "nodes.a.input")
+    assert json.dumps(meant) in warning.message
+
+
+@pytest.mark.parametrize(
+    "input, warned",
+    [
+        ({"fixed": {"to": ["{{input.mail}}"]}}, True),
+        ({"kind": "source", "source": "input", "path": "a", "default": "Hi {{input.name}}"}, True),
+        ({"fixed": "Hi {{name}}, {input}, {{inputs.a}}"}, False),
+        ({"fixed": {"input": {"state": 1}}}, False),
+    ],
+)
+def test_only_a_placeholder_for_the_loops_own_data_is_warned_of(input, warned):
+    result = make_shop().check(document({"a": step("untyped", input)}, input="any"))
+    assert [each.code for each in result.warnings] == (["unfilled_placeholder"] if warned else [])
+
+
+@pytest.mark.parametrize("operation", ["core.less", "core.add"])
+@pytest.mark.parametrize(
+    "input, fails",
+    [
+        ({"fixed": ["2026-01-02", "2026-03-04"]}, True),
+        (["input.n", {"fixed": "2026-03-04"}], True),
+        ([1, {"fixed": "1,50"}], True),
+        (["input.n", {"fixed": "1.50"}], False),
+    ],
+)
+def test_a_literal_that_is_no_number_is_warned_of_just_where_the_step_would_fail(operation, input, fails):
+    agent, work = make_shop(), document({"a": step(operation, input)}, input="any")
+    assert [each.code for each in agent.check(work).warnings] == (["wrong_type"] if fails else [])
+    with Runtime(agent, ":memory:") as runtime:
+        assert runtime.instance().run(Program.from_data(work), {"n": 1}).status == ("failed" if fails else "completed")
+
+
+def test_a_reconcilable_operation_is_warned_of_until_it_has_a_reconciler():
+    agent, work = make_shop(), document({"a": step("pay")})
+    pay = agent.operation("pay", side_effect="reconcilable", timeout_ms=1_000)(lambda input: None)
+    assert [(each.code, each.path) for each in agent.check(work).warnings] == [
+        ("no_reconciler", "nodes.a.operation_ref")
+    ]
+    pay.reconciler(lambda input: NotApplied())
+    assert not agent.check(work).warnings
 
 
 def test_a_files_name_in_place_of_its_document_gets_a_hint():

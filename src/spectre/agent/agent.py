@@ -163,6 +163,9 @@ class Agent:
                 operation.reconciler(reconcilers[name])
         return other
 
+    def has_reconciler(self, operation: str) -> bool:
+        return self.find(operation).reconcile is not None
+
     def check_input(self, operation: str, value: Value) -> None:
         self.find(operation).input.load(value)
 

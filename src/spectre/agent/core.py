@@ -1,18 +1,17 @@
 """The pure operations that stand in for operators: `Agent(..., builtins=True)`."""
 
-import re
 from collections.abc import Callable
 from decimal import Context, Decimal
 from functools import reduce
 
 from spectre.errors import OperationError
 from spectre.values.canonical import canonical
+from spectre.values.cost import DECIMAL_TEXT
 from spectre.values.portable import Value, kind_of
 
 CORE: dict[str, tuple[Callable[[Value], Value], Value, Value]] = {}
 """Each operation's function, input type and output type."""
 
-_DECIMAL = re.compile(r"[-+]?(?:[0-9]{1,200}(?:\.[0-9]{0,200})?|\.[0-9]{1,200})(?:[eE][-+]?[0-9]{1,3})?")
 _EXACT = Context(prec=3_000)  # room for any sum of such decimals
 _NUMBER = {"type": ["number", "string"]}
 
@@ -34,7 +33,7 @@ def _list_of(kind: Value) -> Value:
 
 
 def _decimal(number: Value) -> Decimal:
-    if type(number) is str and not _DECIMAL.fullmatch(number):
+    if type(number) is str and not DECIMAL_TEXT.fullmatch(number):
         raise OperationError("invalid_input", "expected a number or a decimal string, and got another string")
     return Decimal(str(number))
 

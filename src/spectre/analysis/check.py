@@ -21,7 +21,7 @@ def check_program(
     check_bindings(program, registry, authority, problems)
     if not program.digest:
         return None
-    check_mistakes(program, warnings)
+    check_mistakes(program, registry, warnings)
     check_unenforced(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings)

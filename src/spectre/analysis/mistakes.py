@@ -1,29 +1,86 @@
-"""Paths that are legal, and most likely not what their author meant."""
+"""What is legal, and most likely not what its author meant."""
 
 import re
+from collections.abc import Iterator
 
+from spectre.contracts.operations import Registry
 from spectre.errors import Problems, join, quote
-from spectre.program.expressions import sources_in
+from spectre.program.expressions import Expression, Fixed, List, Object, Source, sources_in
 from spectre.program.program import Program
-from spectre.values.paths import Path
+from spectre.program.templates import expression_meant_by, placeholder_in
+from spectre.values.cost import DECIMAL_TEXT
+from spectre.values.paths import MISSING, Path
+from spectre.values.portable import Value, encode
 
 _NOT_A_KEY = re.compile(r"\[|[<>]|[=!]=| [-+*/] ")
+_TAKE_NUMBERS = {"core.less", "core.add"}
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-def check_mistakes(program: Program, warnings: Problems) -> None:
-    def check_written(path: Path, at: str) -> None:
-        if path and path[0] == "state":
-            meant = quote(join(*path[1:])) if path[1:] else "[], for the whole state"
-            warnings.add(at, "unlikely_path", f"is already a path inside the state; did you mean {meant}?")
-
+def check_mistakes(program: Program, registry: Registry, warnings: Problems) -> None:
     for path in program.mutable_paths:
-        check_written(path, join(program.at, "mutable_paths"))
+        _check_written(path, join(program.at, "mutable_paths"), warnings)
+    _check_templates(program.initial, join(program.at, "initial"), warnings)
     for node in program.nodes.values():
         place = program.places[node.id]
         for field, written in node.writes().items():
-            check_written(written, join(place, field))
+            _check_written(written, join(place, field), warnings)
         for field, expression in node.reads().items():
-            for source in sources_in(expression):
-                if key := next(filter(_NOT_A_KEY.search, source.path), None):
-                    message = f"{quote(key)} is read as one key: an index is written `.0`, and there are no operators"
-                    warnings.add(join(place, field), "unlikely_path", message)
+            _check_read(expression, join(place, field), warnings)
+            _check_templates(expression, join(place, field), warnings)
+        for field, operation in node.calls().items():
+            if contract := registry.contracts.get(operation):
+                if operation in _TAKE_NUMBERS and (given := node.reads().get("input")):
+                    _check_numbers(operation, given, join(place, "input"), warnings)
+                if contract.side_effect == "reconcilable" and not registry.has_reconciler(operation):
+                    message = f"{quote(operation)} has no reconciler, so an unknown outcome will block the loop"
+                    warnings.add(join(place, field), "no_reconciler", message)
+
+
+def _check_written(path: Path, at: str, warnings: Problems) -> None:
+    if path and path[0] == "state":
+        meant = quote(join(*path[1:])) if path[1:] else "[], for the whole state"
+        warnings.add(at, "unlikely_path", f"is already a path inside the state; did you mean {meant}?")
+
+
+def _check_read(expression: Expression, at: str, warnings: Problems) -> None:
+    for source in sources_in(expression):
+        if key := next(filter(_NOT_A_KEY.search, source.path), None):
+            message = f"{quote(key)} is read as one key: an index is written `.0`, and a formula begins with `=`"
+            warnings.add(at, "unlikely_path", message)
+
+
+def _check_templates(expression: Expression, at: str, warnings: Problems) -> None:
+    for value in _literals_in(expression):
+        text = value if type(value) is str else encode(value).decode()
+        if placeholder := placeholder_in(text):
+            meant = expression_meant_by(text if type(value) is str else placeholder)
+            message = f"{quote(placeholder)} is passed on as it stands; to fill it in, write {meant} without `fixed`"
+            warnings.add(at, "unfilled_placeholder", message)
+            return
+
+
+def _literals_in(expression: Expression) -> Iterator[Value]:
+    if isinstance(expression, Fixed):
+        yield expression.value
+    elif isinstance(expression, Source) and expression.default is not MISSING:
+        yield expression.default
+    elif isinstance(expression, Object | List):
+        for inner in expression.fields.values() if isinstance(expression, Object) else expression.items:
+            yield from _literals_in(inner)
+
+
+def _check_numbers(operation: str, given: Expression, at: str, warnings: Problems) -> None:
+    """The operation's type lets any string pass, so data flow cannot tell that one is no number."""
+    items = []
+    if isinstance(given, List):
+        items = [value for item in given.items if not isinstance(item, Object | List) for value in _literals_in(item)]
+    elif isinstance(given, Fixed) and type(given.value) is list:
+        items = given.value
+    for text in dict.fromkeys(item for item in items if type(item) is str):
+        if not DECIMAL_TEXT.fullmatch(text):
+            message = f"{quote(operation)} takes only numbers and decimal strings, so it will fail on {quote(text)}"
+            if _DATE.match(text):
+                message += '; use a formula, such as "= date.fromisoformat(input.due) < date(2030, 1, 1)"'
+            warnings.add(at, "wrong_type", message)
+            return

@@ -106,6 +106,8 @@ class Registry(Protocol):
     @property
     def profiles(self) -> tuple[Profile, ...]: ...
 
+    def has_reconciler(self, operation: str) -> bool: ...
+
     def check_input(self, operation: str, value: Value) -> None:
         """Raise `Invalid` unless the operation takes this value."""
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from spectre.errors import Invalid, Problems, join, nearest, quote
+from spectre.program.templates import expression_meant_by
 from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import Fields, a_list, a_map, one_of
 from spectre.values.meter import TooCostly, charge, charged
@@ -96,6 +97,10 @@ def _read(raw: Value, at: str, problems: Problems, sources: Collection[str], dep
 def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
     source, dot, rest = text.removesuffix("?").partition(".")
     if source not in sources:
+        if meant := expression_meant_by(text):
+            raise Invalid.at(
+                at, "invalid_expression", f"{quote(text)} is a template, and is not filled in; write {meant}"
+            )
         message = f"{quote(text)} is not a path from {', '.join(sources)}; for text, write {{fixed: {quote(text)}}}"
         raise Invalid.at(at, "invalid_expression", message + (nearest(source, sources) if dot else ""))
     return Source(source, parse_path(rest, at) if dot else (), None if text.endswith("?") else MISSING)

@@ -1,11 +1,14 @@
 """Costs, in exact decimal arithmetic whatever the host's decimal context is."""
 
+import re
 from decimal import Context, Decimal, InvalidOperation
 
 from spectre.errors import Invalid
 
 EXACT = Context(prec=200)
 ZERO = Decimal(0)
+DECIMAL_TEXT = re.compile(r"[-+]?(?:[0-9]{1,200}(?:\.[0-9]{0,200})?|\.[0-9]{1,200})(?:[eE][-+]?[0-9]{1,3})?")
+"""The strings that the core operations take as numbers."""
 _CEILING = Decimal(10**18)
 _MOST_PLACES = 30
 
