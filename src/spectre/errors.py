@@ -124,14 +124,18 @@ def nearest(word: str, known: Collection[str]) -> str:
 class Problems(list[Problem]):
     """Gathers the faults of one round of checking."""
 
-    _comparisons = 50_000  # hints are quadratic, so a document full of faults gets only its first ones
+    _hint_work = 250_000  # in about microseconds; a document full of faults gets only its first hints
 
     def add(self, path: str, code: str, message: str) -> None:
         self.append(Problem(code, path, message))
 
     def nearest(self, word: str, known: Collection[str]) -> str:
-        self._comparisons -= len(known)
-        return nearest(word, known) if self._comparisons >= 0 else ""
+        # Comparing two names takes up to the cube of their length.
+        work = 20 + len(known) * (6 + len(word) ** 2 // 8 + len(word) ** 3 // 100)
+        if work > self._hint_work:
+            return ""
+        self._hint_work -= work
+        return nearest(word, known)
 
     def refuse(self, subject: str) -> None:
         if self:

@@ -12,14 +12,19 @@ from spectre.contracts.operations import Contract, Registry
 from spectre.errors import Problems, join, quote
 from spectre.program.nodes import Infer
 from spectre.program.outline import Outline
+from spectre.values.meter import charge
+
+_PROGRAM, _OPERATION, _BINDING = 100_000, 400, 10_000  # units of work
 
 
 def check_bindings(program: Outline, registry: Registry, authority: Authority, problems: Problems) -> None:
+    charge(_PROGRAM + len(registry.contracts) * _OPERATION)
     allowed = [name for name, known in registry.contracts.items() if not authority.objection(name, known.side_effect)]
 
     fault_of = cache(lambda name, use: unsuitable(registry.contracts[name], use))
 
     def bind(name: str, use: str, at: str) -> None:
+        charge(_BINDING)
         if not name:
             return
         if (contract := registry.contracts.get(name)) is None:

@@ -14,6 +14,7 @@ from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract, Terms
 from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
 from spectre.values.cost import EXACT
+from spectre.values.meter import charge, charged
 from spectre.values.portable import Record
 
 MOST_COUNT, MOST_COST = 2**53, 10**18
@@ -22,6 +23,7 @@ FIGURES = ("steps", "attempts", "retries", "cost", "duration_ms", "declared_ms")
 """`declared_ms` is the duration if operations with the default timeout took no time."""
 _COST_PLACES = 30
 _DOUBLINGS = 61
+_VISIT, _STEP, _FIGURE, _RETRY = 8_000, 800, 130, 700  # units of work
 
 Figures: TypeAlias = tuple[int, ...]
 """FIGURES, and then the visits to each operation. Cost is in units of its last decimal place."""
@@ -43,7 +45,9 @@ class WorstCase:
         self._program = program
         self._slots = {name: index for index, name in enumerate(sorted(program.operations), len(FIGURES))}
         self._zero = (0,) * (len(FIGURES) + len(self._slots))
-        self.own = {name: self._of_visit(node, contracts) for name, node in program.nodes.items()}
+        self._step_units = _STEP + len(self._zero) * _FIGURE
+        nodes = charged(program.nodes.items(), _VISIT + self._step_units)
+        self.own = {name: self._of_visit(node, contracts) for name, node in nodes}
         self._after = self._through(whole, [program.entry])
         self._most = _highest(self._after.values())
 
@@ -127,7 +131,7 @@ class WorstCase:
     ) -> dict[str, Figures]:
         arriving, after = dict(seeds), {}
         for part in cycle.parts:
-            own = within[part] if isinstance(part, Cycle) else {part: self.own[part]}
+            own = self._own_of(part, cycle, within)
             before = _highest(arriving[name] for name in own if name in arriving)
             for name, figures in own.items():
                 used = after[name] = figures if before is self._zero else tuple(map(add, before, figures))
@@ -136,11 +140,19 @@ class WorstCase:
                         arriving[target] = tuple(map(max, used, arriving[target])) if target in arriving else used
         return after
 
+    def _own_of(
+        self, part: str | Cycle, cycle: Cycle, within: Mapping[Cycle, dict[str, Figures]]
+    ) -> dict[str, Figures]:
+        """The figures of a part's members, after a charge for carrying them along their edges."""
+        own = within[part] if isinstance(part, Cycle) else {part: self.own[part]}
+        charge(sum(1 + len(cycle.links[name]) for name in own) * self._step_units)
+        return own
+
     def _to_a_repeat(self, cycle: Cycle, within: Mapping[Cycle, dict[str, Figures]]) -> dict[str, Figures]:
         """For each member, the longest stretch from it to one of the cycle's own repeats."""
         ahead: dict[str, Figures] = {}
         for part in reversed(cycle.parts):
-            own = within[part] if isinstance(part, Cycle) else {part: self.own[part]}
+            own = self._own_of(part, cycle, within)
             ways = [own[name] for name in own if name in cycle.passes]
             ways += [_plus(own[name], ahead[target]) for name in own for target in cycle.links[name] if target in ahead]
             ahead |= dict.fromkeys(own, _highest(ways))
@@ -149,6 +161,7 @@ class WorstCase:
 
 def _back_off_ms(terms: Terms) -> int:
     retries = terms.max_attempts - 1
+    charge(min(retries, _DOUBLINGS) * _RETRY)
     growing = sum(terms.longest_delay_ms(failures) for failures in range(1, min(retries, _DOUBLINGS) + 1))
     return growing + max(retries - _DOUBLINGS, 0) * terms.longest_delay_ms(_DOUBLINGS)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from spectre.program.expressions import Fixed, List
 from spectre.program.graph import Graph, Links, components
 from spectre.program.nodes import Each, Repeat
+from spectre.values.meter import charge
 
 MAX_NESTING, MAX_MEMBERSHIPS = 64, 100_000
 """Each cycle costs a pass over its members. Past these limits one is not taken apart, and its count is looser."""
 ENDLESS = 10**50
 """Figures stop growing here, far above any budget."""
+_MEMBER, _EDGE = 4_000, 600  # units of work
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,7 @@ class _Nesting:
 
     def cycle(self, members: list[str], links: Links, depth: int) -> Cycle:
         self.memberships += len(members)
+        charge(sum(_MEMBER + len(links[name]) * _EDGE for name in members))
         rank = {name: index for index, name in enumerate(members)}
         passes = self.passes(rank, depth >= MAX_NESTING or self.memberships > MAX_MEMBERSHIPS) if depth else {}
         self.taken.update(passes)

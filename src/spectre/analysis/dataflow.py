@@ -12,11 +12,14 @@ from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Expression, List, Object, Source, sources_in
 from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
+from spectre.values.fields import PATH_BYTE
+from spectre.values.meter import charge, charged
 from spectre.values.paths import MISSING, Path
 
 _ALLOWANCE, _ALLOWANCE_PER_NODE = 50_000, 70
 _MOST_HINTS = 100
 _EVERYTHING = -1
+_NODE, _READ, _NOTE = 15_000, 3_000, 15_000  # units of work
 
 
 def check_data_flow(
@@ -126,7 +129,9 @@ class _Checker:
         for misfit in self.fitting.misfits(self.scopes.value(expression, scope), wanted):
             part, place = expression, at
             for key in misfit.path:
-                if key in (inner := _inner(part)):
+                inner = _inner(part)
+                charge(len(inner) * _READ // 20)
+                if key in inner:
                     part, place = inner[key], join(place, key)
                 else:
                     break
@@ -134,12 +139,14 @@ class _Checker:
                 self.note_misfit(misfit, place, subject, always)
 
     def check_reads(self, expression: Expression, scope: Scope, at: str, always: bool) -> None:
+        charge(_READ + len(at))
         for key, inner in _inner(expression).items():
             self.check_reads(inner, scope, join(at, key), always)
         if not isinstance(expression, Source) or expression.default is not MISSING:
             return
         found, doubt = self.scopes.root(expression.source, scope), None
         for depth, key in enumerate(expression.path):
+            charge(_READ)
             parent, found = found, self.shapes.child(found, key)
             if not found.can_exist:
                 reason = self.absence(expression, depth, parent, "has no")
@@ -168,6 +175,7 @@ class _Checker:
         self.note(at, misfit.code, message, always and misfit.certain)
 
     def note(self, at: str, code: str, message: str, certain: bool) -> None:
+        charge(_NOTE + len(at) * PATH_BYTE)
         if certain:
             self.problems.add(at, code, message)
         elif (code, message) not in self.warned:
@@ -178,6 +186,7 @@ class _Checker:
 
     def tested_for(self, name: str) -> int:
         graph = self.program.graph
+        charge(_NODE)
         before = [other for other in graph.predecessors[name] if not graph.strictly_dominates(name, other)]
         if len(before) != 1 or not isinstance(test := self.program.nodes[before[0]], Decide | Switch):
             return 0
@@ -185,12 +194,13 @@ class _Checker:
         for source in sources_in(test.input if isinstance(test, Decide) else test.value):
             bits |= self.bit(source)
             if source.source == "last_result":
-                for other in graph.predecessors[test.id]:
+                for other in charged(graph.predecessors[test.id], _READ // 3):
                     if (path := self.program.nodes[other].writes().get("save_as")) is not None:
                         bits |= self.bit(Source("state", path))
         return bits
 
     def bit(self, source: Source) -> int:
+        charge(_READ + len(self.bits) // 8)
         if source.source in ("input", "state") and not source.path:
             return _EVERYTHING
         name = source.path[0] if source.source in ("input", "state") else f".{source.source}"

@@ -16,11 +16,13 @@ from spectre.analysis.shapes import (
     of,
     parts,
 )
+from spectre.values.meter import charge
 from spectre.values.portable import Value
 
 LENIENT = "x-lenient"
 """Marks a schema whose type takes more than it says, such as a field with a validator that converts."""
 _MAY_DECLARE_MORE = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"}
+_SUBSCHEMA, _MEMBER = 8_000, 300  # units of work
 
 
 def shape_of(schema: Value, shapes: Shapes) -> Shape:
@@ -31,16 +33,19 @@ class _Reader:
     def __init__(self, root: Value, shapes: Shapes) -> None:
         self.shapes = shapes
         named = root.get("$defs", {}) if type(root) is dict else {}
+        charge(len(named) * _MEMBER)
         self.definitions = {f"#/$defs/{name}": inner for name, inner in named.items()}
         self.followed: dict[tuple[str, int], Shape] = {}
 
     def read(self, schema: Value, depth: int) -> Shape:
+        charge(_SUBSCHEMA)
         if schema is False:
             return NEVER
         if type(schema) is not dict or depth > MAX_DEPTH or schema.get(LENIENT):
             return ANY
         if "const" in schema or "enum" in schema:
             values = [schema["const"]] if "const" in schema else schema["enum"]
+            charge(len(values) * _MEMBER)
             strings = frozenset(value for value in values if type(value) is str)
             others = (self.shapes.literal(value) for value in values if type(value) is not str)
             return self.shapes.union(Shape(STRING.kinds, strings) if strings else NEVER, *others)

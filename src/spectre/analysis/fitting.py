@@ -6,9 +6,11 @@ from msgspec.structs import replace
 
 from spectre.analysis.shapes import ABSENT, NEVER, Parts, Shape, Shapes
 from spectre.errors import Problems, quote
+from spectre.values.meter import charge
 from spectre.values.paths import Path
 
 _MOST_MISFITS = 10
+_COMPARISON, _MISFIT, _STRING = 10_000, 5_000, 50  # units of work
 
 
 class Misfit(NamedTuple):
@@ -31,6 +33,7 @@ class Fitting:
             return []
         if (given, wanted) not in self._known:
             self._shapes.spend(1)
+            charge(_COMPARISON)
             outcomes = self._alternatives(given, wanted)
             possible = any(not any(misfit.certain for misfit in outcome) for outcome in outcomes)
             found = [each._replace(certain=each.certain and not possible) for outcome in outcomes for each in outcome]
@@ -69,13 +72,15 @@ class Fitting:
         return outcomes
 
     def _strings(self, given: frozenset[str] | None, wanted: frozenset[str] | None) -> list[list[Misfit]]:
+        charge(len(given or ()) * _STRING)
         if given is None or wanted is None or given <= wanted:
             return [[]]
         self._shapes.spend(len(given) + len(wanted))
         stray, choices = min(given - wanted), sorted(wanted)
         listing = ", ".join(map(quote, choices[:20]))
         text = f"{quote(stray)}, and it must be one of {listing}{self._hints.nearest(stray, choices)}"
-        return [[Misfit((), "unknown_value", text)]] + [[]] * bool(given & wanted)
+        refused = [Misfit((), "unknown_value", text)]
+        return [refused, []] if given & wanted else [refused]
 
     def _inside(self, given: Parts, wanted: Parts) -> list[Misfit]:
         keys = known = wanted.listed()
@@ -85,6 +90,7 @@ class Fitting:
         found = []
         for key in keys:
             for misfit in self.misfits(given[key], wanted[key]):
+                charge(_MISFIT)
                 hint = "" if misfit.path or not misfit.certain else self._hint(misfit, key, given, known)
                 found.append(misfit._replace(path=(key, *misfit.path), text=misfit.text + hint))
         if wanted.rest.can_exist and given.rest is not NEVER:

@@ -8,6 +8,7 @@ from zlib import crc32
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spectre.values.meter import charge
 from spectre.values.paths import Path
 from spectre.values.portable import Value
 
@@ -16,6 +17,7 @@ MAX_LISTED = 64
 """How many of a list's items, or of a string's possible values, are told apart."""
 ABSENT = frozenset({"missing", "unsaid"})
 _LEVELS = 3
+_STEP, _KEY, _ENTRY = 3_000, 2_000, 1_000  # units of work
 _SCALARS = {type(None): "null", bool: "boolean", int: "integer", float: "fraction"}
 
 Trie: TypeAlias = dict[Any, Any]
@@ -52,7 +54,8 @@ class Shape(Struct, frozen=True, eq=False):
         names = {"null": "null", "boolean": "a boolean", "fraction": "a number", "string": "a string", "any": "untyped"}
         names |= {} if "fraction" in self.kinds else {"integer": "an integer"}
         found = [name for kind, name in names.items() if kind in self.kinds]
-        return " or ".join(found + ["a map"] * bool(self.map) + ["a list"] * bool(self.list)) or "nothing"
+        found += [name for name, inside in [("a map", self.map), ("a list", self.list)] if inside]
+        return " or ".join(found) or "nothing"
 
 
 class Parts(Struct, frozen=True, eq=False):
@@ -73,10 +76,12 @@ class Parts(Struct, frozen=True, eq=False):
         return dict(sorted(_entries(self.trie, _LEVELS)))
 
     def put(self, key: str, shape: Shape) -> "Parts":
+        charge(_KEY)
         return Parts(self.rest, max(self.depth, shape.depth + 1), _put(self.trie, (*_digits(key), key), shape))
 
 
 def _digits(key: str) -> tuple[int, int, int]:
+    charge(_KEY + len(key))
     code = crc32(key.encode())
     return code & 15, code >> 4 & 15, code >> 8 & 15
 
@@ -90,6 +95,7 @@ def _entries(level: Trie, levels: int) -> Iterator[tuple[str, Shape]]:
         for inner in level.values():
             yield from _entries(inner, levels - 1)
     else:
+        charge(len(level) * _ENTRY)
         yield from level.items()
 
 
@@ -125,7 +131,7 @@ class TooIntricate(Exception):
 
 
 class Shapes:
-    """Operations on shapes, which share their results and one allowance of work."""
+    """Operations on shapes, which share their results. Past `allowance` steps, the data flow is left unchecked."""
 
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
@@ -133,11 +139,13 @@ class Shapes:
         self._merges: dict[tuple[Shape, Shape], dict[tuple[int, int], tuple[Trie, Trie, Trie]]] = {}
 
     def spend(self, work: int) -> None:
+        charge(work * _STEP)
         self._allowance -= work
         if self._allowance < 0:
             raise TooIntricate
 
     def literal(self, value: Value, depth: int = 0) -> Shape:
+        charge(_STEP)
         if type(value) is str:
             return Shape(STRING.kinds, frozenset([value]))
         if type(value) in _SCALARS:
@@ -153,7 +161,7 @@ class Shapes:
         return Shape(list=parts(((str(index), shape) for index, shape in enumerate(first)), rest))
 
     def list_of(self, item: Shape, filled: bool) -> Shape:
-        return self.sequence([item] * filled, self.union(item, MISSING))
+        return self.sequence([item] if filled else [], self.union(item, MISSING))
 
     def item(self, shape: Shape) -> Shape:
         """Any one item of a list."""
@@ -203,6 +211,7 @@ class Shapes:
         if (known := self._unions.get((a, b))) is not None:
             return known
         self.spend(1)
+        charge(sum(len(shape.strings or ()) for shape in (a, b)) * _ENTRY // 10)
         sets = [shape.strings for shape in (a, b) if "string" in shape.kinds]
         strings = None if None in sets or not sets else frozenset().union(*filter(None, sets))
         if strings and len(strings) > MAX_LISTED and strings != a.strings:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from spectre.errors import Invalid, Problems, join, nearest, quote
 from spectre.program.templates import expression_meant_by
 from spectre.values.canonical import in_key_order, normalize
-from spectre.values.fields import Fields, a_list, a_map, one_of
+from spectre.values.fields import PATH_BYTE, Fields, a_list, a_map, one_of
 from spectre.values.meter import TooCostly, charge, charged
 from spectre.values.paths import MISSING, Path, Tree, parse_path, read
 from spectre.values.portable import Value, measure
@@ -52,7 +52,7 @@ NULL = Fixed(None)
 
 def read_expression(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int = 1) -> Expression:
     """Normalize an authored expression. A faulty part is noted and stands as null."""
-    charge(_READ_PART)
+    charge(_READ_PART + len(at) * PATH_BYTE)
     try:
         if depth > MAX_NESTING:
             raise Invalid.at(at, "too_deep", f"an expression is nested deeper than the limit of {MAX_NESTING}")
@@ -60,6 +60,7 @@ def read_expression(raw: Value, at: str, problems: Problems, sources: Collection
     except TooCostly:
         raise
     except Invalid as error:
+        charge(10 * _READ_PART)
         problems.extend(error.problems)
         return NULL
 

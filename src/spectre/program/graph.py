@@ -8,8 +8,10 @@ from typing import TypeAlias
 from spectre.errors import Problems, join, quote
 from spectre.program.dominators import immediate_dominators
 from spectre.program.nodes import Node, Repeat
+from spectre.values.meter import charge
 
 Links: TypeAlias = Mapping[str, Sequence[str]]
+_CHECK_NODE, _CHECK_EDGE, _FOLLOW_EDGE = 30_000, 4_000, 700  # units of work
 
 
 class Graph:
@@ -95,7 +97,9 @@ def check_graph(graph: Graph, places: Mapping[str, str], unread: set[str], probl
     nodes, known = graph.nodes, set(places)
     broken = set(unread)
     for name, node in nodes.items():
-        for edge, target in node.edges().items():
+        edges = node.edges()
+        charge(_CHECK_NODE + len(edges) * _CHECK_EDGE)
+        for edge, target in edges.items():
             if target not in nodes:
                 broken.add(name)
             if target and target not in known:
@@ -172,6 +176,7 @@ def _reaches(graph: Graph, start: str, goal: str, inside: str) -> bool:
         if name == goal:
             return True
         if graph.strictly_dominates(inside, name):
+            charge((1 + len(graph.successors[name])) * _FOLLOW_EDGE)
             queue.extend(target for target in graph.successors[name] if target not in seen)
             seen.update(graph.successors[name])
     return False

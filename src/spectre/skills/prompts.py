@@ -12,6 +12,7 @@ from spectre.contracts.inference import Placement, Plan
 from spectre.errors import Invalid, Problems, join, quote
 from spectre.values.canonical import canonical, digest_of, normalize, sealed
 from spectre.values.fields import Fields, a_map, a_name, a_string, an_integer, one_of
+from spectre.values.meter import batches, charge, charged
 from spectre.values.paths import MISSING, parse_path, read
 from spectre.values.portable import MAX_VALUE_BYTES, Value, kind_of, to_data
 
@@ -24,6 +25,7 @@ PLACEMENTS: tuple[Placement, ...] = get_args(Placement)
 VISIBILITIES = ("private", "public")
 _NAME = re.compile(r"[^\W\d][\w.-]*+")
 _PLACEHOLDER = re.compile(r"\{\{ *(" + _NAME.pattern + r") *\}\}")
+_SCAN_CHARACTER, _PART, _VALUE = 25, 500, 5_000  # units of work
 
 
 class Fragment(Struct, frozen=True):
@@ -59,10 +61,11 @@ def read_fragment(data: Value, at: str, problems: Problems) -> Fragment:
         provenance=normalize(fields.optional("provenance", a_map, {})),
         kind=fields.optional("kind", one_of(["static"]), "static"),
     )
-    for name in sorted(set(_PLACEHOLDER.findall(fragment.template)) - set(fragment.placeholders)):
+    parts = _split(fragment.template)
+    for name in charged(sorted(set(parts[1::2]) - set(fragment.placeholders)), 4 * _VALUE):
         hint = problems.nearest(name, fragment.placeholders)
         fields.fault("template", "undeclared_placeholder", f"{quote(name)} is not among the `placeholders`{hint}")
-    if _tokens(len(_PLACEHOLDER.sub("", fragment.template).encode())) > fragment.token_cap:
+    if _tokens(len("".join(parts[::2]).encode())) > fragment.token_cap:
         fields.fault("token_cap", "token_cap_exceeded", "the template alone is longer than its token cap")
     if len(problems) == before and fields.optional("digest", a_string, None) not in (None, fragment.digest):
         fields.fault("digest", "digest_mismatch", f"the fragment's digest is {fragment.digest}")
@@ -76,6 +79,17 @@ def _a_placeholder(raw: Value, at: str) -> str:
     return str(raw)
 
 
+def _split(template: str) -> list[str]:
+    """Text and placeholders' names in turn."""
+    charge(len(template) * _SCAN_CHARACTER)
+    parts, start = [], 0
+    for batch in batches(_PLACEHOLDER.finditer(template), 2 * _PART):
+        for found in batch:
+            parts += [template[start : found.start()], found[1]]
+            start = found.end()
+    return [*parts, template[start:]]
+
+
 def _tokens(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
@@ -83,7 +97,7 @@ def _tokens(size: int) -> int:
 def resolve(name: str, fragment: Fragment, input: Value, context: Mapping[str, Value]) -> dict[str, Value]:
     """What the template's placeholders stand for. `input.*` is the Work's input, whatever the context holds."""
     values = {}
-    for placeholder in sorted(set(_PLACEHOLDER.findall(fragment.template))):
+    for placeholder in charged(sorted(set(_split(fragment.template)[1::2])), _VALUE):
         root, *rest = parse_path(placeholder, name)
         value = read(input, tuple(rest)) if root == "input" else context.get(placeholder, read(context, (root, *rest)))
         if type(value) not in (str, int, float, bool):
@@ -96,14 +110,18 @@ def resolve(name: str, fragment: Fragment, input: Value, context: Mapping[str, V
 
 
 def render(name: str, fragment: Fragment, values: dict[str, Value], authority: Authority) -> Plan:
-    texts = {key: value if type(value) is str else canonical(value).decode() for key, value in values.items()}
+    entries = charged(values.items(), _VALUE)
+    texts = {key: value if type(value) is str else canonical(value).decode() for key, value in entries}
+    charge(4 * sum(map(len, texts.values())))
     sizes = {key: len(text.encode()) for key, text in texts.items()}
-    parts = _PLACEHOLDER.split(fragment.template)  # text and names in turn: one pass, so inserted text stays text
-    tokens = _tokens(sum(sizes[part] if index % 2 else len(part.encode()) for index, part in enumerate(parts)))
+    parts = _split(fragment.template)  # in one pass, so that inserted text stays text
+    tokens = _tokens(
+        sum(sizes[part] if index % 2 else len(part.encode()) for index, part in enumerate(charged(parts, _PART)))
+    )
     if tokens > fragment.token_cap:
         message = f"would be about {tokens:,} tokens, and its cap is {fragment.token_cap:,}"
         raise Invalid.at(join("prompts", name), "token_cap_exceeded", message)
-    text = "".join(texts[part] if index % 2 else part for index, part in enumerate(parts))
+    text = "".join(texts[part] if index % 2 else part for index, part in enumerate(charged(parts, _PART)))
     trust = min(fragment.trust, authority.max_trust or "untrusted", key=TRUSTS.index)
     priority = min(fragment.priority, authority.max_priority or "normal", key=PRIORITIES.index)
     placement = "context" if fragment.placement == "instructions" and trust != "trusted" else fragment.placement

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal, TypeVar
 
 from msgspec import Struct
@@ -9,15 +10,18 @@ from msgspec import Struct
 from spectre.errors import Conflict, Invalid, NotFound, Problems, join, quote
 from spectre.program.expressions import Expression, expression_to_data, read_expression
 from spectre.values.fields import Fields, a_boolean, a_name, a_string
+from spectre.values.meter import batches, charge, charge_search
 from spectre.values.portable import Value
 
 RANKS: tuple[Literal["match", "prefix", "fallback"], ...] = ("match", "prefix", "fallback")
 MAX_PHRASE_LENGTH = 500
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_PIECE_CHARACTERS = 64 * 1024
+_TRY_ROUTE, _PLACEHOLDER_UNITS, _FOLD_CHARACTER, _READ_CHARACTER = 800, 1_000, 30, 200  # units of work
 T = TypeVar("T")
 
 
-class Route(Struct, frozen=True):
+class Route(Struct, frozen=True, dict=True):
     id: str
     kind: Literal["match", "prefix", "fallback"]
     phrase: str
@@ -28,16 +32,28 @@ class Route(Struct, frozen=True):
         rule = True if self.kind == "fallback" else self.phrase
         return {"id": self.id, self.kind: rule, "work": self.work, "input": expression_to_data(self.input)}
 
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Folded text and placeholders' names in turn."""
+        parts = _PLACEHOLDER.split(self.phrase) if self.kind == "match" else [self.phrase]
+        return [part if index % 2 else _fold(part) for index, part in enumerate(parts)]
+
+    @cached_property
+    def _longest_literal(self) -> int:
+        return max(map(len, self._parts[2::2]), default=0)
+
     def match(self, text: str, folded: str) -> dict[str, str] | None:
         """The parameters, if this route takes the text. Each placeholder takes as little as it can."""
-        if self.kind != "match":
-            return {} if folded.startswith(_fold(self.phrase)) else None
-        first, *rest = _PLACEHOLDER.split(self.phrase)
-        if not folded.startswith(_fold(first)):
+        first = self._parts[0]
+        if not folded.startswith(first):
             return None
-        params, start = {}, len(first)
+        if self.kind != "match":
+            return {}
+        params, start, rest = {}, len(first), self._parts[1:]
+        charge(len(rest) * _PLACEHOLDER_UNITS // 2)
+        charge_search(len(text), self._longest_literal)
         for index in range(0, len(rest), 2):
-            literal = _fold(rest[index + 1])
+            literal = rest[index + 1]
             earliest = start + 1 + text.startswith(" ", start)  # a space alone is no value
             if index + 2 == len(rest):
                 earliest = max(earliest, len(text) - len(literal))
@@ -50,6 +66,25 @@ class Route(Struct, frozen=True):
 def _fold(text: str) -> str:
     """Lower case, with every letter in its place."""
     return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
+
+
+def _tidied(text: str) -> tuple[str, str]:
+    """The text with single spaces between its words, and the same folded. A long one is taken in pieces."""
+    pieces: list[str] = []
+    spaced = False
+    for start in range(0, len(text), _PIECE_CHARACTERS):
+        piece = text[start : start + _PIECE_CHARACTERS]
+        charge(len(piece) * _FOLD_CHARACTER)
+        if words := piece.split():
+            if pieces and (spaced or piece[0].isspace()):
+                pieces.append(" ")
+            pieces.append(" ".join(words))
+        spaced = piece[-1].isspace()
+    folded = []
+    for piece in pieces:
+        charge(len(piece) * _FOLD_CHARACTER)
+        folded.append(_fold(piece))
+    return "".join(pieces), "".join(folded)
 
 
 def read_route(data: Value, at: str, problems: Problems) -> Route:
@@ -65,7 +100,8 @@ def read_route(data: Value, at: str, problems: Problems) -> Route:
 
 
 def _a_prefix(raw: Value, at: str) -> str:
-    text = " ".join(a_string(raw, at).split())
+    text = _tidied(a_string(raw, at))[0]
+    charge(min(len(text), MAX_PHRASE_LENGTH) * _READ_CHARACTER)
     if not 0 < len(text) <= MAX_PHRASE_LENGTH:
         raise Invalid.at(at, "invalid_route", f"must have 1 to {MAX_PHRASE_LENGTH} characters")
     return text
@@ -83,16 +119,21 @@ def _a_phrase(raw: Value, at: str) -> str:
 
 def select(candidates: Iterable[tuple[T, str, Route]], text: str) -> tuple[T, Route, dict[str, str]]:
     """The one best route for a text, among routes that come with their owner and its name."""
-    text = " ".join(text.split())
-    folded = _fold(text)
-    matches = [(*found, params) for found in candidates if (params := found[2].match(text, folded)) is not None]
+    text, folded = _tidied(text)
+    # Parameters are copies of the text, so only those of the route that wins are kept.
+    matches = [
+        found
+        for batch in batches(candidates, _TRY_ROUTE)
+        for found in batch
+        if found[2].match(text, folded) is not None
+    ]
     for rank in RANKS:
         best = [match for match in matches if match[2].kind == rank]
         if len(best) > 1:
-            names = [f"{name}/{route.id}" for _, name, route, _ in best]
+            names = [f"{name}/{route.id}" for _, name, route in best]
             message = f"the message fits several routes equally: {', '.join(map(quote, names[:20]))}"
             raise Conflict(message, code="ambiguous_route", details={"routes": names})
         if best:
-            owner, _, route, params = best[0]
-            return owner, route, params
+            owner, _, route = best[0]
+            return owner, route, route.match(text, folded) or {}
     raise NotFound("no route takes this message", code="no_route")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from spectre.values.meter import TooCostly, at_most, unmetered
 
-LEAST_ALLOWANCE, ALLOWANCE_PER_BYTE, MOST_ALLOWANCE = 1_600_000_000, 16_000, 30_000_000_000
+LEAST_ALLOWANCE, ALLOWANCE_PER_BYTE, MOST_ALLOWANCE = 1_500_000_000, 15_000, 30_000_000_000
 """Units of work for reading and checking one document."""
 
 

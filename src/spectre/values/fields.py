@@ -4,13 +4,16 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from spectre.errors import Invalid, Problems, join, nearest, quote
-from spectre.values.meter import TooCostly
+from spectre.values.meter import TooCostly, charge, charged
 from spectre.values.portable import Value, check_integer, check_name, kind_of
 
 T = TypeVar("T")
 D = TypeVar("D")
 Reader = Callable[[Value, str], T]
 """Turns the raw value at a path into a T, or raises Invalid."""
+_MAP, _FIELD, _FAULT = 4_000, 600, 25_000  # units of work
+PATH_BYTE = 20
+"""Each problem keeps its path, and a long key makes long the paths of all that lies under it."""
 
 
 class Fields:
@@ -20,8 +23,10 @@ class Fields:
         self.data: dict[str, Value] = data if self.is_map else {}
         if not self.is_map:
             problems.add(at, "wrong_type", f"must be a map, and is {kind_of(data)}")
-        for name in self.data:
+        charge(_MAP + len(at) * PATH_BYTE)
+        for name in charged(self.data, _FIELD):
             if name not in known:
+                charge(_FAULT + len(at) * PATH_BYTE)
                 hint = problems.nearest(name, known) or f"; the fields are {', '.join(known)}"
                 problems.add(join(at, name), "unknown_field", f"unknown field {quote(name)}{hint}")
 
@@ -37,11 +42,13 @@ class Fields:
         return self.optional(name, reader, placeholder)
 
     def read(self, raw: Value, at: str, reader: Reader[T], placeholder: D) -> T | D:
+        charge(4 * _FIELD + len(at) * PATH_BYTE)
         try:
             return reader(raw, at)
         except TooCostly:
             raise
         except Invalid as error:
+            charge(4 * _FAULT)
             self.problems.extend(error.problems)
             return placeholder
 
@@ -54,6 +61,7 @@ class Fields:
         return [value for raw, at in self.items(name) if (value := self.read(raw, at, reader, None)) is not None]
 
     def fault(self, name: str, code: str, message: str) -> None:
+        charge(_FIELD * 5 + len(self.at) * PATH_BYTE)
         self.problems.add(join(self.at, name), code, message)
 
 

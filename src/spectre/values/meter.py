@@ -104,6 +104,11 @@ def pace(units: int) -> None:
         meter.pace(units)
 
 
+def charge_search(text_length: int, part_length: int) -> None:
+    """For `str.find` and `in`, which are linear on long text and may be quadratic on short."""
+    charge(4 * text_length + min(text_length, 30_000) * min(part_length, 2_500) // 2)
+
+
 def charged(items: Collection[T], units: int) -> Iterable[T]:
     """The items, charged for at so many units each, one batch ahead of their use."""
     if len(items) > BATCH:

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from spectre.errors import Invalid, Problem, quote
+from spectre.values.meter import charge
 from spectre.values.paths import MISSING, child
 from spectre.values.portable import MAX_DEPTH, Value
+
+_LOCATE_KEY = 2_000  # units of work
 
 
 @dataclass
@@ -23,7 +26,12 @@ class ParsedDocument:
 
     def _line(self, path: str) -> int | None:
         """The line of the deepest part of a path that was written down."""
-        value, line, pending = self.data, 1 if self.lines else None, []
+        if not self.lines:
+            return None
+        keys = path.count(".") + 1
+        charge((keys + 2) * _LOCATE_KEY + keys * (len(path) + 10 * keys))
+        value, pending = self.data, []
+        line = 1
         for part in path.split("."):
             pending.append(part)  # a key may itself hold dots
             key = ".".join(pending)

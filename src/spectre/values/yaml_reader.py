@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from spectre.errors import Invalid, Problem, join, quote
+from spectre.values.meter import charge
 from spectre.values.parsed import ParsedDocument, repeated_key, too_deep
 from spectre.values.portable import Value, too_large
 
@@ -34,6 +35,7 @@ _NUMBER_SIGN = re.compile(r" #\d")
 _MERGE = "<<"
 _LEAST_ENTRY_BYTES = 5
 _MOST_WARNINGS = 100
+_EVENT_UNITS = 4_000
 
 
 def parse_yaml(text: str, limit: int, depth: int) -> ParsedDocument:
@@ -84,6 +86,7 @@ class _Builder:
 
     def build(self) -> ParsedDocument:
         for event in yaml.parse(self.text, Loader=yaml.CBaseLoader):
+            charge(_EVENT_UNITS)
             self._take(event)
         return self.document
 
@@ -147,6 +150,7 @@ class _Builder:
 
     def _count_merged(self, entries: int) -> None:
         """Merging copies, so a short text could otherwise take time and memory that grow with its square."""
+        charge(entries * _EVENT_UNITS // 40)
         self.merged_entries += entries
         if self.merged_entries * _LEAST_ENTRY_BYTES > self.limit:
             raise too_large("document", self.limit)
