@@ -14,6 +14,7 @@ from pydantic import (
     AfterValidator,
     AliasGenerator,
     AliasPath,
+    AnyUrl,
     Base64Bytes,
     BaseModel,
     ConfigDict,
@@ -252,6 +253,16 @@ def test_what_the_host_chose_to_round_refresh_or_leave_untyped_still_passes():
     assert (arrived.name, arrived.at, arrived.charge) == ("a", at.replace(microsecond=0), Charge(amount=1))
     assert arrived.extra == {"day": "2026-01-02", "pair": [1, 2], "by_id": {"1": {"amount": 1}}}
     assert [message.split("'")[1] for message in passed.told] == ["_cache", "at", "lock", "when"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "value"),
+    [(str | AnyUrl, AnyUrl("a://b")), (list[int] | set[int], {1}), (dict[str, Any] | Charge, Charge(amount=1))],
+)
+def test_a_union_whose_plainer_type_can_take_the_json_of_another_is_warned_of(declared, value):
+    either = model(it=(declared, ...))
+    passed = pass_on(either, either(it=value))
+    assert passed.error is None and "'it' in the result of 'give' may be a " in passed.told[0]
 
 
 def test_a_zoned_time_arrives_as_the_same_instant_with_a_fixed_offset():

@@ -33,7 +33,23 @@ _EXACT = {
     *("dataclass", "dataclass-args", "dataclass-field", "definitions", "definition-ref"),
 }
 """Kinds of schema that read back what they wrote."""
-_WRITTEN_AS_TEXT = {"decimal", "uuid", "date", "time", "datetime", "timedelta", "bytes", "url", "lax-or-strict"}
+_MISTAKEN_FOR = {
+    "str": {
+        "decimal",
+        "uuid",
+        "date",
+        "time",
+        "datetime",
+        "timedelta",
+        "bytes",
+        "enum",
+        "lax-or-strict",
+        "function-wrap",
+    },
+    "list": {"tuple", "named-tuple", "set", "frozenset", "deque"},
+    "dict": {"model", "dataclass"},
+}
+"""The kinds whose JSON a plainer choice of the same union may take. Paths are lax-or-strict, and URLs function-wrap."""
 
 
 class _Place(NamedTuple):
@@ -150,8 +166,8 @@ class Losses:
     def _union(self, choices: list[CoreSchema], place: _Place) -> None:
         kinds = [choice["type"] for choice in choices]
         records = [fields_of(choice) for choice in choices if is_record(choice)]
-        if "str" in kinds and not _WRITTEN_AS_TEXT.isdisjoint(kinds):
-            self._note(place, "may be a string, so the next step may get another of its types as one")
+        if plain := next((kind for kind in kinds if not _MISTAKEN_FOR.get(kind, set()).isdisjoint(kinds)), None):
+            self._note(place, f"may be a {plain}, so the next step may get another of its types as one")
         elif any(_look_alike(*pair) for pair in combinations(records, 2)):
             self._note(place, "has types with the same keys, which JSON may not tell apart; give each a Literal field")
 
