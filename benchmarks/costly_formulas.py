@@ -1,10 +1,11 @@
-"""Formulas that must end in `too_costly`, and honest ones that must not. `python -m benchmarks.costly_formulas` times them.
+"""Formulas that must end in `too_costly`, and honest ones that must not.
 
-The costly ones read nothing, so any Program can hold them.
+`python -m benchmarks.costly_formulas` times them. The costly ones read nothing, so any Program can hold them.
 """
 
 import resource
 import sys
+from itertools import pairwise
 from time import process_time
 
 from spectre.formulas.evaluation import Surroundings, evaluate
@@ -36,6 +37,10 @@ COSTLY = {
     "sets": repeated("{i, 'a'}"),
     "comparisons": repeated("0 <= i < 5 or i == 'a' or not i"),
     "unpacking": "[0 for a, (b, *c) in zip(range(10 ** 12), (('a', 1, 2) for i in range(10 ** 12)))]",
+    "scattered records": repeated(
+        "[r for r in rows if r.k == 'a']",
+        rows="sorted(({'n': i * 7919 % 50021, 'k': str(i)} for i in range(50000)), key=lambda r: r.n)",
+    ),
     "calls": repeated("max(abs(i), len('a'), int('1'), bool(i))"),
     "method calls": repeated("m.get('a', '').strip().lower()", m="{}"),
     "a long text": "'a' * 10 ** 12",
@@ -54,7 +59,7 @@ COSTLY = {
     "shared lists compared": f"{doubled('0')} == {doubled('0')}",
     "shared lists as text": f"str({doubled('0')})",
     "shared lists as JSON": f"json.dumps({doubled('0')})",
-    "shared lists as the value": doubled("0"),
+    "shared tuples as the value": doubled("0", "()"),
     "shared tuples as a key": f"{{{doubled('0', '()')}: 1}}",
     "deep lists ordered": repeated("a < b", a=DEEP.replace("{}", "0"), b=DEEP.replace("{}", "1")),
     "deep lists as text": repeated("str(a)", a=DEEP),
@@ -70,7 +75,9 @@ COSTLY = {
     "pairs": repeated("dict(m.items())", m="{str(i): i for i in range(10 ** 4)}"),
     "keywords": repeated("dict(**m)", m="{str(i): i for i in range(10 ** 4)}"),
     "sorts": repeated("sorted(xs)", xs="[i * 7919 % 100003 for i in range(10 ** 5)]"),
-    "sorts of times": repeated("sorted(xs)", xs=f"[{ZONED} + timedelta(i * 7919 % 1009) for i in range(999)] + [datetime.now()]"),
+    "sorts of times": repeated(
+        "sorted(xs)", xs=f"[{ZONED} + timedelta(i * 7919 % 1009) for i in range(999)] + [datetime.now()]"
+    ),
     "sorts of floats and decimals": repeated("sorted(xs)", xs="[5e-324, Decimal('1e-200'), 1e308, Decimal(1)] * 99"),
     "floats among decimals": repeated("5e-324 in xs", xs="[Decimal(1)] * 1000"),
     "integers among decimals": repeated("2 ** 63 in xs", xs="[Decimal(1)] * 1000"),
@@ -141,15 +148,16 @@ def records(count=50_000):
 
 
 def timed(text, scope):
-    """How it ended, its CPU seconds, and the units that it was charged."""
-    formula, began = parse(text, scope, ""), process_time()
-    with Meter() as meter:
+    """How it ended, its CPU seconds, the longest of them with no pause, and the units that it was charged."""
+    formula, moments = parse(text, scope, ""), [process_time()]
+    with Meter(pause=lambda: moments.append(process_time())) as meter:
         try:
             evaluate(formula, scope, Surroundings(0, ""))
             outcome = "a value"
         except TooCostly as error:
             outcome = error.code
-    return outcome, process_time() - began, meter.spent
+    moments.append(process_time())
+    return outcome, moments[-1] - moments[0], max(end - start for start, end in pairwise(moments)), meter.spent
 
 
 def main():
@@ -157,8 +165,8 @@ def main():
     missed = False
     for formulas, scope, wanted in [(COSTLY, {}, "too_costly"), (HONEST, {"state": {"rows": records()}}, "a value")]:
         for name, text in formulas.items():
-            outcome, seconds, units = timed(text, scope)
-            print(f"{name:32} {outcome:12} {seconds:5.2f} s {units / 1e6:6.0f} million units", flush=True)
+            outcome, seconds, piece, units = timed(text, scope)
+            print(f"{name:32} {outcome:12} {seconds:5.2f} s, {piece:4.2f} s in one piece, {units / 1e6:3.0f}M units")
             missed |= outcome != wanted or seconds > 1
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MiB")
     sys.exit(int(missed))

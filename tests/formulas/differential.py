@@ -146,6 +146,20 @@ def as_json(value):
     return to_jsonable_python(value)
 
 
+def as_repr(node):
+    return Formula(tree.FString((tree.Formatted(node, "r", tree.FString(())),)))
+
+
+def check_packing(formula, scope, written):
+    try:
+        packed = evaluate(Formula(tree.Pack(formula.tree)), scope, Surroundings(NOW_MS, "seed"))
+    except FormulaFailed:
+        assert "dict_" in written
+        return
+    kept = {"state": json.loads(json.dumps(packed))}
+    assert evaluate(as_repr(tree.Unpack(tree.Root("state"))), kept, Surroundings(0, "")) == written
+
+
 def compare(text, scope):
     """How a formula went, and the formula if it gave a value. Raises AssertionError if Python does otherwise."""
     try:
@@ -160,9 +174,8 @@ def compare(text, scope):
             ("order", "cents"), state["order"]["cents"]
         )
     }
-    written = Formula(tree.FString((tree.Formatted(formula.tree, "r", tree.FString(())),)))
     try:
-        ours = evaluate(written, layered, Surroundings(NOW_MS, "seed"))
+        ours = evaluate(as_repr(formula.tree), layered, Surroundings(NOW_MS, "seed"))
     except TooCostly:
         return "refused: too costly", None
     except FormulaFailed as error:
@@ -177,6 +190,7 @@ def compare(text, scope):
         assert isinstance(ours, FormulaFailed) and ours.details["error"] == name, f"{ours} in place of {error!r}"
         return f"raised: {name}", None
     assert ours == repr(value), f"{ours} in place of {value!r}"
+    check_packing(formula, layered, ours)
     try:
         left = evaluate(formula, layered, Surroundings(NOW_MS, "seed"))
     except FormulaFailed as error:

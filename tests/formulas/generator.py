@@ -182,7 +182,7 @@ FORMS = {
         sum([<decimal>, <decimal>])
     """,
     "zone": """
-        timezone(timedelta(hours=<small>)) ; timezone(timedelta(minutes=<int>), 'X') ; <aware>.tzinfo
+        timezone(timedelta(hours=<small>)) ; timezone(timedelta(minutes=<int>), 'X') ; <aware>.tzinfo ; <time>.tzinfo
     """,
     "aware": """
         <aware> <+|-> <delta> ; <aware>.astimezone(<zone>) ; <aware>.astimezone() ; <naive>.replace(tzinfo=<zone>)
@@ -273,7 +273,7 @@ def expression(random, kind, depth, variables, quoted):
 def _fill(random, form, depth, outer, quoted):
     names, inner = {}, dict(outer)
 
-    def fill(hole):
+    def replace(hole):
         if hole[1]:  # a variable may hide another
             names[hole[1]] = random.choice([name for name in "pqrs" if name not in names.values()])
             inner[names[hole[1]]] = hole[2]
@@ -285,7 +285,7 @@ def _fill(random, form, depth, outer, quoted):
         is_source = " for " in form[: hole.start()] and " if " not in form[: hole.start()]
         return expression(random, hole[3], depth - 1, outer if is_source else inner, quoted)
 
-    return _HOLE.sub(fill, form)
+    return _HOLE.sub(replace, form)
 
 
 def scope(random):

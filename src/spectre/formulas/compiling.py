@@ -1,52 +1,44 @@
 """Turns a tree into closures, once, so that evaluating it does not have to look at the tree.
 
-A closure takes the frame: a list with the scope, the surroundings, the Meter's `charge`, and a slot for each variable.
 The fixed cost of the nodes is added up here, and charged once for each pass through the loop that holds them.
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 from typing import Any, assert_never
 
-from spectre.formulas import operators, tree
-from spectre.formulas.costs import CHARACTER, ENTRY, STEP, gather, iterate
-from spectre.formulas.failures import RAISED, FormulaFailed, Refusal
+from spectre.formulas import closures, operators, tree
+from spectre.formulas.closures import CHARGE, FIRST_SLOT, SURROUNDINGS, Bind, Frame, Run, failed, guarded
+from spectre.formulas.costs import CHARACTER, ENTRY, STEP, gather
+from spectre.formulas.failures import RAISED
 from spectre.formulas.functions import CLASSES, CONSTANTS, FUNCTIONS
 from spectre.formulas.kinds import OrderedSet, bounded, to_key
-from spectre.formulas.methods import attribute_of, method_of
-from spectre.formulas.printing import excerpt
+from spectre.formulas.methods import method_of
+from spectre.formulas.packing import is_plain_key, pack, unpack
 from spectre.formulas.surroundings import Surroundings
 from spectre.formulas.text import CONVERSIONS, formatted
 from spectre.formulas.tree import Node, Part
-from spectre.values.meter import Meter, charge
-from spectre.values.paths import MISSING, Path, Tree, read
+from spectre.values.meter import Meter, charge, pace
+from spectre.values.paths import MISSING
 
-Frame = list[Any]
-Run = Callable[[Frame], Any]
-Bind = Callable[[Frame, Any], None]
-_SCOPE, _SURROUNDINGS, _CHARGE, _FIRST_SLOT = range(4)
-_PASS = 180  # of a loop, before its conditions
-_NODE_COSTS: dict[type, int] = {
+_PASS = 80  # of a loop, before its conditions
+_NODE_COSTS: dict[type, int] = {  # the other nodes work out their own
     tree.Constant: 40,
     tree.Named: 40,
     tree.Local: 40,
     tree.Root: 300,
-    tree.Attribute: 80,
-    tree.Index: 250,
     tree.Slice: 1_500,
     tree.Unary: 250,
     tree.Binary: 400,
-    tree.Logical: 60,
+    tree.Logical: 120,
     tree.Conditional: 60,
-    tree.Compare: 0,
     tree.Items: 800,
     tree.Map: 800,
     tree.Comprehension: 2_000,
     tree.FString: 800,
-    tree.Call: 0,
-    tree.MethodCall: 1_500,
+    tree.MethodCall: 1_800,
     tree.IsInstance: 200,
+    tree.Pack: 400,
 }
 
 
@@ -54,33 +46,17 @@ class Compiled:
     def __init__(self, root: Node) -> None:
         compiler = _Compiler()
         self._run, self._cost = compiler.node(root), compiler.cost
-        self._slots = [None] * (compiler.slots - _FIRST_SLOT)
+        self._slots = [MISSING] * (compiler.slots - FIRST_SLOT)
         self.only_reads = tree.static_path(root) is not None
 
     def run(self, scope: Mapping[str, Any], surroundings: Surroundings, meter: Meter) -> Any:
-        meter.charge(10_000 + self._cost)
+        meter.charge(10_000 + 10 * len(self._slots) + self._cost)
         return self._run([scope, surroundings, meter.charge, *self._slots])
-
-
-def _failed(part: Part, error: Exception) -> FormulaFailed:
-    return FormulaFailed.of(excerpt(part), error)
-
-
-def _guarded(part: Part, body: Run) -> Run:
-    """Blames a part for what its own work raises. The commonest nodes do this themselves, to save a call."""
-
-    def run(frame: Frame) -> Any:
-        try:
-            return body(frame)
-        except RAISED as error:
-            raise _failed(part, error) from None
-
-    return run
 
 
 class _Compiler:
     def __init__(self) -> None:
-        self.cost, self.slots = 0, _FIRST_SLOT
+        self.cost, self.slots = 0, FIRST_SLOT
         self._locals: ChainMap[str, int] = ChainMap()
 
     def _take_cost(self) -> int:
@@ -92,7 +68,8 @@ class _Compiler:
         self._locals, self.slots = self._locals.new_child(own), self.slots + len(own)
 
     def node(self, node: Node) -> Run:
-        self.cost += _NODE_COSTS[type(node)]
+        pace(10_000)  # only a formula's first evaluation compiles it, so this is not charged
+        self.cost += _NODE_COSTS.get(type(node), 0)
         match node:
             case tree.Constant(value):
                 return lambda frame: value
@@ -103,40 +80,43 @@ class _Compiler:
                 slot = self._locals[name]
                 return lambda frame: frame[slot]
             case tree.Root():
-                return _root(node)
+                return closures.root(node)
             case tree.Attribute() | tree.Index():
-                run = self._attribute(node) if isinstance(node, tree.Attribute) else self._index(node)
-                if (found := tree.static_path(node)) is None:
-                    return run
-                self.cost += 150 + len(found[1][-1])
-                return _static(*found, run)
+                return self._reading(node)
+            case tree.Unpack():
+                return self._access(node)
+            case tree.Pack():
+                unpacked = self.node(node.value)
+                return guarded(node.value, lambda frame: pack(unpacked(frame)))
             case tree.Slice():
                 owner, start, stop, step = map(self.node, (node.value, node.start, node.stop, node.step))
-                return _guarded(node, lambda f: operators.sliced(owner(f), slice(start(f), stop(f), step(f))))
+                return guarded(node, lambda f: operators.sliced(owner(f), slice(start(f), stop(f), step(f))))
             case tree.Unary():
                 apply, operand = operators.UNARY[node.operator], self.node(node.operand)
-                return _guarded(node, lambda frame: apply(operand(frame)))
+                return guarded(node, lambda frame: apply(operand(frame)))
             case tree.Binary():
-                return _binary(node, operators.BINARY[node.operator], self.node(node.left), self.node(node.right))
+                return closures.binary(
+                    node, operators.BINARY[node.operator], self.node(node.left), self.node(node.right)
+                )
             case tree.Logical():
-                self.cost += 30 * len(node.operands)
-                return _logical(node, [self.node(operand) for operand in node.operands])
+                self.cost += 60 * len(node.operands)
+                return closures.logical(node, [self.node(operand) for operand in node.operands])
             case tree.Compare():
                 self.cost += sum(400 if "in" in operator else 170 for operator in node.operators)
-                return _compare(node, [self.node(operand) for operand in node.operands])
+                return closures.compare(node, [self.node(operand) for operand in node.operands])
             case tree.Conditional():
                 test, then, otherwise = map(self.node, (node.test, node.then, node.otherwise))
                 return lambda frame: then(frame) if test(frame) else otherwise(frame)
             case tree.Items():
-                return _guarded(node, self._collection(node))
+                return guarded(node, self._collection(node))
             case tree.Map():
-                return _guarded(node, self._map(node))
+                return guarded(node, self._map(node))
             case tree.Comprehension():
-                return _guarded(node, self._comprehension(node))
+                return guarded(node, self._comprehension(node))
             case tree.FString():
                 return self._fstring(node)
             case tree.Call():
-                return self._call(node)
+                return self._counting(node)
             case tree.MethodCall():
                 return self._method_call(node)
             case tree.IsInstance():
@@ -148,24 +128,75 @@ class _Compiler:
             case _:
                 assert_never(node)
 
-    def _attribute(self, node: tree.Attribute) -> Run:
-        owner, name = self.node(node.value), node.name
-        self.cost += len(name) // 4
-
-        def run(frame: Frame) -> Any:
-            value = owner(frame)
-            try:
-                if type(value) is dict:
-                    return value[name]
-                charge(300)
-                return attribute_of(value, name)
-            except RAISED as error:
-                raise _failed(node, error) from None
-
+    def _access(self, node: Node) -> Run:
+        """A chain of attributes and indexes, one step at a time."""
+        if not isinstance(node, tree.Attribute | tree.Index | tree.Unpack):
+            return self.node(node)
+        if isinstance(node, tree.Unpack):
+            self.cost += 400
+            packed = self.node(node.value)
+            run = guarded(node, lambda frame: unpack(packed(frame)))
+            return self._remembered(run) if tree.static_path(node.value) else run
+        owner = self._access(node.value)
+        if isinstance(node, tree.Index):
+            self.cost += 300
+            run = closures.binary(node, operators.index, owner, self.node(node.index))
+        else:
+            self.cost += 180 + len(node.name) // 4
+            slot = self._locals[node.value.name] if isinstance(node.value, tree.Local) else None
+            run = closures.attribute(node, owner, slot)
+        if found := tree.static_path(node):
+            self.cost += 250 + len(found[1][-1])
+            return closures.static(*found, run)
         return run
 
-    def _index(self, node: tree.Index) -> Run:
-        return _binary(node, operators.index, self.node(node.value), self.node(node.index))
+    def _remembered(self, run: Run) -> Run:
+        """For what does not change while the formula runs."""
+        self.slots += 1
+        return closures.remembered(self.slots - 1, run)
+
+    def _peek(self, node: Node) -> tuple[Run, bool] | None:
+        """Reads a part of a packed variable and leaves the rest packed. Also says whether the path is static."""
+        keys: list[Node] = []
+        while isinstance(node, tree.Attribute | tree.Index):
+            keys.insert(0, tree.Constant(node.name) if isinstance(node, tree.Attribute) else node.index)
+            node = node.value
+        if not isinstance(node, tree.Unpack) or not (found := tree.static_path(node.value)):
+            return None
+        # A key is computed again if peeking fails, so it must be quick and make no id.
+        sources = [key.value if isinstance(key, tree.Unpack) else key for key in keys]
+        if not all(isinstance(key, tree.Constant | tree.Local) or tree.static_path(key) for key in sources):
+            return None
+        name, path = found
+        while (
+            keys
+            and isinstance(first := keys[0], tree.Constant)
+            and is_plain_key(text := first.value)
+            and not str(text).isdigit()
+        ):
+            path, keys = (*path, str(text)), keys[1:]
+        self.cost += 600 + sum(100 + len(key) for key in path) + 400 * len(keys)
+        is_static = all(isinstance(key, tree.Constant) for key in keys)
+        return closures.peeking(name, path, [self.node(key) for key in keys]), is_static
+
+    def _reading(self, node: tree.Attribute | tree.Index) -> Run:
+        whole = self._access(node)
+        if (found := self._peek(node)) is None:
+            return whole
+        peek, is_static = found
+        run = guarded(node, lambda frame: whole(frame) if (packed := peek(frame)) is MISSING else unpack(packed))
+        return self._remembered(run) if is_static else run
+
+    def _counting(self, node: tree.Call) -> Run:
+        """A packed list is as long as the list."""
+        whole = self._call(node)
+        match node:
+            case tree.Call("len", [argument], ()) if not isinstance(argument, tree.Star) and (
+                found := self._peek(argument)
+            ):
+                peek = found[0]
+                return lambda frame: len(packed) if type(packed := peek(frame)) is list else whole(frame)
+        return whole
 
     def _items(self, items: tuple[Node | tree.Star, ...]) -> Callable[[Frame], list[Any]]:
         self.cost += 60 * len(items)
@@ -200,7 +231,7 @@ class _Compiler:
             for key, value in entries:
                 if key is None:
                     result.update([(to_key(name), item) for name, item in pairs])
-                    result.update(_spread(value(frame)))
+                    result.update(closures.spread(value(frame)))
                     pairs = []
                 else:
                     pairs.append((key(frame), value(frame)))
@@ -219,20 +250,15 @@ class _Compiler:
             clause = node.clauses[position]
             inner_cost = self._take_cost()
             bind, conditions = self._binder(clause.target), [self.node(test) for test in clause.conditions]
-            loop = _loop(
-                clause,
-                bind,
-                conditions,
-                inner,
-                self._take_cost() + _PASS,
-                inner_cost,
-                position == len(node.clauses) - 1,
+            is_last, is_lazy = position == len(node.clauses) - 1, node.kind == "generator"
+            loop = closures.Loop(
+                clause, bind, conditions, inner, self._take_cost() + _PASS, inner_cost, is_last, is_lazy
             )
             if position:
                 self.cost += _NODE_COSTS[tree.Comprehension]
-                inner = _over(loop, self.node(clause.source))
+                inner = loop.over(self.node(clause.source))
         self._locals, self.cost = outer, outer_cost
-        items = _over(loop, source)
+        items = loop.over(source)
         match node.kind:
             case "list":
                 return lambda frame: list(items(frame))
@@ -246,17 +272,17 @@ class _Compiler:
         self.cost += 100 + 80 * len(node.clauses) + (ENTRY if node.kind in ("set", "dict") else 0)
         if isinstance(node.element, tree.Pair):
             key, value = self.node(node.element.key), self.node(node.element.value)
-            return _binary(node.element, lambda name, item: (to_key(name), item), key, value)
+            return closures.binary(node.element, lambda name, item: (to_key(name), item), key, value)
         element = self.node(node.element)
-        return _guarded(node.element, lambda frame: to_key(element(frame))) if node.kind == "set" else element
+        return guarded(node.element, lambda frame: to_key(element(frame))) if node.kind == "set" else element
 
     def _binder(self, target: Part) -> int | Bind:
         """The slot of a variable, or what unpacks a value into several."""
         if not isinstance(target, tree.Targets):
             return self._locals[tree.variables(target)[0]]
-        self.cost += 600 + 120 * len(target.targets)
+        self.cost += 900 + 200 * len(target.targets)
         star = next((at for at, inner in enumerate(target.targets) if isinstance(inner, tree.Star)), None)
-        return _unpacking([self._binder(inner) for inner in target.targets], star)
+        return closures.unpacking([self._binder(inner) for inner in target.targets], star)
 
     def _fstring(self, node: tree.FString) -> Run:
         pieces = [self.node(piece) if isinstance(piece, tree.Constant) else self._field(piece) for piece in node.pieces]
@@ -270,10 +296,10 @@ class _Compiler:
         return run
 
     def _field(self, field: tree.Formatted) -> Run:
-        self.cost += 600
+        self.cost += 1_000
         convert: Callable[[Any], Any] = CONVERSIONS.get(field.conversion, lambda value: value)
         value, spec = self.node(field.value), self.node(field.spec if field.spec.pieces else tree.Constant(""))
-        return _binary(field, lambda value, spec: formatted(convert(value), spec), value, spec)
+        return closures.binary(field, lambda value, spec: formatted(convert(value), spec), value, spec)
 
     def _lambda(self, function: tree.Lambda) -> Run:
         outer, outer_cost = self._locals, self._take_cost()
@@ -284,7 +310,7 @@ class _Compiler:
 
         def make(frame: Frame) -> Callable[[Any], Any]:
             def call(argument: Any) -> Any:
-                frame[_CHARGE](cost)
+                frame[CHARGE](cost)
                 frame[slot] = argument
                 return body(frame)
 
@@ -302,7 +328,9 @@ class _Compiler:
         def run(frame: Frame) -> dict[str, Any]:
             options: dict[str, Any] = {}
             for name, value in runs:
-                more = {name: value(frame)} if name else _spread(_spread(value(frame)))  # passing them copies them
+                more = (
+                    {name: value(frame)} if name else closures.spread(closures.spread(value(frame)))
+                )  # passing them copies them
                 if not options.keys().isdisjoint(more):
                     raise TypeError("a keyword is given twice")
                 options.update(more)
@@ -314,14 +342,14 @@ class _Compiler:
         function = FUNCTIONS[node.function]
         self.cost += function.cost
         call, arguments, keywords = function.run, self._items(node.arguments), self._keywords(node.keywords)
-        given = slice(_SURROUNDINGS, _SURROUNDINGS + 1) if function.takes_surroundings else None
+        given = slice(SURROUNDINGS, SURROUNDINGS + 1) if function.takes_surroundings else None
 
         def run(frame: Frame) -> Any:
             try:
                 values = frame[given] + arguments(frame) if given else arguments(frame)
                 return bounded(call(*values, **keywords(frame)) if node.keywords else call(*values))
             except RAISED as error:
-                raise _failed(node, error) from None
+                raise failed(node, error) from None
 
         return run
 
@@ -334,127 +362,6 @@ class _Compiler:
                 call, values = method_of(value, node.method), arguments(frame)
                 return bounded(call(value, *values, **keywords(frame)) if node.keywords else call(value, *values))
             except RAISED as error:
-                raise _failed(node, error) from None
+                raise failed(node, error) from None
 
         return run
-
-
-def _root(node: tree.Root) -> Run:
-    def run(frame: Frame) -> Any:
-        value = frame[_SCOPE].get(node.name, MISSING)
-        if value is MISSING:
-            raise _failed(node, Refusal("it has no value here"))
-        return value.value if type(value) is Tree else value
-
-    return run
-
-
-def _static(name: str, path: Path, step_by_step: Run) -> Run:
-    def run(frame: Frame) -> Any:
-        root = frame[_SCOPE].get(name, MISSING)
-        value = root.read(path) if type(root) is Tree else read(root, path)
-        return step_by_step(frame) if value is MISSING else value
-
-    return run
-
-
-def _binary(part: Part, apply: operators.Operation, left: Run, right: Run) -> Run:
-    def run(frame: Frame) -> Any:
-        try:
-            return apply(left(frame), right(frame))
-        except RAISED as error:
-            raise _failed(part, error) from None
-
-    return run
-
-
-def _logical(node: tree.Logical, operands: list[Run]) -> Run:
-    *leading, last = operands
-    decisive = node.operator == "or"
-
-    def run(frame: Frame) -> Any:
-        for operand in leading:
-            if bool(value := operand(frame)) is decisive:
-                return value
-        return last(frame)
-
-    return run
-
-
-def _compare(node: tree.Compare, operands: list[Run]) -> Run:
-    tests = [operators.COMPARISONS[operator] for operator in node.operators]
-    if len(tests) == 1:
-        return _binary(node, tests[0], *operands)
-    first, links = operands[0], list(zip(tests, operands[1:], strict=True))
-
-    def run(frame: Frame) -> bool:
-        left = first(frame)
-        for test, operand in links:
-            if not test(left, right := operand(frame)):
-                return False
-            left = right
-        return True
-
-    return _guarded(node, run)
-
-
-def _spread(value: Any) -> dict[Any, Any]:
-    if type(value) is not dict:
-        raise TypeError(f"** takes a map, not a {type(value).__name__}")
-    return operators.members_of(value)
-
-
-def _over(loop: Callable[[Frame, Iterator[Any]], Iterator[Any]], source: Run) -> Callable[[Frame], Iterator[Any]]:
-    return lambda frame: loop(frame, iterate(source(frame)))
-
-
-def _loop(
-    clause: tree.Clause, bind: int | Bind, conditions: list[Run], inner: Run, cost: int, inner_cost: int, is_last: bool
-) -> Callable[[Frame, Iterator[Any]], Iterator[Any]]:
-    """`inner` gives the element in the last clause, and in any other the items of the next."""
-    if not conditions:
-        cost, inner_cost = cost + inner_cost, 0
-
-    def run(frame: Frame, items: Iterator[Any]) -> Iterator[Any]:
-        spend = frame[_CHARGE]
-        try:
-            for item in items:
-                spend(cost)
-                if isinstance(bind, int):
-                    frame[bind] = item
-                else:
-                    bind(frame, item)
-                for condition in conditions:
-                    if not condition(frame):
-                        break
-                else:
-                    if inner_cost:
-                        spend(inner_cost)
-                    if is_last:
-                        yield inner(frame)
-                    else:
-                        yield from inner(frame)
-        except RAISED as error:
-            raise _failed(clause, error) from None
-
-    return run
-
-
-def _unpacking(binds: list[int | Bind], star: int | None) -> Bind:
-    count = len(binds)
-
-    def unpack(frame: Frame, value: Any) -> None:
-        if star is None:
-            values = value if type(value) is tuple else list(islice(iterate(value), count + 1))
-        elif len(values := gather(value)) >= count - 1:
-            end = len(values) - (count - 1 - star)
-            values[star:end] = [gather(values[star:end])]
-        if len(values) != count:
-            raise ValueError(f"an item has too {'many' if len(values) > count else 'few'} values to unpack")
-        for bind, item in zip(binds, values, strict=True):
-            if isinstance(bind, int):
-                frame[bind] = item
-            else:
-                bind(frame, item)
-
-    return unpack

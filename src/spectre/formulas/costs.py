@@ -74,7 +74,7 @@ class Survey:
                     elif kind is ItemsView:
                         holders += item.members, item.members.values()
             count = sum(map(len, holders))
-            charge(1_500 + len(holders) * _VISIT + count * _VISIT)
+            charge(2_200 + len(holders) * _VISIT + count * _VISIT)
             if not count:
                 break
             parts, depth = parts + count, depth + 1
@@ -110,7 +110,7 @@ def digits_cost(number: float) -> int:
 def charge_search(text: str, part: object) -> None:
     """In the worst case all of the part is compared at every position."""
     length = len(part) if type(part) is str else 0
-    charge(2 * len(text) + max(len(text) - length + 1, 0) * length * 2)
+    charge(900 + 2 * len(text) + max(len(text) - length + 1, 0) * length * 2)
 
 
 def iterate(value: Any) -> Iterator[Any]:

@@ -4,16 +4,15 @@ import decimal
 from collections.abc import Mapping
 from typing import Any
 
-from spectre.errors import Invalid
-from spectre.formulas.failures import RAISED, FormulaFailed, Refusal
+from spectre.formulas.failures import RAISED, FormulaFailed
 from spectre.formulas.formula import Formula
 from spectre.formulas.surroundings import Surroundings
 from spectre.values.meter import at_most
-from spectre.values.portable import Value, measure
+from spectre.values.portable import Value
 
 __all__ = ["FORMULA_ALLOWANCE", "FormulaFailed", "Surroundings", "evaluate", "evaluate_timeout"]
 
-FORMULA_ALLOWANCE = 900_000_000
+FORMULA_ALLOWANCE = 800_000_000
 # Python's defaults, all spelled out, because a host may have changed `decimal.DefaultContext`.
 _CONTEXT = decimal.Context(
     prec=28,
@@ -49,13 +48,6 @@ def _evaluate(formula: Formula, scope: Mapping[str, Any], surroundings: Surround
         if compiled.only_reads:
             return value
         try:
-            value = results.to_timeout(value) if as_timeout else results.to_portable(value)
+            return results.to_timeout(value) if as_timeout else results.to_portable(value)
         except RAISED as error:
-            raise FormulaFailed.of("the formula's value", error) from None
-    try:
-        measure(value, "the formula's value")
-    except Invalid as error:
-        if error.code != "not_portable":
-            raise
-        raise FormulaFailed.of("the formula's value", Refusal(error.problems[0].message)) from None
-    return value
+            raise FormulaFailed.of(results.SUBJECT, error) from None

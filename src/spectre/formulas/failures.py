@@ -31,6 +31,7 @@ RAISED = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, R
 _ERROR_MODULES = ("builtins", "decimal", "json.decoder")
 _CAUSES = {
     "KeyError": "there is no such key",
+    "ZoneInfoNotFoundError": "there is no such zone",
     "InvalidOperation": "this gives no valid decimal number of at most 28 digits",
     "DivisionByZero": "division by zero",
     "Overflow": "the result is too large",
@@ -42,14 +43,17 @@ _OWN_NAMES = {"OrderedSet": "set", "KeysView": "dict_keys", "ItemsView": "dict_i
 
 
 def _cause(name: str, error: Exception) -> str:
-    if name in _CAUSES:
-        return _CAUSES[name]
+    if cause := _CAUSES.get(type(error).__name__):
+        return cause
     text = str(error)[:200]
     if isinstance(error, ValueError) and name != "JSONDecodeError":
         return _VALUE.sub("", text).strip()
-    text = re.sub(r"(?<=keyword argument) '.*|^'.*(?= is an invalid keyword)", "", text, flags=re.DOTALL)
-    text = re.sub(r"^[\w.<>]*_\w+\(\) ", "it ", text)  # the names of our own functions mean nothing to an author
-    return re.sub(r"\w+", lambda word: _OWN_NAMES.get(word[0], word[0]), text).strip()
+    # Python would quote a keyword, which may come from a value, and name a function of ours.
+    if "keyword argument" in text:
+        return "it does not take one of these keywords"
+    if "positional argument" in text or "multiple values" in text:
+        return "it was given too many or too few arguments"
+    return re.sub(r"\w+", lambda word: _OWN_NAMES.get(word[0], word[0]), " ".join(text.split()))
 
 
 def refuse_options(options: dict[str, Any], allowed: str) -> None:

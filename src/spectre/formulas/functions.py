@@ -25,7 +25,7 @@ _ABSENT: Any = object()
 
 class Function(Struct, frozen=True):
     run: Callable[..., Any]
-    cost: int = 1_500
+    cost: int = 2_000
     """Of a call. `run` itself charges for whatever depends on its arguments."""
     iterates: Literal["none", "first", "only", "all"] = "none"
     """Which of its positional arguments it does nothing with but loop over."""
@@ -171,8 +171,8 @@ def _on_strings(name: str) -> Function:
 
 
 FUNCTIONS: dict[str, Function] = {
-    "len": Function(len, 400),
-    "bool": Function(bool, 400),
+    "len": Function(len, 600),
+    "bool": Function(bool, 600),
     "abs": Function(abs, 800),
     "str": Function(_str, 800),
     "int": Function(_number(int)),

@@ -61,7 +61,7 @@ def to_key(value: Any) -> str | Key:
         if len(value) > 32:
             charge(len(value) * 4)
         return value
-    charge(1_500)
+    charge(2_200)
     key = Key(_identity(value, MAX_VALUE_DEPTH))
     key.value = value
     return key
@@ -86,7 +86,7 @@ def _identity(value: Any, depth: int) -> bytes:
         return b"(" + b"".join([b"%d:%b" % (len(part), part) for part in parts])
     if value is None:
         return b"null"
-    charge(3_000)
+    charge(8_000 if kind is datetime or kind is time else 3_000)
     if kind is float or kind is Decimal:
         return _number_identity(value)
     if kind is datetime or kind is time:

@@ -27,7 +27,10 @@ def _count(items: Any, wanted: Any, /) -> Any:
 
 def _index(items: Any, wanted: Any, /, *bounds: Any) -> int:
     charge_scan(items, wanted)
-    return tuple(gather(items)).index(wanted, *bounds)  # a list's own method would write the value into its error
+    try:
+        return tuple(gather(items)).index(wanted, *bounds)  # a list's own method would write the value into its error
+    except ValueError:
+        raise ValueError("the value is not among the items") from None
 
 
 def _combining(combine: operators.Operation) -> Method:

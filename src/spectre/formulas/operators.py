@@ -26,7 +26,7 @@ _ITEM_COSTS: dict[type, int] = {str: CHARACTER, list: COPY, tuple: COPY}
 _NUMBERS = frozenset([int, float, bool])
 _SIMPLE = _NUMBERS | {type(None)}
 _NESTED = frozenset([list, tuple, dict, OrderedSet, KeysView])
-_RICH_ARITHMETIC = 4_000  # of Decimals and times
+_RICH_ARITHMETIC = 2_500  # of Decimals and times
 
 
 def _finish(result: Any) -> Any:
@@ -167,7 +167,7 @@ def charge_scan(items: Any, wanted: Any) -> None:
     if type(wanted) is str:
         charge(len(items) * (40 + len(wanted) // 2))
     elif wanted is None or isinstance(wanted, int):
-        charge(len(items) * 100)
+        charge(len(items) * 150)
     elif len(items):
         own, theirs = Survey(wanted), Survey(items)
         kinds = own.kinds.keys() | theirs.kinds.keys()

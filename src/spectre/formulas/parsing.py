@@ -10,7 +10,7 @@ from spectre.formulas.formula import Formula
 from spectre.values.meter import charge
 
 MAX_LENGTH = 10_000
-_CHARACTER_COST = 30_000
+_CHARACTER_COST = 15_000
 _SYNTAX_HINTS = {
     "&&": "write `and` for &&",
     "||": "write `or` for ||",
@@ -72,7 +72,10 @@ class _Source:
             line = min(max((error.lineno or 0) - 2, 0), len(self._lines))
             offset = min(self._starts[line] + max((error.offset or 0) - 1, 0), len(self.text) - 1)
             hints = (hint for sign, hint in _SYNTAX_HINTS.items() if sign in self.text[max(offset - 2, 0) : offset + 3])
-            code, message = "invalid_formula", f"{error.msg[:200]}; {next(hints, 'write one Python expression')}"
+            code, message = (
+                "invalid_formula",
+                f"{error.msg[:200].rstrip('?.')}; {next(hints, 'write one Python expression')}",
+            )
         raise Invalid.at(at, code, f"{shorten(self.text[offset : offset + 20])} at {self.place(offset)}: {message}")
 
     def span(self, node: ast.expr) -> tuple[int, int]:

@@ -6,6 +6,7 @@ from unicodedata import ucd_3_2_0
 
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Part
+from spectre.values.meter import charge
 
 _CONDITIONAL, _COMPARISON, _SIGN, _POWER, _ATOM = 0, 4, 10, 11, 12
 _LEVELS = {"or": 1, "and": 2, "not": 3, "|": 5, "^": 6, "&": 7, "+": 8, "-": 8, "*": 9, "/": 9, "//": 9, "%": 9}
@@ -16,12 +17,12 @@ _QUOTES = ('"', "'", '"""', "'''")
 
 
 def show(part: Part) -> str:
-    return _Printer(_QUOTES).show(part)
+    return _Printer(_QUOTES, is_brief=False).show(part)
 
 
 def excerpt(part: Part) -> str:
-    """A part, short enough for a message."""
-    return shorten(show(part))
+    """A part, short enough for a message, and with a script's variables as the script has them."""
+    return shorten(_Printer(_QUOTES, is_brief=True).show(part))
 
 
 def shorten(text: str) -> str:
@@ -36,13 +37,6 @@ def _escape(found: re.Match[str]) -> str:
     if ucd_3_2_0.category(letter)[0] not in "CZ":  # the one table of Unicode that every Python has
         return letter
     return f"\\u{ord(letter):04x}" if ord(letter) < 0x10000 else f"\\U{ord(letter):08x}"
-
-
-def _escaped(text: str, quote: str) -> str:
-    text = _UNUSUAL.sub(_escape, text)
-    if len(quote) == 1 or quote in text or text.endswith(quote[0]):
-        return text.replace(quote[0], "\\" + quote[0])
-    return text
 
 
 def _level(part: Part) -> int:
@@ -62,12 +56,23 @@ def _level(part: Part) -> int:
 
 
 class _Printer:
-    def __init__(self, quotes: tuple[str, ...]) -> None:
+    def __init__(self, quotes: tuple[str, ...], is_brief: bool) -> None:
+        self._is_brief = is_brief
         self._quotes = quotes or _QUOTES  # those that the f-strings around this part leave free
 
     def show(self, part: Part, least: int = 0) -> str:
         text = self._bare(part)
         return f"({text})" if _level(part) < least else text
+
+    def _escaped(self, text: str, quote: str) -> str:
+        if self._is_brief:
+            text = text if len(text) <= 80 else f"{text[:40]} ... {text[-20:]}"
+        else:
+            charge(len(text) * (10 if text.isascii() and text.isprintable() and "\\" not in text else 1_000))
+        text = _UNUSUAL.sub(_escape, text)
+        if len(quote) == 1 or quote in text or text.endswith(quote[0]):
+            return text.replace(quote[0], "\\" + quote[0])
+        return text
 
     def _all(self, parts: Iterable[Part]) -> str:
         return ", ".join([self.show(part) for part in parts])
@@ -88,7 +93,7 @@ class _Printer:
         match part:
             case Constant(str(text)):
                 quote = next((quote for quote in self._quotes if quote not in text), self._quotes[0])
-                return quote + _escaped(text, quote) + quote
+                return quote + self._escaped(text, quote) + quote
             case Constant(value):
                 return repr(value)
             case tree.Root(name) | tree.Local(name) | tree.Named(name):
@@ -148,6 +153,12 @@ class _Printer:
                 return (
                     f"isinstance({show(value)}, {classes[0] if len(classes) == 1 else ', '.join(classes).join('()')})"
                 )
+            case tree.Unpack(tree.Attribute(tree.Root("state"), name)) if self._is_brief:
+                return name
+            case tree.Pack(value):
+                return f"pack({show(value)})"
+            case tree.Unpack(value):
+                return f"unpack({show(value)})"
         raise TypeError(type(part))
 
     def _fstring(self, part: tree.FString) -> str:
@@ -156,14 +167,14 @@ class _Printer:
         if nested > 1:  # a short quote outside would leave too few for what is inside
             free.sort(key=len, reverse=True)
         quote = (free or self._quotes)[0]
-        inner = _Printer(tuple(other for other in self._quotes if quote not in other))
+        inner = _Printer(tuple(other for other in self._quotes if quote not in other), self._is_brief)
         return f"f{quote}{inner._pieces(part, quote)}{quote}"
 
     def _pieces(self, part: tree.FString, quote: str) -> str:
         texts = []
         for piece in part.pieces:
             if isinstance(piece, Constant):
-                texts.append(_escaped(str(piece.value), quote).replace("{", "{{").replace("}", "}}"))
+                texts.append(self._escaped(str(piece.value), quote).replace("{", "{{").replace("}", "}}"))
                 continue
             field = self.show(piece.value)
             field = f" {field}" if field.startswith("{") else field

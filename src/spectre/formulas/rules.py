@@ -10,11 +10,13 @@ from spectre.formulas import tree
 from spectre.formulas.functions import CLASSES, CONSTANTS, FUNCTIONS
 from spectre.formulas.methods import INSTEAD_OF_METHOD, ITERATING_METHODS, METHOD_NAMES
 from spectre.formulas.tree import MAX_NESTING, MAX_PARTS, Constant, Local, Part, Star, children, variables
+from spectre.values.meter import charge
 from spectre.values.portable import MAX_INT, MIN_INT
 
 MAX_CLAUSES = 16
 """How many `for` clauses may be open at once. Each is a level of the evaluator's stack."""
 TOO_DEEP = f"a formula may nest at most {MAX_NESTING} deep; save a part of it first"
+_PART_COST = 12_000  # to check it, and to print or store it later
 
 Fault = tuple[Part, str, str]
 """The part, a code and a message."""
@@ -24,6 +26,7 @@ def faults(root: Part, names: Collection[str]) -> list[Fault]:
     level, count = [root], 0
     for _ in range(MAX_NESTING):
         count += len(level)
+        charge(len(level) * _PART_COST)
         if count > MAX_PARTS:
             return [(root, "too_large", f"a formula may have at most {MAX_PARTS:,} parts")]
         if not (level := [inner for part in level for inner in children(part)]):

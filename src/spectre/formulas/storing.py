@@ -18,8 +18,7 @@ from spectre.formulas.tree import MAX_NESTING, MAX_PARTS, Constant, Node, Part
 from spectre.values.meter import charge
 from spectre.values.portable import Value, measure
 
-PART_COST = 40_000
-"""To load, check, print and compile one part."""
+_TOKEN_COST = 12_000
 
 
 class _Word(Struct):
@@ -73,6 +72,8 @@ _LAYOUTS: dict[str, tuple[type[Part], tuple[_Word | _Words | _One | _Many, ...]]
     "call": (tree.Call, (_NAME, _ARGUMENTS, _KEYWORDS)),
     "method": (tree.MethodCall, (_NODE, _NAME, _ARGUMENTS, _KEYWORDS)),
     "isinstance": (tree.IsInstance, (_NODE, _Words())),
+    "pack": (tree.Pack, (_NODE,)),
+    "unpack": (tree.Unpack, (_NODE,)),
 }
 _TAGS = {kind: tag for tag, (kind, _) in _LAYOUTS.items()}
 
@@ -105,7 +106,7 @@ def from_tokens(data: Value, at: str) -> Node:
     """A tree of the right shape and depth. Whether it keeps the language's rules is for `rules.faults` to say."""
     if type(data) is not list or not 0 < len(data) <= MAX_PARTS:
         raise Invalid.at(at, "invalid_formula", f"a stored formula must be a list of 1 to {MAX_PARTS:,} tokens")
-    charge(len(data) * PART_COST)
+    charge(len(data) * _TOKEN_COST)
     charge(measure(data, at) * 20)
     stack: list[tuple[Part, int]] = []
     for position, token in enumerate(data):

@@ -119,7 +119,7 @@ def _splitting(method: Callable[..., list[str]]) -> Callable[..., list[str]]:
 
 
 def _splitlines(text: str, /, keepends: Any = False) -> list[str]:
-    charge(len(text) * 3 * CHARACTER)
+    charge(1_500 + len(text) * 3 * CHARACTER)
     charge((sum(map(text.count, "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029")) + 1) * _PIECE)
     return text.splitlines(keepends)
 
@@ -132,7 +132,7 @@ def _replace(text: str, old: Any, new: Any, /, count: Any = -1) -> str:
 
 def join(separator: str, items: Any, /) -> str:
     texts = gather(items)
-    charge(len(texts) * 3 * COPY)
+    charge(1_500 + len(texts) * 3 * COPY)
     charge((len(texts) * len(separator) + sum(len(text) for text in texts if type(text) is str)) * CHARACTER)
     return separator.join(texts)
 

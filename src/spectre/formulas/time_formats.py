@@ -126,7 +126,7 @@ def strptime(text: Any, pattern: Any, /) -> datetime:
         raise Refusal("strptime() reads only the digits 0 to 9")
     pending: list[tuple[int, int, dict[str, str]]] = [(0, 0, {})]
     while pending:
-        charge(2_500)
+        charge(3_500)
         done, position, fields = pending.pop()
         if done == len(steps):
             if position < len(text):

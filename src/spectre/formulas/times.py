@@ -5,13 +5,14 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta, timezone
 from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from spectre.formulas.failures import Refusal
 from spectre.formulas.surroundings import Surroundings
 from spectre.values.meter import charge
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_SECOND, _LAST_SECOND = -62_135_596_800, 253_402_300_800  # of the years 1 to 9999
 _ZONE_NAME = re.compile(r"[A-Z][\w+-]*(/[\w+-]+){0,2}", re.ASCII)
 _MAX_ZONE_NAME = 100
 
@@ -44,9 +45,11 @@ def timestamp(moment: datetime, /) -> float:
 def fromtimestamp(timestamp: Any, tz: Any = None) -> datetime:
     if type(timestamp) not in (int, float, bool):
         raise TypeError("a timestamp must be an integer or a float")
-    if abs(timestamp) > 1e12:  # what is raised further out depends on the platform
-        raise ValueError("the year is out of range")
-    return datetime.fromtimestamp(timestamp, UTC if tz is None else tz)
+    if abs(timestamp) > 1e16:
+        raise Refusal("a timestamp is in seconds, and this one is far out of range")
+    if not _FIRST_SECOND <= timestamp < _LAST_SECOND:
+        raise ValueError("the year is out of range; a timestamp is in seconds")
+    return astimezone(_EPOCH + timedelta(seconds=timestamp), tz)
 
 
 def from_text(read: Callable[[str], Any]) -> Callable[[Any], Any]:
@@ -69,7 +72,7 @@ def named_zone(key: Any) -> ZoneInfo:
     if len(key) > _MAX_ZONE_NAME or not _ZONE_NAME.fullmatch(key):
         raise Refusal("a zone's name looks like Europe/Berlin")
     if key not in _zone_names():
-        raise KeyError
+        raise ZoneInfoNotFoundError
     return _load_zone(key)
 
 

@@ -191,6 +191,16 @@ class IsInstance(Part, frozen=True):
     classes: tuple[str, ...]
 
 
+class Pack(Part, frozen=True):
+    """A value in the form in which a script keeps a variable. Formulas have no syntax for this or for `Unpack`."""
+
+    value: "Node"
+
+
+class Unpack(Part, frozen=True):
+    value: "Node"
+
+
 Node: TypeAlias = (
     Constant
     | Root
@@ -211,6 +221,8 @@ Node: TypeAlias = (
     | Call
     | MethodCall
     | IsInstance
+    | Pack
+    | Unpack
 )
 NONE = Constant(None)
 
