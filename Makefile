@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest check test-model simulate chaos bench
+.PHONY: demo test test-lowest test-formulas check test-model simulate chaos bench
 
 demo: $(VENV)/.package
 	$(BIN)/spectre demo
@@ -19,6 +19,9 @@ check: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+test-formulas: $(VENV)/.dev
+	$(BIN)/python -m tests.formulas.differential 1000000
 
 test-model: $(VENV)/.dev
 	$(BIN)/python -m tests.real_model

@@ -135,13 +135,15 @@ def test_the_machines_zone_and_the_hosts_decimal_context_change_nothing(monkeypa
         time.tzset()
 
 
-def test_cost_follows_what_is_read():
+def test_cost_follows_what_is_read(monkeypatch):
     def state(size):
         return Tree({"rows": [{"n": n} for n in range(size)], "a": {"b": 1}}).write(("rows", "0", "n"), 5)
 
     small, large = state(1), state(100_000)
     assert units_of("state.a.b + 1", state=small) == units_of("state.a.b + 1", state=large)
-    assert large._whole is large._written["rows"]._whole  # neither was put together
+    with monkeypatch.context() as patch:
+        patch.setattr(Tree, "value", property(lambda _: pytest.fail("the state was put together")))
+        assert value_of("state.a['b'] + 1", state=large) == 2
     text = "[len(state.rows), state.rows[0].n, state.rows == []]"
     assert abs(units_of(text, state=small) - units_of(text, state=large)) < 100
     assert value_of("[state.rows]", state=large)[0] is large.read(("rows",))

@@ -130,10 +130,11 @@ def verdicts(make, count):
 @pytest.mark.parametrize(
     ("make", "pinned"),
     [
-        (generator.formula, "1535a611bdfa6959"),
-        (generator.mutated, "113abde97a0a10c5"),
+        (generator.formula, "cb34e36b4ffab7ab"),
+        (generator.mutated, "82766e5f93d3caa4"),
         (generator.mutated_fstring, "685f2fc132d6c1c5"),
     ],
+    ids=["formulas", "mutated", "f-strings"],
 )
 def test_every_python_accepts_the_same_texts_with_the_same_digests(make, pinned):
     """Mutated text raises nothing but Invalid, and makes no warning. A change to the generator changes these pins."""
