@@ -13,7 +13,7 @@ PROJECT = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["pro
 EXTRAS = PROJECT["optional-dependencies"]
 FIRST_EXTRAS = ["postgres", "server", "otel"]
 SECOND_TOOLS = ["schemathesis"]
-NOT_FOR_TESTS = ("spectre-runtime", "import-linter", "mypy", "ruff", "types-")
+NOT_FOR_TESTS = ("spectre-runtime", "import-linter", "ruff")
 FIRST_TOOLS = [tool for tool in EXTRAS["dev"] if not tool.startswith((*NOT_FOR_TESTS, *SECOND_TOOLS))]
 SECOND_TESTS = [
     *("tests/models", "tests/mcp", "tests/server/test_openapi.py", "tests/test_docs.py", "tests/test_examples.py"),

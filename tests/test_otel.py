@@ -7,7 +7,7 @@ from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from opentelemetry.semconv._incubating.attributes.gen_ai_attributes import GenAiProviderNameValues
+from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import StatusCode
 
 from spectre import Agent, Context, InferenceRequest, OperationError, Retry, Runtime, Skill
@@ -171,13 +171,15 @@ def test_a_model_call_has_the_genai_attributes(agent, seen, store):
     assert tokens == {"input": 12, "output": 5}
 
 
+@pytest.mark.skipif(not hasattr(gen_ai_attributes, "GenAiProviderNameValues"), reason="these conventions are too old")
 @pytest.mark.parametrize("provider", ["azure", "bedrock", "google", "google-cloud", "mistral", "xai", "anthropic"])
 def test_a_provider_has_the_name_that_the_conventions_give_it(seen, provider):
+    conventional = {each.value for each in gen_ai_attributes.GenAiProviderNameValues}
     agent = Agent("observed")
     agent.cognitive("classify")(lambda _, ctx: ctx.report(receipt={"provider": provider}))
     with Runtime(agent, ":memory:", observers=[seen.telemetry]) as runtime:
         runtime.instance().run(with_prompt(call("ask", "classify", kind="infer", prompt_ref="sort")), {"text": "hi"})
-    assert seen.spans()[0].attributes["gen_ai.provider.name"] in {each.value for each in GenAiProviderNameValues}
+    assert seen.spans()[0].attributes["gen_ai.provider.name"] in conventional
 
 
 def test_metrics_agree_with_the_loops(agent, seen, store):

@@ -142,6 +142,7 @@ def counted(count):
 
 
 Swapped = model(a=(int, Field(serialization_alias="b")), b=(int, Field(serialization_alias="a")))
+NEEDS_EXCLUDE_IF = pytest.mark.skipif(not hasattr(Field(), "exclude_if"), reason="new in pydantic 2.12")
 Sparse = model(a=(int, Field(0, exclude_if=lambda a: a < 0)))
 OneWay = model({"ser_json_bytes": "base64"}, data=(bytes, ...))
 Either = model(action=(Charge | Refund, ...))
@@ -152,7 +153,7 @@ Either = model(action=(Charge | Refund, ...))
     [
         (Plan, Plan(), Plan(dry_run=True), "dry_run"),
         (Row, {}, {"flag": True}, "flag"),
-        (Sparse, Sparse(a=1), Sparse(a=-1), "a"),
+        pytest.param(Sparse, Sparse(a=1), Sparse(a=-1), "a", marks=NEEDS_EXCLUDE_IF),
         (Swapped, Swapped(a=1, b=1), Swapped(a=1, b=2), "a"),
         (Counted, counted(0), counted(1), "count"),
         (OneWay, OneWay(data=b""), OneWay(data=b"abc"), "data"),
