@@ -23,7 +23,7 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Calling, Fan, Signal, Waiting
-from spectre.engine.transitions import advance, begin, commands, status_of
+from spectre.engine.transitions import begin, commands, judge, status_of
 from tests.support.building import call, program
 
 FAILS = {"id": "undo", "kind": "fail", "reason": "undone"}
@@ -131,7 +131,7 @@ def test_after_these_events(row):
     work = PROGRAMS[name]
     loop = begin(work, Started(0, ENGINE, "nonce", Limits(), {}))
     for event in events.split():
-        loop = advance(work, loop, EVENTS[event])
+        _, loop = judge(work, loop, EVENTS[event])
     assert [
         status_of(loop),
         loop.node,

@@ -10,8 +10,8 @@ from msgspec.structs import asdict, astuple
 from spectre.errors import Invalid, Problems, quote
 from spectre.program.nodes import PRIVACIES, Budget, Privacy
 from spectre.program.outline import budget_to_data, read_budget
-from spectre.values.fields import Reader, a_name, one_of
-from spectre.values.portable import Value, check_integer
+from spectre.values.fields import Reader, a_name, an_integer, one_of
+from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, check_integer
 
 SideEffect: TypeAlias = Literal["none", "idempotent", "reconcilable", "non_idempotent"]
 Trust: TypeAlias = Literal["untrusted", "trusted"]
@@ -19,6 +19,7 @@ Priority: TypeAlias = Literal["low", "normal", "high"]
 SIDE_EFFECTS: tuple[SideEffect, ...] = get_args(SideEffect)
 TRUSTS: tuple[Trust, ...] = get_args(Trust)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
+MAX_JOURNAL_BYTES = 4_096 * MIB
 T = TypeVar("T")
 
 
@@ -54,6 +55,8 @@ class Authority:
         require_sufficient_budget: bool = False,
         max_trust: Trust | None = None,
         max_priority: Priority | None = None,
+        max_value_bytes: int | None = None,
+        max_journal_bytes: int | None = None,
     ) -> None:
         problems = Problems()
         self.budget = read_budget(_map(budget, "budget"), "budget", problems, whole=False)
@@ -68,6 +71,8 @@ class Authority:
         self.require_sufficient_budget = bool(require_sufficient_budget)
         self.max_trust = None if max_trust is None else one_of(TRUSTS)(max_trust, "max_trust")
         self.max_priority = None if max_priority is None else one_of(PRIORITIES)(max_priority, "max_priority")
+        self.max_value_bytes = _lowered(max_value_bytes, "max_value_bytes", MAX_VALUE_BYTES)
+        self.max_journal_bytes = _lowered(max_journal_bytes, "max_journal_bytes", MAX_JOURNAL_BYTES)
         self.limits = Limits().overridden_by(self.budget)
 
     def __eq__(self, other: object) -> bool:
@@ -93,6 +98,8 @@ class Authority:
             require_sufficient_budget=self.require_sufficient_budget or other.require_sufficient_budget,
             max_trust=min(trust, other.max_trust or trust, key=TRUSTS.index),
             max_priority=min(priority, other.max_priority or priority, key=PRIORITIES.index),
+            max_value_bytes=_both(min, self.max_value_bytes, other.max_value_bytes),
+            max_journal_bytes=_both(min, self.max_journal_bytes, other.max_journal_bytes),
         )
 
     def objection(self, operation: str, side_effect: SideEffect) -> str | None:
@@ -114,6 +121,8 @@ class Authority:
             "require_sufficient_budget": self.require_sufficient_budget or None,
             "max_trust": self.max_trust,
             "max_priority": self.max_priority,
+            "max_value_bytes": self.max_value_bytes,
+            "max_journal_bytes": self.max_journal_bytes,
         }
         return {name: value for name, value in data.items() if value is not None}
 
@@ -129,6 +138,10 @@ def check_authority(authority: Authority | None) -> Authority | None:
     if not isinstance(authority, Authority | None):
         raise Invalid.at("authority", "wrong_type", "must be an Authority, such as Authority(budget={'cost': 10})")
     return authority
+
+
+def _lowered(limit: int | None, at: str, most: int) -> int | None:
+    return None if limit is None else an_integer(1, most)(limit, at)
 
 
 def _map(entries: Mapping[str, T] | None, at: str) -> dict[str, T]:

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from spectre.contracts.operations import Registry
 from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped, TimedOut
 from spectre.engine.state import Loop, Signal, Visit
-from spectre.engine.transitions import advance, is_blocked
+from spectre.engine.transitions import is_blocked, judge
+from spectre.engine.verdicts import authored
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
 from spectre.program.nodes import Wait
 from spectre.program.program import Program
@@ -20,6 +21,11 @@ def _require_open(loop: Loop) -> None:
         raise Conflict(f"the loop has already ended as {loop.end}", code="loop_finished")
     if loop.stopping:
         raise Conflict("the loop is stopping, and ends once its visits are settled", code="loop_stopping")
+
+
+def journal_full(limit: int) -> tuple[str, str]:
+    """The code and message for a loop that may store no more."""
+    return "journal_too_large", f"the loop has stored more than the limit of {limit:,} bytes"
 
 
 def pause(loop: Loop, now: int) -> list[Event]:
@@ -69,7 +75,7 @@ def amend(program: Program, loop: Loop, now: int, changes: Mapping[str, Value]) 
     if not isinstance(changes, Mapping):
         raise Invalid.at("changes", "wrong_type", "must be a map from paths to values")
     measure(dict(changes), "changes")
-    program.update.check(dict(changes), "changes")
+    authored(program.update).check(dict(changes), "changes")
     parsed = [(parse_path(written, "changes"), copy(value)) for written, value in changes.items()]
     require_amendable(program, loop, parsed)
     return [Amended(now, tuple(parsed))] if parsed else []
@@ -121,22 +127,24 @@ def resolve(loop: Loop, resolution: Resolved) -> list[Event]:
     return [resolution]
 
 
-def signal(program: Program, loop: Loop, now: int, signal: Signal) -> list[Event]:
+def signal(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool] | None = None) -> list[Event]:
+    """`fits` keeps, by wait, whether its type takes the payload, for a caller who may have to ask again."""
+    fits = {} if fits is None else fits
     if signal.signal_id is not None and any(seen.signal_id == signal.signal_id for seen in loop.signals + loop.inbox):
         return []
     _require_open(loop)
     waiting = loop.waiting
     if not (waiting and waiting.signal == signal.name and waiting.deadline is not None and waiting.deadline <= now):
-        return [_signalled(program, loop, now, signal)]
+        return [_signalled(program, loop, now, signal, fits)]
     # The deadline decides, however late a worker is. The signal can only be for a later wait.
-    after = advance(program, loop, timed_out := TimedOut(now))
+    timed_out, after = judge(program, loop, TimedOut(now))
     if after.end:
         raise Conflict(f"the wait for {quote(signal.name)} has passed its deadline", code="wait_over")
-    return [timed_out, _signalled(program, after, now, signal)]
+    return [timed_out, _signalled(program, after, now, signal, fits)]
 
 
-def _signalled(program: Program, loop: Loop, now: int, signal: Signal) -> Signalled:
-    size = measure(signal.payload, "payload")
+def _signalled(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool]) -> Signalled:
+    size = measure(signal.payload, "payload", limit=loop.max_value_bytes)
     names = {node.signal for node in program.nodes.values() if isinstance(node, Wait) and node.signal}
     if signal.name not in names:
         hint = nearest(signal.name, names) or f"; it waits for {', '.join(map(quote, sorted(names))) or 'none'}"
@@ -146,8 +154,13 @@ def _signalled(program: Program, loop: Loop, now: int, signal: Signal) -> Signal
     waits = [node for node in ahead if isinstance(node, Wait) and node.signal == signal.name]
     if not waits:
         raise Conflict(f"the loop is past its last wait for {quote(signal.name)}", code="wait_over")
-    if not any(node.payload.accepts(signal.payload) for node in waits):
-        waits[0].payload.check(signal.payload, "payload")
+    for node in waits:
+        if node.id not in fits:
+            fits[node.id] = authored(node.payload).accepts(signal.payload)
+        if fits[node.id]:
+            break
+    else:
+        authored(waits[0].payload).check(signal.payload, "payload")
     if signal.wait_id is not None:
         current = loop.waiting.wait_id if loop.waiting and answers_now else loop.next_wait_id(signal.name)
         taken = not answers_now and any(

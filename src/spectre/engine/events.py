@@ -8,13 +8,14 @@ from msgspec import Struct
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
 from spectre.engine.state import Counter, Signal
+from spectre.engine.verdicts import Verdict
 from spectre.values.paths import Path
 from spectre.values.portable import Value
 
-ENGINE = 1
-"""The version of the rules that new loops get. Every earlier one is still followed."""
+ENGINE = 2
+"""The version of the rules that new loops get. Engine 1 journals have no verdicts, so their checks run again."""
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
-REVOKED = "definition_revoked"
+REVOKED, TOO_COSTLY = "definition_revoked", "too_costly"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
 
 
@@ -30,7 +31,12 @@ class Origin(Struct, frozen=True):
     signals: tuple[Signal, ...]
 
 
-class _Event(Struct, frozen=True, omit_defaults=True, tag_field="event"):
+class _Judged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
+    verdicts: tuple[Verdict, ...] = ()
+    """What was refused when the event was first applied."""
+
+
+class _Event(_Judged, frozen=True):
     at: int
     """Milliseconds since 1970, by the store's clock."""
 
@@ -44,6 +50,7 @@ class Started(_Event, frozen=True, tag="started"):
     seal: Value = None
     """The rest of the Materialization, which the engine does not read."""
     origin: Origin | None = None
+    max_value_bytes: int | None = None
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
 

@@ -9,22 +9,30 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.events import BUDGET_EXHAUSTED
+from spectre.engine.events import BUDGET_EXHAUSTED, TOO_COSTLY
 from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Loop, Signal, Waiting
+from spectre.engine.verdicts import authored
 from spectre.errors import Invalid, quote
 from spectre.program.expressions import Expression, evaluate
 from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Step, Switch, Wait
 from spectre.program.program import Program
+from spectre.values.meter import charge
 from spectre.values.paths import Path, Tree
-from spectre.values.portable import MIB, Value, encode, kind_of, too_large
+from spectre.values.portable import MIB, Value, kind_of, size_of, too_large
 
 MAX_REPEAT_ITEMS_BYTES = 64 * MIB
+_MOST_STEPS_AT_ONCE = 200
+"""Steps that end on arrival, such as an `each` with no items, could otherwise make one transition of a whole loop."""
+_PASS_UNITS, _COUNTER_UNITS = 10_000, 600
 
 
 def flow(program: Program, loop: Loop, now: int) -> None:
     trail = []
     loop.counters = loop.counters.copy()  # once, however many repeats lie on the way
+    steps = loop.steps
     while not (loop.activity or loop.end):
+        if loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE:
+            break
         trail.append(loop.node)
         try:
             _arrive(program, loop, now)
@@ -72,6 +80,8 @@ def _take_steps(loop: Loop, steps: int) -> None:
 
 
 def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
+    with loop.judge:
+        charge(_PASS_UNITS + len(loop.counters) * _COUNTER_UNITS)
     counter = loop.counters.get(node.id) or _new_counter(loop, node)
     if counter.passes >= (node.max_iterations if counter.items is None else len(counter.items)):
         loop.counters[node.id] = Counter(counter.passes, counter.items and [])
@@ -79,7 +89,7 @@ def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
         return
     if counter.items is not None:
         loop.state = written(
-            program, loop.state, node.save_as, {"item": counter.items[counter.passes], "index": counter.passes}
+            program, loop, node.save_as, {"item": counter.items[counter.passes], "index": counter.passes}
         )
     if counter.passes and len(loop.counters) > 1:  # before its first pass, nothing that it dominates has a count
         is_inner = partial(program.graph.strictly_dominates, node.id)
@@ -92,7 +102,8 @@ def _new_counter(loop: Loop, node: Repeat) -> Counter:
     if node.items is None:
         return Counter()
     items = _list(node.items, loop, node.max_iterations, "max_iterations")
-    size = len(encode(items))
+    with loop.judge:
+        size = size_of(items)
     if size + sum(map(attrgetter("size"), loop.counters.values())) > MAX_REPEAT_ITEMS_BYTES:
         raise too_large("the items of the repeats under way, together", MAX_REPEAT_ITEMS_BYTES)
     return Counter(0, items, size)
@@ -124,10 +135,12 @@ def take_signal(program: Program, loop: Loop, sent: Signal | None = None) -> Non
         if signal.name != node.signal or signal.wait_id not in (None, waiting.wait_id):
             continue
         try:
-            node.payload.check(signal.payload, "payload")
+            with loop.judge as checks:
+                if checks:
+                    authored(node.payload).check(signal.payload, "payload")
             keep(program, loop, node.save_as, signal.payload, node.next)
-        except Invalid:
-            if signal is sent:
+        except Invalid as error:
+            if signal is sent or error.code == TOO_COSTLY:
                 raise
         else:
             loop.inbox = loop.inbox[:index] + loop.inbox[index + 1 :]
@@ -144,24 +157,31 @@ def time_out(program: Program, loop: Loop) -> None:
         fail(loop, Failure("wait_timeout", f"no signal {quote(node.signal)} came in {node.timeout_ms} ms", node.id))
 
 
-def read(expression: Expression, loop: Loop, **more: Value) -> Value:
-    return evaluate(expression, {"input": loop.input, "state": loop.state, "last_result": loop.last_result, **more})
+def scope_of(loop: Loop) -> dict[str, Value]:
+    return {"input": loop.input, "state": loop.state, "last_result": loop.last_result}
 
 
-def written(program: Program, state: Tree, path: Path | None, value: Value) -> Tree:
+def read(expression: Expression, loop: Loop) -> Value:
+    with loop.judge as checks:
+        return evaluate(expression, scope_of(loop), checks=checks)
+
+
+def written(program: Program, loop: Loop, path: Path | None, value: Value) -> Tree:
     """The state with a value saved. Refuses a write that passes a limit or breaks the state's type."""
     if path is None:
-        return state
-    after = state.write(path, value)
-    if type(program.state.spec) is dict:
-        path = path[: state.existing(path) + 1]  # a map that the write created is checked whole
-    program.state.check_write(after, path)
+        return loop.state
+    with loop.judge as checks:
+        after = loop.state.write(path, value, checks=checks)
+        if checks:
+            if type(program.state.spec) is not str:
+                path = path[: loop.state.existing(path) + 1]  # a map that the write created is checked whole
+            authored(program.state).check_write(after, path)
     return after
 
 
 def keep(program: Program, loop: Loop, path: Path | None, value: Value, target: str) -> None:
     """Take a node's result and leave it. If the result cannot be saved, nothing changes."""
-    loop.state = written(program, loop.state, path, value)
+    loop.state = written(program, loop, path, value)
     loop.last_result = value
     leave(loop, target)
 

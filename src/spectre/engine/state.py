@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
+from spectre.engine.verdicts import Judge
 from spectre.values.cost import ZERO
 from spectre.values.paths import Tree
 from spectre.values.portable import Record, Value
@@ -125,6 +126,7 @@ class Waiting(_Part, frozen=True, tag="waiting"):
 
 Activity: TypeAlias = Calling | Fan | Waiting
 CALLING = Calling()
+IDLE_JUDGE = Judge()
 
 
 class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -134,6 +136,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     node: str
     state: Tree
     input: Value = None
+    max_value_bytes: int | None = None
     activity: Activity | None = None
     """What it is doing at `node`. None between nodes, where an amendment still changes what `node` will read."""
     last_result: Value = None
@@ -165,6 +168,8 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     error: Failure | None = None
     trail: tuple[str, ...] = ()
     """The nodes that the last transition arrived at."""
+    judge: Judge = IDLE_JUDGE
+    """Of the transition under way."""
 
     @property
     def arrived(self) -> bool:

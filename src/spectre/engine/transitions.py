@@ -1,5 +1,7 @@
 """The engine: `begin` and `advance` turn events into state, and `commands` says what that state asks for.
 
+A new event is applied with `judge`, which runs the checks and adds their verdicts to it for the journal.
+
 Commands follow from the state alone, so a recovered loop asks for just what an unbroken one would.
 """
 
@@ -34,14 +36,16 @@ from spectre.engine.events import (
     Stopped,
     TimedOut,
 )
-from spectre.engine.state import Calling, Failure, Fan, Loop, Status, Waiting
+from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Loop, Status, Waiting
+from spectre.engine.verdicts import Judge, authored
 from spectre.errors import Denied, Invalid
 from spectre.program.expressions import evaluate
 from spectre.program.nodes import Each
 from spectre.program.program import Program
 from spectre.values.cost import EXACT
+from spectre.values.meter import TooCostly, pace
 from spectre.values.paths import Tree
-from spectre.values.portable import Value
+from spectre.values.portable import Value, ValueLimit
 
 
 class Command(Struct, frozen=True):
@@ -54,22 +58,23 @@ class Command(Struct, frozen=True):
 
 Transition: TypeAlias = tuple[Loop, Event, Loop]
 """An event, between the states before and after it."""
+_EVENT_UNITS = 10_000
 _PROCEED, _CALL = Command("proceed"), Command("call")
 
 
 def begin(program: Program, started: Started) -> Loop:
-    """A loop before its first node. Refuses an input that the Program cannot start from."""
+    """A loop before its first node. Its input has been checked by `initial_state`."""
     if not 1 <= started.engine <= ENGINE:
         raise newer_engine(started.engine)
-    origin = started.origin
-    node, state = (origin.node, origin.state) if origin else (program.entry, initial_state(program, started.input))
+    origin, input = started.origin, started.input
     loop = Loop(
         engine=started.engine,
         nonce=started.nonce,
         limits=started.limits,
-        input=started.input,
-        node=node,
-        state=Tree(state),
+        input=input,
+        max_value_bytes=started.max_value_bytes,
+        node=origin.node if origin else program.entry,
+        state=Tree(origin.state if origin else evaluate(program.initial, {"input": input}, checks=False)),
     )
     if origin:
         loop.last_result, loop.counters, loop.signals = origin.last_result, origin.counters, origin.signals
@@ -82,6 +87,7 @@ def newer_engine(engine: int) -> Invalid:
 
 
 def initial_state(program: Program, input: Value) -> Value:
+    """Refuses an input that the Program cannot start from."""
     program.input.check(input, "input")
     state = evaluate(program.initial, {"input": input})
     program.state.check(state, "the initial state")
@@ -89,7 +95,31 @@ def initial_state(program: Program, input: Value) -> Value:
 
 
 def advance(program: Program, before: Loop, event: Event) -> Loop:
-    loop = replace(before, trail=())
+    """Apply an event from the journal."""
+    return _transition(program, before, event, Judge(event.verdicts, checks=before.engine == 1))
+
+
+def judge(program: Program, before: Loop, event: Event) -> tuple[Event, Loop]:
+    """Apply a new event, and give it as it must be journaled. Raises `Invalid` for a control that does not fit."""
+    judging = Judge()
+    if before.max_value_bytes is None:
+        loop = _transition(program, before, event, judging)
+    else:
+        with ValueLimit(before.max_value_bytes):
+            loop = _transition(program, before, event, judging)
+    return replace(event, verdicts=judging.refusals) if judging.refusals or event.verdicts else event, loop
+
+
+def judge_all(program: Program, loop: Loop, events: Iterable[Event]) -> tuple[list[Event], Loop]:
+    judged = []
+    for event in events:
+        event, loop = judge(program, loop, event)
+        judged.append(event)
+    return judged, loop
+
+
+def _transition(program: Program, before: Loop, event: Event, judging: Judge) -> Loop:
+    loop = replace(before, trail=(), judge=judging)
     onward = False  # only a worker's events go on to the next node; a control just records
     match event:
         case Intent():
@@ -135,11 +165,13 @@ def advance(program: Program, before: Loop, event: Event) -> Loop:
         visits.wind_down(loop)
     elif onward and not loop.paused:
         flow.flow(program, loop, event.at)
+    loop.judge = IDLE_JUDGE
     return loop
 
 
 def advance_all(program: Program, loop: Loop, events: Iterable[Event]) -> Loop:
     for event in events:
+        pace(_EVENT_UNITS)
         loop = advance(program, loop, event)
     return loop
 
@@ -152,14 +184,17 @@ def walk(program: Program, journal: Iterable[Event]) -> Iterator[Transition]:
     loop = begin(program, started)
     yield loop, started, loop
     for event in events:
+        pace(_EVENT_UNITS)
         before, loop = loop, advance(program, loop, event)
         yield before, event, loop
 
 
 def _amend(program: Program, loop: Loop, event: Amended) -> None:
-    for path, value in event.changes:
-        loop.state = loop.state.write(path, value)
-    program.state.check(loop.state.value, "state")
+    with loop.judge as checks:
+        for path, value in event.changes:
+            loop.state = loop.state.write(path, value, checks=checks)
+        if checks:
+            authored(program.state).check(loop.state.value, "state")
     if loop.fan:  # none of its items has started, so it arrives again and reads them anew
         loop.steps -= len(loop.fan.items)
         flow.leave(loop, loop.node)
@@ -234,10 +269,10 @@ def is_blocked(loop: Loop) -> bool:
 
 def input_of(program: Program, loop: Loop, item: int) -> Value:
     """A visit's input. Nothing can change the state while a visit is unsettled, so it is the same for each attempt."""
-    expression = visits.call_node(program, loop).input
-    return (
-        flow.read(expression, loop, item=loop.fan.items[item], index=item) if loop.fan else flow.read(expression, loop)
-    )
+    scope = flow.scope_of(loop)
+    if loop.fan:
+        scope |= {"item": loop.fan.items[item], "index": item}
+    return evaluate(visits.call_node(program, loop).input, scope)
 
 
 def propose(
@@ -268,7 +303,7 @@ def propose(
             value = input_of(program, loop, index)
             fatal = False
             argument = prepare(value)
-        except Denied as error:
+        except (Denied, TooCostly) as error:
             return Refused(now, error.code, error.message, item), None
         except Invalid as error:
             return Refused(now, error.code if fatal else "invalid_input", error.message, index, fatal), None

@@ -11,14 +11,15 @@ An attempt with an effect that ends unknown leaves a doubt, and a visit in doubt
 
 from msgspec.structs import replace
 
-from spectre.engine.events import BUDGET_EXHAUSTED, CRASHED, TIMEOUT, Intent, Outcome, Refused, Resolved
+from spectre.engine.events import BUDGET_EXHAUSTED, CRASHED, TIMEOUT, TOO_COSTLY, Intent, Outcome, Refused, Resolved
 from spectre.engine.flow import fail, keep, leave, written
 from spectre.engine.state import Failure, Fan, Loop, Visit
+from spectre.engine.verdicts import Judge
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import CallNode, Decide
 from spectre.program.program import Program
 from spectre.values.cost import EXACT, ZERO
-from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, kind_of, measure, too_large
+from spectre.values.portable import MAX_DEPTH, Value, kind_of, measure, size_of, too_large, value_limit
 
 CRASHES_BEFORE_ISOLATION, CRASHES_BEFORE_BLOCKING = 2, 3
 MOST_QUESTIONS = 3
@@ -68,9 +69,9 @@ def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
         try:
             _succeed(program, loop, item, outcome.value)
         except Invalid as error:
-            _break(program, loop, item, error.message)
+            _break(program, loop, item, error.code, error.message)
     elif outcome.status == "invalid":
-        _break(program, loop, item, outcome.message)
+        _break(program, loop, item, outcome.code, outcome.message)
     elif visit.phase == "asking":
         _hear(program, loop, visit, outcome)
     elif outcome.status == "error":
@@ -82,11 +83,12 @@ def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
 
 def checked_for_room(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
     """The outcome or, if the loop has no place for its result, one that says so and need not carry it."""
+    loop = replace(loop, judge=Judge())
     try:
         if outcome.status == "ok" and loop.fan:
-            _size_with(loop.fan, outcome.value)
+            _size_with(loop, loop.fan, outcome.value)
         elif outcome.status == "ok":
-            written(program, loop.state, call_node(program, loop).writes().get("save_as"), outcome.value)
+            written(program, loop, call_node(program, loop).writes().get("save_as"), outcome.value)
     except Invalid as error:
         return replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
     return outcome
@@ -181,12 +183,14 @@ def _give_up(program: Program, loop: Loop, item: int, error: Failure, fatal: boo
         _fail(program, loop, item, error, fatal)
 
 
-def _break(program: Program, loop: Loop, item: int, fault: str) -> None:
+def _break(program: Program, loop: Loop, item: int, code: str, fault: str) -> None:
     visit, name = loop.visits[item], quote(call_node(program, loop).operation_ref)
     if visit.terms.has_effect:
         error = Failure("invalid_result", f"the effect of {name} happened, but its result is not usable: {fault}")
         doubts = tuple(sorted({*visit.doubts, visit.attempt}))
         put(loop, item, replace(visit, phase="blocked", doubts=doubts, error=replace(error, node=loop.node)))
+    elif code == TOO_COSTLY:
+        _fail(program, loop, item, Failure(code, f"at {name}, {fault}", loop.node), fatal=True)
     else:
         error = Failure("invalid_result", f"the result of {name} is not usable: {fault}", loop.node)
         _fail(program, loop, item, error, fatal=False)
@@ -206,17 +210,18 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
             raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
         leave(loop, node.on_true if value else node.on_false)
     elif fan := loop.fan:
-        size = _size_with(fan, value)
+        size = _size_with(loop, fan, value)
         _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, value]), size=size))
     else:
         keep(program, loop, node.save_as, value, node.next)
     loop.commit_intent_first = False
 
 
-def _size_with(fan: Fan, result: Value) -> int:
-    size = fan.size + measure(result, "result", depth=MAX_DEPTH - 1) + 1
-    if size > MAX_VALUE_BYTES:
-        raise too_large("the results together", MAX_VALUE_BYTES, size)
+def _size_with(loop: Loop, fan: Fan, result: Value) -> int:
+    with loop.judge as checks:
+        size = fan.size + (measure(result, "result", depth=MAX_DEPTH - 1) if checks else size_of(result)) + 1
+        if checks and size > value_limit():
+            raise too_large("the results together", value_limit(), size)
     return size
 
 

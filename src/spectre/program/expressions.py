@@ -128,10 +128,10 @@ def sources_in(expression: Expression) -> Iterator[Source]:
             yield from sources_in(inner)
 
 
-def evaluate(expression: Expression, scope: Mapping[str, Value]) -> Value:
+def evaluate(expression: Expression, scope: Mapping[str, Value], *, checks: bool = True) -> Value:
     """The value of an expression, which shares its parts with the scope. Refuses a missing path or a passed limit."""
     value = _build(expression, scope)
-    if isinstance(expression, Object | List):
+    if checks and isinstance(expression, Object | List):
         measure(value, "expression")
     return value
 

@@ -32,7 +32,7 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Loop, Signal
-from spectre.engine.transitions import Command, Transition, advance, begin, commands, input_of, propose
+from spectre.engine.transitions import Command, Transition, begin, commands, initial_state, input_of, judge, propose
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import Repeat
@@ -102,16 +102,19 @@ class Player:
                 # A changed Program may have lost a repeat, and the engine takes every counter to be of one.
                 kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
                 origin = replace(origin, counters=kept)
+        if origin is None:
+            initial_state(self.program, input)
         return begin(self.program, Started(0, ENGINE, "rehearsal", limits, input, origin=origin))
 
     def _apply(self, event: Event) -> Transition:
         """The loop halts after each node, as a paused one does, since a control may have come in between."""
         before = self.loop
         if isinstance(event, Proceeded):
-            self.loop = advance(self.program, before, event)
+            event, self.loop = judge(self.program, before, event)
             self._arrivals.update(self.loop.trail)
         else:
-            self.loop = replace(advance(self.program, replace(before, paused=True), event), paused=False)
+            event, halted = judge(self.program, replace(before, paused=True), event)
+            self.loop = replace(halted, paused=False)
         if not self.loop.arrived or isinstance(event, Amended):  # until its first intent, a visit's input may change
             self._questions.clear()
         return before, event, self.loop

@@ -16,8 +16,10 @@ from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
 from spectre.values.portable import check_name
+from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, announce
 from spectre.worker.resources import Resources
+from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
 from spectre.worker.worker import Worker
 
@@ -44,6 +46,7 @@ class Backend:
     deps: object
     observers: Sequence[Observer]
     worker: Worker | None = None
+    sidelane: Sidelane = field(default_factory=Sidelane)
     waiters: Waiters = field(default_factory=Waiters)
     claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
     shortcuts: dict[Any, Definition] = field(default_factory=dict)
@@ -51,6 +54,9 @@ class Backend:
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
     _last_us: int = 0
+
+    def __post_init__(self) -> None:
+        self.loader = Loader(self.store.database, self.sidelane, self.read)
 
     @property
     def agent(self) -> Agent:
@@ -66,9 +72,12 @@ class Backend:
                 return
             await self.store.open()
             stack.push_async_callback(self.store.close)
+            stack.callback(self.sidelane.close)
             if self.registered and self.drive != "none":
                 deps = await stack.enter_async_context(self.registered.dependencies(self.deps))
-                resources = Resources(self.registered, self.store, self.waiters, self.observers, deps, self.lease_ms)
+                resources = Resources(
+                    self.registered, self.store, self.waiters, self.observers, deps, self.lease_ms, self.sidelane
+                )
                 self.worker = Worker(resources, own_only=self.drive == "own", concurrency=self.concurrency)
             self._exits, self.state = stack.pop_all(), "open"
 

@@ -1,29 +1,43 @@
-"""Controlling an Instance's loops. Any process may: each control is one transaction, which the engine decides."""
+"""Controlling an Instance's loops. Any process may: the engine decides, and one transaction journals it.
+
+A small control is decided with the loop's row locked. One that needs an author's schema or much work is decided
+beforehand, and journaled only if the loop has not moved since.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
-from typing import TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
 
 from spectre.agent.hints import to_portable
+from spectre.contracts.authority import MAX_JOURNAL_BYTES
 from spectre.engine import controls
 from spectre.engine.events import Event, Resolved
 from spectre.engine.state import FINISHED, Signal, Status
-from spectre.engine.transitions import advance_all
+from spectre.engine.transitions import judge_all
+from spectre.engine.verdicts import without_schemas
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, OperationError
 from spectre.runtime.backend import Backend, Controlled
-from spectre.runtime.reading import statuses_of, view_of
+from spectre.runtime.reading import annotated_view, statuses_of
 from spectre.store import commits, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Key, StoredLoop, commit_of
+from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
+from spectre.values.meter import STEP_ALLOWANCE, Meter, Postponed, at_most
 from spectre.values.moments import microseconds
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, measure
 from spectre.views.summaries import LoopView
+from spectre.worker.sidelane import UNLIMITED, Account, postpone
 
 WrittenError: TypeAlias = str | Mapping[str, str] | OperationError
 Control: TypeAlias = Callable[[StoredLoop, int], list[Event]]
 """From a loop and the time, the events to journal."""
+_MISSES_BEFORE_PATIENCE = 3
+"""After so many, a control catches up with the loop under its lock, however long that takes."""
 
 
 def pausing(stored: StoredLoop, now: int) -> list[Event]:
@@ -66,21 +80,91 @@ def resolving(
 def signalling(name: str, payload: object, signal_id: str | None, wait_id: str | None, by: str | None) -> Control:
     names = _optional_name(by, "by"), _optional_name(signal_id, "signal_id"), _optional_name(wait_id, "wait_id")
     signal = Signal(check_name(name, "name"), to_portable(payload, "payload"), *names)
-    return lambda stored, now: controls.signal(stored.program, stored.loop, now, signal)
+    fits: dict[str, bool] = {}
+
+    def control(stored: StoredLoop, now: int) -> list[Event]:
+        events = controls.signal(stored.program, stored.loop, now, signal, fits)
+        if events and stored.journal_bytes > (limit := stored.authority.max_journal_bytes or MAX_JOURNAL_BYTES):
+            code, message = controls.journal_full(limit)
+            raise Conflict(message, code=code)
+        return events
+
+    return control
 
 
 async def carry_out(backend: Backend, key: Key, expected_revision: int | None, control: Control) -> LoopView:
-    def write(tx: Transaction) -> tuple[Controlled, LoopView]:
-        stored = loops.load(tx, loops.row_of(tx, key, lock=True))
-        if expected_revision not in (None, stored.row.revision):
-            message = f"the loop is at revision {stored.row.revision}, not {expected_revision}"
-            raise Conflict(message, code="stale_revision", details={"revision": stored.row.revision})
-        change = apply(tx, stored, control(stored, tx.now))
-        return change, view_of(tx, backend, change.after)
+    decide = partial(_decide, control, expected_revision)
+    known, plan, misses = None, None, 0
+    while True:
+        is_patient = misses > _MISSES_BEFORE_PATIENCE
+        try:
+            change = await backend.write(partial(_under_lock, key, decide, known, plan, is_patient), long=is_patient)
+        except Postponed:
+            known, misses = await backend.loader.loop(key, known), misses + 1
+            plan = await backend.sidelane.run(Account(key[0]), partial(decide, known, backend.store.now()))
+        else:
+            backend.changed(change)
+            return await annotated_view(backend, change.after)
 
-    change, view = await backend.write(write)
-    backend.changed(change)
-    return view
+
+def _under_lock(
+    key: Key,
+    decide: Callable[[StoredLoop, int], "_Plan"],
+    known: StoredLoop | None,
+    plan: "_Plan | None",
+    is_patient: bool,
+    tx: Transaction,
+) -> Controlled:
+    """Journal the plan if it still fits the loop, or else make one. Raises `Postponed` if that is too much work."""
+    row = loops.row_of(tx, key, lock=True)
+    if plan and _fence(plan.change.before.row) == _fence(row):
+        return _journal(tx, plan)
+    with Meter(UNLIMITED, None if is_patient else postpone), ExitStack() as stack:
+        # A busy loop must not outrun a stop for ever, so in the end engine 1 runs its checks here, as it always did.
+        if not (is_patient and row.engine == 1):
+            stack.enter_context(without_schemas())
+        stored = loops.load(tx, row, known)
+        with without_schemas(), at_most(STEP_ALLOWANCE):
+            return _journal(tx, decide(stored, tx.now))
+
+
+class _Plan(NamedTuple):
+    change: Controlled
+    commit: Commit | None
+
+
+def _fence(row: LoopRow) -> tuple[int, int, str | None]:
+    return row.revision, row.epoch, row.worker
+
+
+def _decide(control: Control, expected_revision: int | None, stored: StoredLoop, now: int) -> _Plan:
+    if expected_revision not in (None, stored.row.revision):
+        message = f"the loop is at revision {stored.row.revision}, not {expected_revision}"
+        raise Conflict(message, code="stale_revision", details={"revision": stored.row.revision})
+    return _plan(stored, control(stored, now), now)
+
+
+def _plan(stored: StoredLoop, events: list[Event], now: int) -> _Plan:
+    """A worker that holds the loop keeps its lease, and finds the new revision."""
+    if not events:
+        return _Plan(Controlled(stored, events, stored), None)
+    events, loop = judge_all(stored.program, stored.loop, events)
+    commit = commit_of(stored, events, loop, now, release=stored.row.worker is None or loop.end is not None)
+    return _Plan(Controlled(stored, events, commit.after), commit)
+
+
+def _journal(tx: Transaction, plan: _Plan) -> Controlled:
+    if plan.commit:
+        commits.commit(tx, [plan.commit])
+    change = plan.change
+    if change.events and change.after.row.updated_at != tx.now:
+        return change._replace(after=replace(change.after, row=replace(change.after.row, updated_at=tx.now)))
+    return change
+
+
+def apply(tx: Transaction, stored: StoredLoop, events: list[Event]) -> Controlled:
+    """Journal events on a locked loop."""
+    return _journal(tx, _plan(stored, events, tx.now))
 
 
 async def prune(
@@ -99,16 +183,6 @@ async def prune(
     cutoff = None if before is None else microseconds(before.astimezone()) // 1000
     which = {"definition_ref": _optional_name(definition_ref, "definition_ref"), "id": _optional_name(id, "id")}
     return await backend.write(lambda tx: commits.prune(tx, instance, statuses, cutoff, **which), long=True)
-
-
-def apply(tx: Transaction, stored: StoredLoop, events: list[Event]) -> Controlled:
-    """Journal a control on a locked loop. A worker that holds it keeps its lease, and finds the new revision."""
-    if not events:
-        return Controlled(stored, events, stored)
-    loop = advance_all(stored.program, stored.loop, events)
-    commit = commit_of(stored, events, loop, tx.now, release=stored.row.worker is None or loop.end is not None)
-    commits.commit(tx, [commit])
-    return Controlled(stored, events, commit.after)
 
 
 def _optional_name(name: str | None, what: str) -> str | None:

@@ -20,19 +20,27 @@ from spectre.values.moments import microseconds
 from spectre.values.portable import Value, check_integer, check_name, copy
 from spectre.views.history import HistoryEntry, history
 from spectre.views.summaries import LoopSummary, LoopView
+from spectre.worker.sidelane import UNLIMITED, Account
 
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.005, 0.2
 
 
 async def view(backend: Backend, key: Key) -> LoopView:
-    return await backend.read(lambda tx: view_of(tx, backend, loops.load(tx, loops.row_of(tx, key))))
+    return await annotated_view(backend, await backend.loader.loop(key))
 
 
-def view_of(tx: Transaction, backend: Backend, stored: StoredLoop) -> LoopView:
-    agent, lacking = backend.registered, []
+async def annotated_view(backend: Backend, stored: StoredLoop) -> LoopView:
+    found, agent, lacking = await view_of(backend, stored), backend.registered, []
     if agent and agent.name == stored.row.agent:
         lacking = sorted(stored.program.operations - agent.contracts.keys())
-    return loops.annotated(tx, stored.row, stored.view(), lacking)
+    if found.finished or not (lacking or found.status == "blocked" or stored.row.due_at == 0):
+        return found
+    return await backend.read(lambda tx: loops.annotated(tx, stored.row, found, lacking))
+
+
+async def view_of(backend: Backend, stored: StoredLoop) -> LoopView:
+    """A view holds copies of the loop's values, which may be large."""
+    return await backend.sidelane.run(Account(stored.row.instance, UNLIMITED), stored.view)
 
 
 async def wait(backend: Backend, key: Key, timeout: float | None) -> LoopView:
@@ -49,7 +57,7 @@ async def wait(backend: Backend, key: Key, timeout: float | None) -> LoopView:
             seconds = pause if seconds is None else min(pause, seconds)
             pause = min(pause * 2, max(_LAST_LOOK_SECONDS, len(backend.waiters) / 500))  # many waiters poll less often
         if (stored := await backend.waiters.wait(key, seconds)) and stored.row.status != "blocked":
-            return stored.view()
+            return await view_of(backend, stored)
     return await view(backend, key)
 
 
@@ -78,7 +86,8 @@ async def recordings(backend: Backend, key: Key) -> list[dict[str, Value]]:
 
 
 async def materialization(backend: Backend, key: Key) -> Materialization:
-    return (await backend.read(lambda tx: loops.load(tx, loops.row_of(tx, key)))).materialization()
+    stored = await backend.loader.loop(key)
+    return await backend.sidelane.run(Account(key[0], UNLIMITED), stored.materialization)
 
 
 def check_timeout(timeout: float | None) -> float:

@@ -36,6 +36,7 @@ from spectre.values.moments import moment
 from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import Observer
+from spectre.worker.sidelane import UNLIMITED, Account
 
 Publishable: TypeAlias = Skill | Program | type[Work]
 Transitions: TypeAlias = Mapping[str, Transition] | None
@@ -138,7 +139,7 @@ class AsyncRuntime:
         self, *skills: Publishable, authority: Authority | None = None, provenance: Value = None
     ) -> Candidate:
         """Mount Skills under the Agent's Authority, narrowed by `authority`. Nothing is activated."""
-        definition = self._mount(skills, authority)
+        definition = await self._mount(skills, authority)
         measure(provenance, "provenance")
 
         def write(tx: Transaction) -> Candidate:
@@ -220,11 +221,16 @@ class AsyncRuntime:
             ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
             definition = await self._backend.read(lambda tx: catalog.definition(tx, ref))
         else:
-            definition = self._mount([candidate] if isinstance(candidate, Skill | Program | type) else candidate, None)
+            definition = await self._mount(
+                [candidate] if isinstance(candidate, Skill | Program | type) else candidate, None
+            )
         return await replay_loops(self._backend, definition, instance, work, status, since, limit, progress)
 
-    def _mount(self, documents: Iterable[Publishable], authority: Authority | None) -> Definition:
-        return mount(map(as_skill, documents), self._backend.agent, authority)
+    async def _mount(self, documents: Iterable[Publishable], authority: Authority | None) -> Definition:
+        backend, given = self._backend, list(documents)
+        return await backend.sidelane.run(
+            Account("", UNLIMITED), lambda: mount(map(as_skill, given), backend.agent, authority)
+        )
 
 
 async def _records(backend: Backend, names: Iterable[str] | None, agent: str) -> AsyncIterator[InstanceRecord]:

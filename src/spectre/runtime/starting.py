@@ -1,21 +1,22 @@
 """Starting loops. Every way of doing so makes a Materialization, and goes through `first_commit`."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Authority, check_authority
+from spectre.contracts.operations import Registry
 from spectre.engine.events import ENGINE, Origin, Started
-from spectre.engine.transitions import begin
+from spectre.engine.transitions import begin, initial_state
 from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.runtime.backend import Backend, key_of
-from spectre.runtime.reading import view
+from spectre.runtime.reading import view, view_of
 from spectre.skills.definitions import Definition, mount, require_allowed
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization, materialize, materialize_message, narrowed
@@ -28,6 +29,7 @@ from spectre.values.canonical import digest
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
+from spectre.worker.sidelane import UNLIMITED, Account
 from spectre.worker.tracing import current_traceparent
 
 Startable: TypeAlias = str | Program | type[Work] | Skill
@@ -51,17 +53,16 @@ async def start(
     for races_left in reversed(range(_RACES)):
         try:
             if isinstance(work, str):
-                record, definition = await backend.read(partial(_active, instance))
-                skill, program = definition.find(work)
-                if authority:
-                    require_allowed(program, backend.agent, definition.authority.narrowed_by(authority))
+                record, definition = await _active(backend, instance)
                 route = {"kind": "selection", "generation": record.generation}
-                sealed = materialize(definition, skill, program, input, route, context, authority)
+                seal = partial(
+                    _narrowly, backend.agent, definition, *definition.find(work), input, route, context, authority
+                )
             else:
-                definition = await _shortcut(backend, work, authority)
-                skill, program = definition.find_only(work_id)
-                sealed = materialize(definition, skill, program, input, {"kind": "selection"}, context)
-            return await _launch(backend, instance, definition, sealed, id)
+                definition = await _shortcut(backend, instance, work, authority)
+                route = {"kind": "selection"}
+                seal = partial(materialize, definition, *definition.find_only(work_id), input, route, context)
+            return await _launch(backend, instance, definition, seal, id)
         except StoreUnavailable:
             raise
         except SpectreError as error:
@@ -69,7 +70,8 @@ async def start(
                 continue
             # A redelivery still finds its loop, though today's version would not start it.
             if id is not None and (row := await backend.read(lambda tx: loops.find(tx, key_of(instance, id)))):
-                return _existing(backend, row, _work_named(work, work_id, row), digest(input))
+                input_digest = await backend.sidelane.run(Account(instance), partial(digest, input))
+                return _existing(backend, row, _work_named(work, work_id, row), input_digest)
             if isinstance(error, NotFound) and isinstance(work, str) and work.endswith((".yaml", ".yml", ".json")):
                 message = f"no active Work is called {quote(work)}; for a file, pass Program.load(path)"
                 raise NotFound(message, code=error.code) from None
@@ -86,21 +88,28 @@ async def route_message(
     scope: str | None,
     expected_generation: int | None,
 ) -> Materialization:
-    record, definition = await backend.read(partial(_active, instance))
+    record, definition = await _active(backend, instance)
     record.expect_generation(expected_generation)
     scope = None if scope is None else check_name(scope, "scope")
-    return materialize_message(definition, text, meta, context, scope, record.generation)
+    seal = partial(materialize_message, definition, text, meta, context, scope, record.generation)
+    return await backend.sidelane.run(Account(instance), seal)
 
 
 async def start_materialized(backend: Backend, instance: str, sealed: Materialization, id: str | None) -> Begun:
     if not isinstance(sealed, Materialization):
         raise Invalid.at("materialization", "wrong_type", "must be a Materialization; load data with from_data")
-    definition = await backend.read(partial(catalog.definition, ref=sealed.definition_ref))
-    measure(sealed.input, "input")
-    sealed = replace(sealed, input=copy(sealed.input))  # the caller keeps no hold on it
-    if narrowing := sealed.narrowing:
-        require_allowed(sealed.program, backend.agent, narrowed(definition, narrowing))
-    return await _launch(backend, instance, definition, sealed, id)
+    definition = await backend.loader.definition(instance, check_name(sealed.definition_ref, "definition_ref"))
+
+    def own_copy() -> Materialization:
+        measure(sealed.input, "input")
+        own = replace(sealed, input=copy(sealed.input))  # the caller keeps no hold on it
+        if own.narrowing:
+            require_allowed(own.program, backend.agent, narrowed(definition, own.narrowing))
+        own.verify_against(definition)
+        initial_state(own.program, own.input)
+        return own
+
+    return await _launch(backend, instance, definition, own_copy, id)
 
 
 async def admit(
@@ -108,8 +117,8 @@ async def admit(
 ) -> LoopView | FlowEvent:
     if not isinstance(handoff, Handoff):
         raise Invalid.at("handoff", "wrong_type", "must be a Handoff; load data with from_data")
-    handoff.verify()
-    definition = await backend.read(lambda tx: catalog.definition(tx, handoff.definition_ref))
+    await backend.sidelane.run(Account(instance), handoff.verify)
+    definition = await backend.loader.definition(instance, handoff.definition_ref)
     if handoff.direction != "flow_to_work":
         definition.find(handoff.source)
     if handoff.direction == "work_to_flow":
@@ -120,13 +129,17 @@ async def admit(
         "parent_id": handoff.parent_id,
         "correlation_id": handoff.correlation_id,
     }
-    sealed = materialize(definition, *definition.find(handoff.target), handoff.input, route, context)
-    handoff.validate_target(sealed)
-    return await shown(backend, await _launch(backend, instance, definition, sealed, f"handoff-{handoff.digest[:32]}"))
+
+    def seal() -> Materialization:
+        sealed = materialize(definition, *definition.find(handoff.target), handoff.input, route, context)
+        handoff.validate_target(sealed)
+        return sealed
+
+    return await shown(backend, await _launch(backend, instance, definition, seal, f"handoff-{handoff.digest[:32]}"))
 
 
 async def shown(backend: Backend, begun: Begun) -> LoopView:
-    return begun.view() if isinstance(begun, StoredLoop) else await view(backend, begun)
+    return await view_of(backend, begun) if isinstance(begun, StoredLoop) else await view(backend, begun)
 
 
 def _append_event(tx: Transaction, instance: str, definition: Definition, handoff: Handoff) -> FlowEvent:
@@ -137,17 +150,36 @@ def _append_event(tx: Transaction, instance: str, definition: Definition, handof
     return instances.append_event(tx, instance, handoff.event())
 
 
-def _active(instance: str, tx: Transaction) -> tuple[InstanceRecord, Definition]:
-    record = instances.read(tx, instance)
+async def _active(backend: Backend, instance: str) -> tuple[InstanceRecord, Definition]:
+    record = await backend.read(lambda tx: instances.read(tx, instance))
     ref = record.require_activation().definition_ref
     record.require(ref, "active")
-    return record, catalog.definition(tx, ref)
+    return record, await backend.loader.definition(instance, ref)
 
 
-async def _shortcut(backend: Backend, work: Program | type[Work] | Skill, authority: Authority | None) -> Definition:
+def _narrowly(
+    registry: Registry,
+    definition: Definition,
+    skill: Skill,
+    program: Program,
+    input: Value,
+    route: dict[str, Value],
+    context: Mapping[str, Value] | None,
+    authority: Authority | None,
+) -> Materialization:
+    if authority:
+        require_allowed(program, registry, definition.authority.narrowed_by(authority))
+    return materialize(definition, skill, program, input, route, context, authority)
+
+
+async def _shortcut(
+    backend: Backend, instance: str, work: Program | type[Work] | Skill, authority: Authority | None
+) -> Definition:
     key = (work, authority) if isinstance(work, Program | Skill | type) else None
     if (definition := backend.shortcuts.get(key)) is None:
-        mounted = definition = mount([as_skill(work)], backend.agent, authority, shortcut=True)
+        mounted = definition = await backend.sidelane.run(
+            Account(instance, UNLIMITED), lambda: mount([as_skill(work)], backend.agent, authority, shortcut=True)
+        )
         await backend.write(lambda tx: catalog.save_definition(tx, mounted))
         if len(backend.shortcuts) >= _CACHED_SHORTCUTS:
             del backend.shortcuts[next(iter(backend.shortcuts))]
@@ -159,9 +191,12 @@ async def _shortcut(backend: Backend, work: Program | type[Work] | Skill, author
 
 
 async def _launch(
-    backend: Backend, instance: str, definition: Definition, sealed: Materialization, id: str | None
+    backend: Backend, instance: str, definition: Definition, seal: Callable[[], Materialization], id: str | None
 ) -> Begun:
-    first = first_commit(backend, instance, definition, sealed, id)
+    """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
+    first = await backend.sidelane.run(
+        Account(instance), lambda: first_commit(backend, instance, definition, seal(), id)
+    )
     if backend.worker and backend.worker.has_room_for(first.after):
         return begun(backend, first, await backend.worker.start(first), leased=True)
     return begun(backend, first, await patiently(lambda: backend.store.committer.start(first)))
@@ -176,7 +211,6 @@ def first_commit(
     origin: Origin | None = None,
 ) -> Commit:
     program, now = sealed.program, backend.store.now()
-    sealed.verify_against(definition)
     if backend.agent.name != definition.agent:
         raise Denied(f"the Definition belongs to the Agent {quote(definition.agent)}", code="wrong_agent")
     contracts, input_digest = backend.agent.contracts, sealed.projection["input_digest"]
@@ -193,8 +227,22 @@ def first_commit(
         created_us=backend.next_creation_us(),
     )
     nonce, traceparent = secrets.token_hex(16), current_traceparent(backend.observers)
-    started = Started(now, ENGINE, nonce, sealed.limits, sealed.input, sealed.seal(), origin, traceparent=traceparent)
+    value_limit = sealed.authority(definition).max_value_bytes
+    started = Started(
+        now,
+        ENGINE,
+        nonce,
+        sealed.limits,
+        sealed.input,
+        sealed.seal(),
+        origin,
+        max_value_bytes=value_limit,
+        traceparent=traceparent,
+    )
     unborn = StoredLoop(row, definition, program, started, begin(program, started))
+    if value_limit:
+        measure(sealed.input, "input", limit=value_limit)
+        measure(unborn.loop.state.value, "the initial state", limit=value_limit)
     return commit_of(unborn, [started], unborn.loop, now, release=True)
 
 

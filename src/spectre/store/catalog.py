@@ -7,10 +7,12 @@ from spectre.program.program import Program
 from spectre.skills.definitions import Candidate, Definition
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
+from spectre.values.meter import pace
 from spectre.values.moments import microseconds
 from spectre.values.portable import check_name, decode, encode
 
 _CACHED_DEFINITIONS = 256
+_PARSE_BYTE = 100  # units of work
 
 
 def save_definition(tx: Transaction, definition: Definition) -> None:
@@ -21,12 +23,22 @@ def save_definition(tx: Transaction, definition: Definition) -> None:
 def definition(tx: Transaction, ref: str) -> Definition:
     if found := tx.database.definitions.get(check_name(ref, "definition_ref")):
         return found
-    row = tx.row("SELECT body FROM spectre.definitions WHERE ref = ?", ref)
+    remember(tx.database.definitions, found := parse_definition(ref, definition_body(tx, ref)))
+    return found
+
+
+def definition_body(tx: Transaction, ref: str) -> bytes:
+    row = tx.row("SELECT body FROM spectre.definitions WHERE ref = ?", check_name(ref, "definition_ref"))
     if row is None:
         raise NotFound(f"the store has no Definition {quote(ref)}", code="unknown_definition")
-    if (found := Definition.from_data(decode(row[0]))).ref != ref:
+    body: bytes = row[0]
+    return body
+
+
+def parse_definition(ref: str, body: bytes) -> Definition:
+    pace(len(body) * _PARSE_BYTE)
+    if (found := Definition.from_data(decode(body))).ref != ref:
         raise Invalid(f"the stored Definition {ref[:12]} does not match its digest", code="digest_mismatch")
-    remember(tx.database.definitions, found)
     return found
 
 

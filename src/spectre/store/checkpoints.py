@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spectre.engine.events import Event, Paused, Started
 from spectre.engine.state import STATUSES, Loop
-from spectre.engine.transitions import advance_all, begin, recovery
+from spectre.engine.transitions import advance_all, begin, initial_state, judge_all, recovery
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
@@ -112,6 +112,8 @@ class _Journal:
         require(started.origin or saved.input_digest == sealed.projection["input_digest"], "", "its input differs")
         require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
 
+        if not started.origin:
+            initial_state(program, started.input)
         row = replace(row, program=program.digest, engine=started.engine)
         self.stored = self._unborn = StoredLoop(row, definition, program, started, begin(program, started))
         self.commits: list[Commit] = []
@@ -119,7 +121,7 @@ class _Journal:
         for entry in saved.journal:
             self._commit(entry.events, entry.epoch, saved.updated_at)
         if halt := _halt(self.stored.loop, saved.updated_at, now):
-            self._commit(halt, saved.epoch, now)
+            self._commit(judge_all(program, self.stored.loop, halt)[0], saved.epoch, now)
         self.stored = replace(self.stored, row=replace(self.stored.row, epoch=saved.epoch))
 
         # Whatever is restored must be readable.
@@ -140,7 +142,7 @@ class _Journal:
             if self._snapshot_at is not None:
                 self.commits[self._snapshot_at] = replace(self.commits[self._snapshot_at], snapshot=None)
             self._snapshot_at = len(self.commits)
-        self.commits.append(replace(commit, after=replace(self._unborn, row=commit.after.row)))
+        self.commits.append(replace(commit, after=replace(commit.after, loop=self._unborn.loop)))
 
 
 def _halt(loop: Loop, last_commit: int, now: int) -> list[Event]:

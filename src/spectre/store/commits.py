@@ -50,9 +50,10 @@ _APPEND = """
     INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
     FROM batch(instance TEXT, id TEXT, next BIGINT, epoch BIGINT, events BYTEA) WHERE batch.events IS NOT NULL"""
 _SNAPSHOT = """
-    INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body
-    FROM batch(instance TEXT, id TEXT, revision BIGINT, body BYTEA)
-    WHERE true ON CONFLICT (instance, loop_id) DO UPDATE SET revision = excluded.revision, body = excluded.body"""
+    INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body, batch.journal_bytes
+    FROM batch(instance TEXT, id TEXT, revision BIGINT, body BYTEA, journal_bytes BIGINT)
+    WHERE true ON CONFLICT (instance, loop_id)
+    DO UPDATE SET revision = excluded.revision, body = excluded.body, journal_bytes = excluded.journal_bytes"""
 
 
 def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRecord]) -> list[LoopRow | Denied]:
@@ -160,7 +161,12 @@ def restore(tx: Transaction, rows: Sequence[LoopRow], commits: Sequence[Commit])
 def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
     if commits:
         tx.batch(
-            _SNAPSHOT, [(*each.before.key, each.after.row.revision, each.snapshot) for each in commits if each.snapshot]
+            _SNAPSHOT,
+            [
+                (*each.before.key, each.after.row.revision, each.snapshot, each.after.journal_bytes)
+                for each in commits
+                if each.snapshot
+            ],
         )
         if any(each.release and each.after.row.due_at == 0 for each in commits):
             tx.announce()

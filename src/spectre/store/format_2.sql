@@ -6,3 +6,6 @@ ALTER TABLE spectre.journal RENAME TO spectre.journals;
 
 -- The version of the rules by which the loop's journal is read. A worker leaves a newer one alone.
 ALTER TABLE spectre.loops ADD COLUMN engine BIGINT NOT NULL DEFAULT 1;
+
+-- The size of the loop's journal up to the snapshot's revision.
+ALTER TABLE spectre.snapshots ADD COLUMN journal_bytes BIGINT NOT NULL DEFAULT 0;

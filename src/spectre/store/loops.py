@@ -5,6 +5,7 @@ from itertools import starmap
 from typing import TypeVar
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.engine.events import ENGINE, Event, Started
@@ -12,15 +13,18 @@ from spectre.engine.snapshots import from_snapshot
 from spectre.engine.state import Failure, Status
 from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
+from spectre.skills.definitions import Definition
 from spectre.store import catalog
 from spectre.store.database import Transaction
 from spectre.store.records import COLUMNS, PRUNED, Key, LoopRow, StoredLoop, decode_events
+from spectre.values.meter import meter_in_use, pace
 from spectre.values.portable import Value, decode
 from spectre.views.summaries import LoopSummary
 
 View = TypeVar("View", bound=LoopSummary)
 _JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
 _JOURNAL_PAGE = 1_000
+_DECODE_BYTE = 20  # units of work
 
 
 def find(tx: Transaction, key: Key, lock: bool = False) -> LoopRow | None:
@@ -51,30 +55,86 @@ def other_reruns(tx: Transaction, row: LoopRow) -> Iterator[LoopRow]:
                 yield rerun
 
 
-def load(tx: Transaction, row: LoopRow) -> StoredLoop:
-    """A loop's present state, from its snapshot and the journal since."""
-    if row.engine > ENGINE:
-        raise newer_engine(row.engine)
-    definition = catalog.definition(tx, row.definition_ref)
-    program = definition.skills[row.skill_id].programs[row.work]
-    query = "SELECT revision, body FROM spectre.snapshots WHERE instance = ? AND loop_id = ?"
-    since, snapshot = (row.revision > 1 and tx.row(query, *row.key)) or (1, b"")
-    if (cached := from_snapshot(snapshot)) is None:
-        since, snapshot = 1, b""
-    query = f"{_JOURNAL} AND revision = 1 UNION ALL {_JOURNAL} AND revision > ? ORDER BY revision"
-    bodies = [body for _, _, body in tx.rows(query, *row.key, *row.key, since)]
-    try:
-        if len(bodies) != 1 + row.revision - since:
-            raise ValueError("an entry is missing")
-        started, *first = decode_events(bodies[0])
+class Fetched(Struct, frozen=True):
+    """The `tail` of a loop's journal, and what it follows: a `known` state, a snapshot or the `first` commit."""
+
+    row: LoopRow
+    tail: list[bytes]
+    known: StoredLoop | None = None
+    first: bytes = b""
+    snapshot: bytes = b""
+    journal_bytes: int = 0
+    """The journal's size before the tail."""
+
+    def rebuild(self, definition: Definition) -> StoredLoop | None:
+        """None if the snapshot does not match, so that the loop must be fetched again without it."""
+        try:
+            if (base := self.known or self._base(definition)) is None:
+                return None
+            meter, loop = meter_in_use(), base.loop
+            spent = meter.spent if meter else 0
+            for body in self.tail:
+                loop = advance_all(base.program, loop, _decoded(body))
+        except (ValueError, LookupError, msgspec.MsgspecError) as error:
+            raise _damaged(self.row, str(error)) from None
+        size = sum(map(len, self.tail))
+        return replace(
+            base,
+            row=self.row,
+            loop=loop,
+            tail_bytes=base.tail_bytes + size,
+            tail_units=base.tail_units + (meter.spent - spent if meter else 0),
+            journal_bytes=base.journal_bytes + size,
+        )
+
+    def _base(self, definition: Definition) -> StoredLoop | None:
+        program = definition.skills[self.row.skill_id].programs[self.row.work]
+        started, *others = _decoded(self.first)
         if not isinstance(started, Started):
             raise ValueError("it has no start")
-        loop = replace(cached, input=started.input) if cached else advance_all(program, begin(program, started), first)
-        for body in bodies[1:]:
-            loop = advance_all(program, loop, decode_events(body))
-    except (ValueError, LookupError, msgspec.MsgspecError) as error:
-        raise Invalid(f"the journal of {quote(row.id)} is damaged: {error}", code="corrupt") from None
-    return StoredLoop(row, definition, program, started, loop, sum(map(len, bodies[1:])), len(snapshot))
+        pace(len(self.snapshot) * _DECODE_BYTE)
+        if not self.snapshot:
+            loop = advance_all(program, begin(program, started), others)
+        elif cached := from_snapshot(self.snapshot):
+            loop = replace(cached, input=started.input)
+        else:
+            return None
+        return StoredLoop(self.row, definition, program, started, loop, 0, len(self.snapshot), 0, self.journal_bytes)
+
+
+def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use_snapshot: bool = True) -> Fetched:
+    if row.engine > ENGINE:
+        raise newer_engine(row.engine)
+    if known:
+        rows = tx.rows(f"{_JOURNAL} AND revision > ? ORDER BY revision", *row.key, known.row.revision)
+        if len(rows) == row.revision - known.row.revision:
+            return Fetched(row, [body for _, _, body in rows], known)
+    query = "SELECT revision, body, journal_bytes FROM spectre.snapshots WHERE instance = ? AND loop_id = ?"
+    since, snapshot, size = (use_snapshot and row.revision > 1 and tx.row(query, *row.key)) or (1, b"", 0)
+    query = f"{_JOURNAL} AND revision = 1 UNION ALL {_JOURNAL} AND revision > ? ORDER BY revision"
+    bodies = [body for _, _, body in tx.rows(query, *row.key, *row.key, since)]
+    if since > 1 and not snapshot:
+        return fetch(tx, row, use_snapshot=False)
+    if len(bodies) != 1 + row.revision - since:
+        raise _damaged(row, "an entry is missing")
+    return Fetched(row, bodies[1:], None, bodies[0], snapshot, size or len(bodies[0]))
+
+
+def load(tx: Transaction, row: LoopRow, known: StoredLoop | None = None) -> StoredLoop:
+    """A loop's present state, rebuilt inside the transaction."""
+    fetched, definition = fetch(tx, row, known), catalog.definition(tx, row.definition_ref)
+    stored = fetched.rebuild(definition) or fetch(tx, row, use_snapshot=False).rebuild(definition)
+    assert stored is not None
+    return stored
+
+
+def _decoded(body: bytes) -> list[Event]:
+    pace(len(body) * _DECODE_BYTE)
+    return decode_events(body)
+
+
+def _damaged(row: LoopRow, reason: str) -> Invalid:
+    return Invalid(f"the journal of {quote(row.id)} is damaged: {reason}", code="corrupt")
 
 
 def commits(tx: Transaction, key: Key) -> Iterator[tuple[int, bytes]]:

@@ -7,13 +7,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spectre.contracts.authority import Authority
 from spectre.engine.events import ENGINE, Event, Started
 from spectre.engine.snapshots import to_snapshot
 from spectre.engine.state import Failure, Loop
 from spectre.engine.transitions import status_of, wake_at
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
-from spectre.skills.materialization import Materialization
+from spectre.skills.materialization import Materialization, narrowed
 from spectre.store.side_writes import SideWrite
 from spectre.values.moments import moment
 from spectre.values.portable import copy, encode
@@ -24,6 +25,8 @@ Key: TypeAlias = tuple[str, str]
 
 PRUNED = "pruned"
 SNAPSHOT_AFTER_BYTES = 16_384
+SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
+"""Costly work is also followed by a snapshot, so that loading does not do it again."""
 _LISTED_DETAILS_BYTES = 4_096
 decode_events = msgspec.json.Decoder(list[Event]).decode
 
@@ -93,6 +96,14 @@ class StoredLoop(Struct, frozen=True):
     tail_bytes: int = 0
     """The size of the journal since the last snapshot."""
     snapshot_bytes: int = 0
+    tail_units: int = 0
+    """The work that loading does over that part of the journal."""
+    journal_bytes: int = 0
+
+    @property
+    def authority(self) -> Authority:
+        """Its Definition's, narrowed by its start's."""
+        return narrowed(self.definition, self.started.seal.get("narrowing"))
 
     def materialization(self) -> Materialization:
         """What it was started from, verified."""
@@ -158,8 +169,9 @@ def commit_of(
     *,
     release: bool,
     side_writes: Sequence[SideWrite] = (),
+    units: int = 0,
 ) -> Commit:
-    """The commit of `events`, which led to `loop`. With `release`, any worker may take the loop once it is due."""
+    """The commit of `events`, which cost `units` and led to `loop`. With `release`, any worker may take it when due."""
     body = encode(events) if events else None
     row = replace(
         stored.row,
@@ -174,9 +186,17 @@ def commit_of(
         row = replace(row, worker=None, due_at=0 if due_at is not None and due_at <= now else due_at)
     # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
     tail_bytes = stored.tail_bytes + len(body) if body and stored.row.revision else stored.tail_bytes
-    snapshot = None
-    if not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, loop.state.size, stored.snapshot_bytes):
-        snapshot, tail_bytes = to_snapshot(loop), 0
-    snapshot_bytes = len(snapshot) if snapshot else stored.snapshot_bytes
-    after = StoredLoop(row, stored.definition, stored.program, stored.started, loop, tail_bytes, snapshot_bytes)
+    tail_units, snapshot = stored.tail_units + units, None
+    is_long = not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, loop.state.size, stored.snapshot_bytes)
+    if is_long or tail_units > SNAPSHOT_AFTER_UNITS + max(loop.state.size, stored.snapshot_bytes) * _UNITS_PER_BYTE:
+        snapshot, tail_bytes, tail_units = to_snapshot(loop), 0, 0
+    after = replace(
+        stored,
+        row=row,
+        loop=loop,
+        tail_bytes=tail_bytes,
+        snapshot_bytes=len(snapshot) if snapshot else stored.snapshot_bytes,
+        tail_units=tail_units,
+        journal_bytes=stored.journal_bytes + len(body or b""),
+    )
     return Commit(stored.row, after, body, snapshot, release, side_writes)

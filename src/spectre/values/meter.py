@@ -30,6 +30,10 @@ class TooCostly(Invalid):
     default_code = "too_costly"
 
 
+class Postponed(BaseException):
+    """Work that is too large for the place where it was begun. It passes through every handler of errors."""
+
+
 class Meter:
     """Counts the charges made inside its `with` block. It may be entered again, and goes on counting."""
 

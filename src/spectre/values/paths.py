@@ -6,7 +6,16 @@ from typing import Final, TypeAlias
 
 from spectre.errors import Invalid, join, quote
 from spectre.values.meter import charge, pace
-from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, encode, kind_of, measure, size_of, too_large
+from spectre.values.portable import (
+    MAX_DEPTH,
+    Value,
+    encode,
+    kind_of,
+    measure,
+    size_of,
+    too_large,
+    value_limit,
+)
 
 Path: TypeAlias = tuple[str, ...]
 
@@ -108,14 +117,14 @@ class Tree:
                 raise Invalid.at(join("state", *path), "unwritable_path", message)
         return len(path)
 
-    def write(self, path: Path, value: Value) -> "Tree":
-        """A new Tree with `value` at `path`. Missing maps are created."""
+    def write(self, path: Path, value: Value, *, checks: bool = True) -> "Tree":
+        """A new Tree with `value` at `path`. Missing maps are created. Without `checks`, it is known to fit."""
         charge((1 + len(path)) * _WRITE_KEY)
         self.existing(path)
-        leaf = Tree(value, measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path)))
-        tree = self._put(path, leaf)[0] if path else leaf
-        if tree.size > MAX_VALUE_BYTES:
-            raise too_large("state", MAX_VALUE_BYTES, tree.size)
+        size = measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path)) if checks else size_of(value)
+        tree = self._put(path, Tree(value, size))[0] if path else Tree(value, size)
+        if checks and tree.size > value_limit():
+            raise too_large("state", value_limit(), tree.size)
         return tree
 
     def _put(self, path: Path, leaf: "Tree") -> "tuple[Tree, int]":

@@ -1,6 +1,7 @@
 """Portable values: what they are, how large they may be, and their lossless encoding."""
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from math import isfinite
 from typing import Any, TypeAlias
 
@@ -30,6 +31,23 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 _encode_record = msgspec.json.Encoder(decimal_format="number").encode
+
+
+_value_limit = ContextVar("value_limit", default=MAX_VALUE_BYTES)
+value_limit = _value_limit.get
+
+
+class ValueLimit:
+    """Inside its `with` block, no value may be larger than so many bytes."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def __enter__(self) -> None:
+        self._token = _value_limit.set(min(self._limit, value_limit()))
+
+    def __exit__(self, *exception: object) -> None:
+        _value_limit.reset(self._token)
 
 
 def json_of(value: Value) -> bytes:
@@ -116,9 +134,9 @@ class _Fault(Exception):
         self.keys: list[str | int] = []
 
 
-def measure(value: Value, at: str = "", *, limit: int = MAX_VALUE_BYTES, depth: int = MAX_DEPTH) -> int:
+def measure(value: Value, at: str = "", *, limit: int | None = None, depth: int = MAX_DEPTH) -> int:
     """The size of a value as compact JSON. Refuses one that is not portable or is past a limit."""
-    meter = meter_in_use()
+    meter, limit = meter_in_use(), value_limit() if limit is None else limit
     try:
         least = limit - _walk(value, limit, depth, {}, meter)
     except _Fault as fault:
@@ -139,7 +157,8 @@ def measure(value: Value, at: str = "", *, limit: int = MAX_VALUE_BYTES, depth: 
 
 def too_large(at: str, limit: int, size: int | None = None) -> Invalid:
     amount = "is larger than" if size is None else f"is {size:,} bytes, more than"
-    return Invalid.at(at, "too_large", f"{amount} the limit of {limit / MIB:g} MiB")
+    most = f"{limit / MIB:g} MiB" if limit >= MIB else f"{limit:,} bytes"
+    return Invalid.at(at, "too_large", f"{amount} the limit of {most}")
 
 
 _Seen: TypeAlias = dict[tuple[int, int], tuple[int, int]]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.analysis.bindings import misuse
+from spectre.contracts.authority import MAX_JOURNAL_BYTES
 from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
 from spectre.engine.events import Intent, Refused
@@ -19,9 +20,10 @@ from spectre.engine.transitions import input_of, propose
 from spectre.engine.visits import call_node
 from spectre.errors import Denied, Invalid
 from spectre.program.nodes import Infer
-from spectre.skills.materialization import narrowed
 from spectre.store.records import StoredLoop
-from spectre.values.portable import MIB, Value, encode
+from spectre.values.meter import STEP_ALLOWANCE, TooCostly
+from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, size_of
+from spectre.worker.sidelane import Account, Sidelane
 
 MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
 _SLICE_SECONDS = 0.02
@@ -45,48 +47,58 @@ class _InputCheck:
 
 
 class Dispatcher:
-    def __init__(self, agent: Agent, stored: StoredLoop) -> None:
+    def __init__(self, agent: Agent, sidelane: Sidelane, stored: StoredLoop) -> None:
+        self._sidelane = sidelane
         self._agent, self._program, self._stored = agent, stored.program, stored
-        self._authority = narrowed(stored.definition, stored.started.seal.get("narrowing"))
+        self._authority = stored.authority
         self._limits = stored.loop.limits.within(agent.authority.limits)
+        authorities = (self._authority, agent.authority)
+        self.value_limit = min(each.max_value_bytes or MAX_VALUE_BYTES for each in authorities)
+        self.journal_limit = min(each.max_journal_bytes or MAX_JOURNAL_BYTES for each in authorities)
         self._calls: dict[str, _Call] = {}
         self._inputs = _InputCheck()
+
+    def account(self) -> Account:
+        """A step's allowance."""
+        return Account(self._stored.row.instance, STEP_ALLOWANCE, self.value_limit)
 
     def operation(self, loop: Loop) -> Operation[..., Any]:
         return (self._calls.get(loop.node) or self._bind(loop)).operation
 
-    def propose(self, loop: Loop, item: int, now: int) -> tuple[Intent | Refused, Any]:
+    async def propose(self, loop: Loop, item: int, now: int) -> tuple[Intent | Refused, Any]:
         _, terms, prepare = self._calls.get(loop.node) or self._bind(loop)
-        return propose(
-            self._program,
-            loop,
-            item,
-            now,
-            terms=terms,
-            limits=self._limits,
-            prepare=prepare,
-            checked=self._inputs.checked,
+        limits, checked = self._limits, self._inputs.checked
+        return await self._sidelane.run(
+            self.account(),
+            lambda: propose(
+                self._program, loop, item, now, terms=terms, limits=limits, prepare=prepare, checked=checked
+            ),
         )
 
-    def check_inputs(self, loop: Loop) -> int | None:
+    async def check_inputs(self, loop: Loop) -> int | None:
         """How many attempts of an `each` may be out at once, or None while its inputs are still being checked.
 
-        That is done a slice at a time, so that no Program can keep the event loop from renewing leases.
+        That is done a slice at a time, since the host's validators may be slow and are not metered.
         """
         assert loop.fan is not None
         if self._inputs.visit != loop.visit:
             self._inputs = _InputCheck(loop.visit)
         inputs, prepare = self._inputs, (self._calls.get(loop.node) or self._bind(loop)).prepare
+
+        def checked_size() -> int:
+            prepare(value := input_of(self._program, loop, inputs.checked))
+            return size_of(value)
+
         until = perf_counter() + _SLICE_SECONDS
         while inputs.checked < len(loop.fan.items) and not inputs.found_fault:
             if perf_counter() > until:
                 return None
             try:
-                prepare(value := input_of(self._program, loop, inputs.checked))
+                size = await self._sidelane.run(self.account(), checked_size)
             except (Invalid, Denied):
                 inputs.found_fault = True  # the engine meets it again, and says what follows
             else:
-                inputs.checked, inputs.widest = inputs.checked + 1, max(inputs.widest, len(encode(value)))
+                inputs.checked, inputs.widest = inputs.checked + 1, max(inputs.widest, size)
         return MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest
 
     def rewind(self, committed: Loop) -> None:
@@ -94,9 +106,10 @@ class Dispatcher:
         if self._inputs.visit > committed.visit:
             self._inputs = _InputCheck()
 
-    def argument(self, loop: Loop, item: int) -> Any:
+    async def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""
-        return self.operation(loop).input.load(input_of(self._program, loop, item))
+        load = self.operation(loop).input.load
+        return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
 
     def _bind(self, loop: Loop) -> _Call:
         node = call_node(self._program, loop)
@@ -117,6 +130,8 @@ class Dispatcher:
     def _plans(self) -> dict[str, Plan]:
         try:
             return self._stored.materialization().plans
+        except TooCostly:
+            raise
         except Invalid as error:  # a damaged prompt is not sent, and no error edge leads past it
             raise Denied(error.message, code=error.code) from None
 

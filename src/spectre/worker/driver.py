@@ -12,26 +12,29 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.events import Asked, Event, Held, Intent, Proceeded, TimedOut
-from spectre.engine.transitions import Command, advance, commands, recovery
+from spectre.engine.controls import journal_full
+from spectre.engine.events import Asked, Event, Held, Proceeded, Refused, TimedOut
+from spectre.engine.state import Loop
+from spectre.engine.transitions import Command, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
-from spectre.store import loops
-from spectre.store.database import Transaction
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal
+from spectre.values.meter import SLICE
 from spectre.worker.admission import Admission
 from spectre.worker.alarm import Alarm
 from spectre.worker.attempts import Attempt, Ending
 from spectre.worker.dispatch import Dispatcher
 from spectre.worker.observers import announce, log
 from spectre.worker.resources import Resources
+from spectre.worker.sidelane import UNLIMITED, Account
 
 BATCH_MS = 45
 """How long free results may wait for a commit. It leaves room, under 50 ms, for the commit itself."""
 HOLD_MS = 1_000
 """Through a back-off longer than this, the loop is given back."""
 _TURN_MS = 20
+_ATTEMPTS = ("call", "reconcile")
 
 
 class Driver:
@@ -39,8 +42,10 @@ class Driver:
         self.resources, self.admission = resources, admission
         self.stored, self.program = stored, stored.program
         self.holds_lease = True
-        self._dispatcher = Dispatcher(resources.agent, stored)
-        self.is_stale = self.is_committing = False
+        self._dispatcher = Dispatcher(resources.agent, resources.sidelane, stored)
+        self._account = self._dispatcher.account()
+        """What the loop has spent since its last step."""
+        self.is_stale = self.is_committing = self._was_woken = False
         self._woken: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._ring)
 
@@ -73,6 +78,7 @@ class Driver:
         )
 
     def wake(self) -> None:
+        self._was_woken = True
         if self._woken and not self._woken.done():
             self._woken.set_result(None)
 
@@ -100,16 +106,19 @@ class Driver:
             if self.is_stale:
                 await self._reload()
                 continue
+            self._was_woken = False
             if self._endings:
-                self._absorb()
+                await self._absorb()
+            wake_at = await self._obey()
             now = self.resources.store.now()
-            wake_at = self._obey(now)
+            if self.is_stale:  # it was changed while the driver waited for the side lane
+                continue
             resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
             if resting and not self._has_work_in_flight():
                 await self._commit(now, release=True)
             elif self._urgent or self._intended or (self._events and now >= self._commit_by):
                 await self._commit(now, release=False)
-            else:
+            elif not self._was_woken:
                 if self._events and (wake_at is None or self._commit_by < wake_at):
                     wake_at = self._commit_by
                 await self._sleep(wake_at and wake_at - now)
@@ -119,23 +128,37 @@ class Driver:
         for attempt in self._running:
             if attempt.is_current(self._loop):
                 return True
-        return bool(self._intended)
+        return bool(self._intended or self._endings)
 
     def _rewind(self) -> None:
         self._loop = self.stored.loop
         self._events: list[Event] = []
         self._urgent = False
-        self._commit_by = 0
+        self._commit_by = self._units = 0
         self._endings[:0], self._applied = self._applied, []
 
-    def _apply(self, event: Event, urgent: bool = True) -> None:
+    async def _apply(self, event: Event, urgent: bool = True) -> None:
+        """Apply an event that may save a value or go on to other nodes, which is an author's work."""
+        before, account = self._loop, self._account
+        spent = account.spent
+        event, after = await self.resources.sidelane.run(account, partial(judge, self.program, before, event))
+        self._units += account.spent - spent
+        if after.activity or after.steps != before.steps:
+            account.spent = 0
+        self._record(event, after, urgent)
+
+    def _note(self, event: Event, urgent: bool = True) -> None:
+        """Apply an event that only changes a visit's phase."""
+        self._record(*judge(self.program, self._loop, event), urgent)
+
+    def _record(self, event: Event, after: Loop, urgent: bool) -> None:
         if not self._events:
             self._commit_by = self.resources.store.now() + BATCH_MS
-        self._loop = advance(self.program, self._loop, event)
+        self._loop = after
         self._events.append(event)
-        self._urgent |= urgent or self._loop.waiting is not None
+        self._urgent |= urgent or after.waiting is not None
 
-    def _absorb(self) -> None:
+    async def _absorb(self) -> None:
         endings, self._endings = self._endings, []
         for ending in endings:
             attempt, outcome = ending.attempt, ending.outcome
@@ -146,61 +169,83 @@ class Driver:
                 usable = attempt.is_awaited(self._loop)
             if usable:
                 if self._loop.fan or attempt.report.access:
-                    outcome = checked_for_room(self.program, self._loop, outcome)
+                    check = partial(checked_for_room, self.program, self._loop, outcome)
+                    outcome = await self.resources.sidelane.run(self._dispatcher.account(), check)
                 self._applied.append(replace(ending, outcome=outcome))
-                self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
+                await self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
             elif ending.late:
                 attempt.keep_evidence(ending)
 
-    def _obey(self, now: int) -> int | None:
+    async def _obey(self) -> int | None:
         """Carry out the commands that are due, and say when to look at the others."""
-        while not self.resources.closing:
-            later = []
+        while not (self.resources.closing or self.is_stale):
+            now, later = self.resources.store.now(), []
             for command in commands(self.program, self._loop):
                 if command.ready_at > now:
                     later.append(command.ready_at)
-                elif wait_ms := self._wait_ms(command):
+                elif command.kind not in _ATTEMPTS and self._events and now >= self._commit_by:
+                    return now  # steps that make no call must also be committed now and then
+                elif command.kind in _ATTEMPTS and (wait_ms := await self._wait_ms(command)):
                     later.append(now + wait_ms)
                 else:
-                    self._carry_out(command, now)
+                    await self._carry_out(command, now)
                     break
             else:
                 return min(later) if later else None
         return None
 
-    def _wait_ms(self, command: Command) -> int:
+    async def _wait_ms(self, command: Command) -> int:
         """How long to put off a command that is due. Any attempt's end wakes the driver sooner."""
-        if command.kind not in ("call", "reconcile"):
-            return 0
         visit = self._loop.visits.get(command.item)
         if visit and any(each.item == command.item and each.is_current(self._loop) for each in self._running):
             return _TURN_MS  # its earlier attempt is past its timeout, but alive
         out = len(self._running) + len(self._intended)
         if self._loop.fan:
-            if (lanes := self._dispatcher.check_inputs(self._loop)) is None:
+            if (lanes := await self._dispatcher.check_inputs(self._loop)) is None:
                 return 1
             if out >= lanes:
                 return _TURN_MS
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
         return 0 if self.admission.admits(self, suspect, first=not out, planned=len(self._intended)) else _TURN_MS
 
-    def _carry_out(self, command: Command, now: int) -> None:
-        if command.kind == "proceed":
-            self._apply(Proceeded(now), urgent=False)
-        elif command.kind == "time_out":
-            self._apply(TimedOut(now))
-        elif command.kind == "reconcile":
-            self._apply(Asked(now, command.item))
-            self._intended.append(self._attempt(command.item, None))
-        else:
-            event, argument = self._dispatcher.propose(self._loop, command.item, now)
-            self._apply(event, urgent=not isinstance(event, Intent))
-            if isinstance(event, Intent):
-                attempt = self._attempt(command.item, argument)
-                if attempt.is_free and not self._urgent and now < self._commit_by:
-                    self._launch(attempt)
-                else:
-                    self._intended.append(attempt)
+    async def _carry_out(self, command: Command, now: int) -> None:
+        match command.kind:
+            case "proceed":
+                await self._apply(Proceeded(now), urgent=False)
+            case "time_out":
+                await self._apply(TimedOut(now))
+            case "reconcile":
+                await self._reconcile(command.item, now)
+            case "call":
+                await self._call(command.item, now)
+            case _:
+                assert_never(command.kind)
+
+    async def _call(self, item: int, now: int) -> None:
+        if self.stored.journal_bytes > self._dispatcher.journal_limit:
+            await self._apply(Refused(now, *journal_full(self._dispatcher.journal_limit), item))
+            return
+        event, argument = await self._dispatcher.propose(self._loop, item, now)
+        if isinstance(event, Refused):
+            await self._apply(event)
+        elif not self.resources.closing:
+            self._note(event, urgent=False)
+            attempt = self._attempt(item, argument)
+            if attempt.is_free and not self._urgent and now < self._commit_by:
+                self._launch(attempt)
+            else:
+                self._intended.append(attempt)
+
+    async def _reconcile(self, item: int, now: int) -> None:
+        try:
+            argument, fits = await self._dispatcher.argument(self._loop, item), True
+        except Invalid:  # a redeploy changed the contract, so there is no reconciler for this input
+            argument, fits = None, False
+        if not self.resources.closing:
+            self._note(Asked(now, item))
+            self._intended.append(attempt := self._attempt(item, argument))
+            if not fits:
+                attempt.callee = None
 
     def _attempt(self, item: int, argument: object) -> Attempt:
         operation = self._dispatcher.operation(self._loop)
@@ -213,11 +258,6 @@ class Driver:
     def _launch(self, attempt: Attempt) -> None:
         self._running[attempt] = None
         attempt.report.cancelled = self._loop.stopping
-        if attempt.asking:
-            try:
-                attempt.argument = self._dispatcher.argument(attempt.loop, attempt.item)
-            except Invalid:  # a redeploy changed the contract, so there is no reconciler for this input
-                attempt.callee = None
         attempt.launch(self._alarm)
 
     def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
@@ -247,7 +287,20 @@ class Driver:
         writes = [
             write for each in self._applied if each.outcome.status == "ok" for write in each.attempt.side_writes()
         ]
-        commit = commit_of(self.stored, self._events, self._loop, now, release=release, side_writes=writes)
+        build = partial(
+            commit_of,
+            self.stored,
+            self._events,
+            self._loop,
+            now,
+            release=release,
+            side_writes=writes,
+            units=self._units,
+        )
+        if self._units > SLICE:  # its values are large, so encoding them takes a while
+            commit = await self.resources.sidelane.run_aside(Account(self.stored.row.instance, UNLIMITED), build)
+        else:
+            commit = build()
         self.is_committing = True
         # A commit in doubt may land at any time, so it is sent again unchanged until the store answers. The fence
         # lets it in once, and after a refusal the loop is read again to see whether that was the reason.
@@ -281,7 +334,7 @@ class Driver:
                 rivals = min(self.admission.attempts + len(self.admission.occupants), 100)
                 await asyncio.sleep(random.uniform(0, rivals / 500))
                 if attempt.is_awaited(self._loop):
-                    argument = self._dispatcher.argument(self._loop, attempt.item)
+                    argument = await self._dispatcher.argument(self._loop, attempt.item)
                     self._intended.append(self._attempt(attempt.item, argument))
             case "hold":
                 self._applied.remove(ending)
@@ -291,12 +344,8 @@ class Driver:
 
     async def _reload(self) -> None:
         self.is_stale, row = False, self.stored.row
-
-        def read(tx: Transaction) -> StoredLoop:
-            return loops.load(tx, loops.row_of(tx, row.key))
-
         try:
-            stored = await self.resources.transact(read, write=False)
+            stored = await self.resources.loader.loop(row.key, self.stored)
         except NotFound:  # finished and pruned in the meantime
             self.holds_lease = False
             return
@@ -312,7 +361,7 @@ class Driver:
                 self._abandon(attempt).cancel()
         self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
         if self._hold and self._hold[0].is_awaited(self._loop):
-            self._apply(Held(self.resources.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
+            self._note(Held(self.resources.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
         self._account_for_the_missing(False)
         self._publish(before, [])
 
@@ -324,7 +373,7 @@ class Driver:
         if lost or orphaned:
             log(logging.INFO, self.stored.row, self._loop.node, "is being recovered")
             for event in recovery(lost, self.stored.row.updated_at):
-                self._apply(event)
+                self._note(event)
 
     def _publish(self, before: StoredLoop, events: list[Event]) -> None:
         announce(self.resources.observers, before, events, self.stored)

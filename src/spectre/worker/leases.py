@@ -18,9 +18,10 @@ async def renew_forever(resources: Resources, drivers: Mapping[Key, Driver]) -> 
 async def _renew(resources: Resources, drivers: Mapping[Key, Driver]) -> None:
     """Renewal also shows which loops were changed by a control in another process."""
     held = [(driver, driver.stored.row) for driver in drivers.values() if driver.holds_lease]
-    if not held:
+    rows = [*(row for _, row in held), *resources.loading.values()]
+    if not rows:
         return
-    revisions = await resources.store.committer.renew([row for _, row in held], resources.lease_ms)
+    revisions = await resources.store.committer.renew(rows, resources.lease_ms)
     for driver, row in held:
         if revisions.get(row.key) != row.revision and driver.stored.row is row and not driver.is_committing:
             driver.refresh()

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from spectre.agent.agent import Agent
@@ -11,9 +12,12 @@ from spectre.agent.threads import Threads
 from spectre.errors import StoreUnavailable
 from spectre.program.program import Program
 from spectre.store.database import Transaction
+from spectre.store.records import Key, LoopRow
 from spectre.store.retries import retry
 from spectre.store.store import Store
+from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, logger
+from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
 
 T = TypeVar("T")
@@ -27,13 +31,19 @@ class Resources:
     observers: Sequence[Observer]
     deps: Any
     lease_ms: int
+    sidelane: Sidelane
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     threads: Threads = field(default_factory=lambda: Threads("spectre-operation"))
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
     """What closing waits for."""
+    loading: dict[Key, LoopRow] = field(default_factory=dict)
+    """Loops that are leased, and have no driver yet."""
     closing: bool = False
     closed: bool = False
     _warned: bool = False
+
+    def __post_init__(self) -> None:
+        self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from spectre.errors import Denied, SpectreError
 from spectre.store import loops
 from spectre.store.database import Transaction
+from spectre.store.loops import Fetched
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import patiently
 from spectre.worker.admission import Admission
@@ -159,22 +162,37 @@ class Worker:
         self._reserved = room
         try:
             rows = await self.claims.take(room)
-            loaded = (
-                await self.resources.transact(lambda tx: [self._load(tx, row) for row in rows], write=False)
-                if rows
-                else []
-            )
+            fetched = await self.resources.transact(partial(_fetch, rows), write=False) if rows else []
         finally:
             self._reserved = 0
-        for row, stored in zip(rows, loaded, strict=True):
-            if stored and (stored.row.worker, stored.row.epoch) == (self.resources.id, row.epoch + 1):
-                self.resources.spawn(self._drive(self._enrol(stored, orphaned=row.worker is not None)))
+        for row, found in zip(rows, fetched, strict=True):
+            if found and (found.row.worker, found.row.epoch) == (self.resources.id, row.epoch + 1):
+                self.resources.loading[row.key] = found.row
+                self.admission.starting[row.key] += 1
+                self.resources.spawn(self._resume(found, orphaned=row.worker is not None))
         self._backlog = len(rows) == room
         return bool(rows)
 
-    def _load(self, tx: Transaction, row: LoopRow) -> StoredLoop | None:
+    async def _resume(self, fetched: Fetched, orphaned: bool) -> None:
+        row = fetched.row
         try:
-            return loops.load(tx, loops.row_of(tx, row.key))
+            stored = await self.resources.loader.rebuild(fetched)
         except SpectreError as error:
             log(logging.ERROR, row, None, "cannot be loaded: %s", error.code)
-            return None
+            return
+        finally:
+            del self.resources.loading[row.key]
+            self.admission.starting -= Counter([row.key])
+        if stored.row.epoch == row.epoch and stored.row.worker:
+            await self._drive(self._enrol(stored, orphaned))
+
+
+def _fetch(rows: list[LoopRow], tx: Transaction) -> list[Fetched | None]:
+    found: list[Fetched | None] = []
+    for row in rows:
+        try:
+            found.append(loops.fetch(tx, loops.row_of(tx, row.key)))
+        except SpectreError as error:
+            log(logging.ERROR, row, None, "cannot be loaded: %s", error.code)
+            found.append(None)
+    return found

@@ -1,0 +1,141 @@
+"""Where metered work runs, so that no Instance can keep the event loop from the others.
+
+Work is first tried on the event loop. Past one slice of the meter it is dropped, and begun again in a thread. Those
+threads run one at a time and take turns by Instance, and between turns the event loop has the interpreter to itself.
+So the work must be safe to begin twice.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import NoReturn, TypeVar
+from weakref import WeakValueDictionary
+
+from spectre.agent.threads import Threads
+from spectre.values.meter import SLICE, STEP_ALLOWANCE, Meter, Postponed
+from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
+
+T = TypeVar("T")
+UNLIMITED = 2**62
+"""The allowance for work that was paid for when it was first done, such as loading a loop."""
+_ROUND_UNITS = 5 * SLICE
+"""What one Instance may spend on the event loop before the others get a round."""
+_LEAST_UNITS = 20_000
+_INSTANCES_COUNTED = 1_000
+_TURN_SECONDS = 0.005
+_REST = 0.25
+"""The share of a thread's turn for which no thread runs after it."""
+
+
+@dataclass(slots=True)
+class Account:
+    """Whose work it is, what it may cost, and what it has cost so far."""
+
+    instance: str
+    allowance: int = STEP_ALLOWANCE
+    value_limit: int = MAX_VALUE_BYTES
+    spent: int = 0
+
+
+def postpone() -> NoReturn:
+    raise Postponed
+
+
+class Sidelane:
+    def __init__(self) -> None:
+        self._threads = Threads("spectre-sidelane")
+        self._on_the_loop: Counter[str] = Counter()
+        self._next_round: asyncio.Event | None = None
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._baton = asyncio.Lock()
+
+    def close(self) -> None:
+        self._threads.close()
+
+    async def run(self, account: Account, work: Callable[[], T]) -> T:
+        while self._on_the_loop[account.instance] > _ROUND_UNITS:
+            await self._round().wait()
+        meter = Meter(account.allowance - account.spent, postpone)
+        try:
+            return _charging(account, meter, work)
+        except Postponed:
+            account.spent -= meter.spent
+        finally:
+            if len(self._on_the_loop) > _INSTANCES_COUNTED:
+                self._on_the_loop.clear()
+            self._on_the_loop[account.instance] += meter.spent + _LEAST_UNITS
+        return await self.run_aside(account, work)
+
+    async def run_aside(self, account: Account, work: Callable[[], T]) -> T:
+        """Run work in a thread, and only once."""
+        async with self._queues.setdefault(account.instance, asyncio.Lock()):
+            turns = _Turns(self._baton)
+            try:
+                await turns.take()
+                meter = Meter(account.allowance - account.spent, turns.pause)
+                result: T = await self._threads.run(_charging, account, meter, work)
+                await turns.rest()
+                return result
+            finally:
+                turns.end()
+
+    def _round(self) -> asyncio.Event:
+        if self._next_round is None:
+            self._next_round = asyncio.Event()
+            asyncio.get_running_loop().call_soon(self._begin_round, self._next_round)
+        return self._next_round
+
+    def _begin_round(self, round: asyncio.Event) -> None:
+        self._next_round = None
+        self._on_the_loop.clear()
+        round.set()
+
+
+def _charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:
+    try:
+        with meter:
+            if account.value_limit == MAX_VALUE_BYTES:
+                return work()
+            with ValueLimit(account.value_limit):
+                return work()
+    finally:
+        account.spent += meter.spent
+
+
+class _Turns:
+    """One thread's hold on the baton. All but `pause` runs on the event loop."""
+
+    def __init__(self, baton: asyncio.Lock) -> None:
+        self._baton, self._events = baton, asyncio.get_running_loop()
+        self._holds = self._ended = False
+
+    async def take(self) -> None:
+        await self._baton.acquire()
+        self._holds, self._since = True, perf_counter()
+
+    async def rest(self) -> None:
+        await asyncio.sleep((perf_counter() - self._since) * _REST)
+
+    def pause(self) -> None:
+        if not self._ended and perf_counter() - self._since > _TURN_SECONDS:
+            asyncio.run_coroutine_threadsafe(self._pass_on(), self._events).result()
+        if self._ended:  # its caller was cancelled
+            raise Postponed
+
+    def end(self) -> None:
+        self._ended = True
+        self._release()
+
+    async def _pass_on(self) -> None:
+        await self.rest()
+        self._release()
+        await self.take()
+        if self._ended:
+            self._release()
+
+    def _release(self) -> None:
+        if self._holds:
+            self._holds = False
+            self._baton.release()
