@@ -12,6 +12,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from spectre import AsyncRuntime, SpectreError
+from spectre.values.meter import Meter
+from spectre.worker import sidelane
 from tests.simulation.checks import Breach, examine
 from tests.simulation.database import Link, Server
 from tests.simulation.faults import LEASE_MS, Faults
@@ -48,10 +50,21 @@ def _seeded(seed):
     random, state = Random(seed), shared_random.getstate()
     shared_random.seed(random.random())
     try:
-        with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()):
+        with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()), _without_threads(random):
             yield random
     finally:
         shared_random.setstate(state)
+
+
+def _without_threads(random):
+    """Now and then a piece of work is taken for large, so that anything can happen while it is in the side lane."""
+
+    async def run(_, account, work):
+        if random.random() < 0.05:
+            await asyncio.sleep(random.random() * 0.01)
+        return sidelane.charging(account, Meter(account.allowance - account.spent), work)
+
+    return patch.multiple(sidelane.Sidelane, run=run, run_aside=run)
 
 
 @cache

@@ -25,6 +25,7 @@ from spectre.runtime.backend import Backend, Controlled
 from spectre.runtime.reading import annotated_view, statuses_of
 from spectre.store import commits, loops
 from spectre.store.database import Transaction
+from spectre.store.loops import Notes
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
 from spectre.values.meter import STEP_ALLOWANCE, Meter, Postponed, at_most
 from spectre.values.moments import microseconds
@@ -38,6 +39,11 @@ Control: TypeAlias = Callable[[StoredLoop, int], list[Event]]
 """From a loop and the time, the events to journal."""
 _MISSES_BEFORE_PATIENCE = 3
 """After so many, a control catches up with the loop under its lock, however long that takes."""
+
+
+class _Plan(NamedTuple):
+    change: Controlled
+    commit: Commit | None
 
 
 def pausing(stored: StoredLoop, now: int) -> list[Event]:
@@ -94,26 +100,33 @@ def signalling(name: str, payload: object, signal_id: str | None, wait_id: str |
 
 async def carry_out(backend: Backend, key: Key, expected_revision: int | None, control: Control) -> LoopView:
     decide = partial(_decide, control, expected_revision)
+
+    def write(
+        known: StoredLoop | None, plan: _Plan | None, is_patient: bool, tx: Transaction
+    ) -> tuple[Controlled, Notes]:
+        change = _under_lock(tx, key, decide, known, plan, is_patient)
+        return change, loops.notes_on(tx, change.after.row)
+
     known, plan, misses = None, None, 0
     while True:
         is_patient = misses > _MISSES_BEFORE_PATIENCE
         try:
-            change = await backend.write(partial(_under_lock, key, decide, known, plan, is_patient), long=is_patient)
+            change, notes = await backend.write(partial(write, known, plan, is_patient), long=is_patient)
         except Postponed:
             known, misses = await backend.loader.loop(key, known), misses + 1
             plan = await backend.sidelane.run(Account(key[0]), partial(decide, known, backend.store.now()))
         else:
             backend.changed(change)
-            return await annotated_view(backend, change.after)
+            return await annotated_view(backend, change.after, notes)
 
 
 def _under_lock(
-    key: Key,
-    decide: Callable[[StoredLoop, int], "_Plan"],
-    known: StoredLoop | None,
-    plan: "_Plan | None",
-    is_patient: bool,
     tx: Transaction,
+    key: Key,
+    decide: Callable[[StoredLoop, int], _Plan],
+    known: StoredLoop | None,
+    plan: _Plan | None,
+    is_patient: bool,
 ) -> Controlled:
     """Journal the plan if it still fits the loop, or else make one. Raises `Postponed` if that is too much work."""
     row = loops.row_of(tx, key, lock=True)
@@ -126,11 +139,6 @@ def _under_lock(
         stored = loops.load(tx, row, known)
         with without_schemas(), at_most(STEP_ALLOWANCE):
             return _journal(tx, decide(stored, tx.now))
-
-
-class _Plan(NamedTuple):
-    change: Controlled
-    commit: Commit | None
 
 
 def _fence(row: LoopRow) -> tuple[int, int, str | None]:

@@ -14,6 +14,7 @@ from spectre.runtime.backend import Backend
 from spectre.skills.materialization import Materialization
 from spectre.store import catalog, loops
 from spectre.store.database import Transaction
+from spectre.store.loops import Fetched, Notes
 from spectre.store.records import Key, LoopRow, StoredLoop, summary_of
 from spectre.values.fields import one_of
 from spectre.values.moments import microseconds
@@ -26,16 +27,19 @@ _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.005, 0.2
 
 
 async def view(backend: Backend, key: Key) -> LoopView:
-    return await annotated_view(backend, await backend.loader.loop(key))
+    def read(tx: Transaction) -> tuple[Fetched, Notes]:
+        row = loops.row_of(tx, key)
+        return loops.fetch(tx, row), loops.notes_on(tx, row)
+
+    fetched, notes = await backend.read(read)
+    return await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
 
 
-async def annotated_view(backend: Backend, stored: StoredLoop) -> LoopView:
-    found, agent, lacking = await view_of(backend, stored), backend.registered, []
-    if agent and agent.name == stored.row.agent:
-        lacking = sorted(stored.program.operations - agent.contracts.keys())
-    if found.finished or not (lacking or found.status == "blocked" or stored.row.due_at == 0):
-        return found
-    return await backend.read(lambda tx: loops.annotated(tx, stored.row, found, lacking))
+async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> LoopView:
+    agent = backend.registered
+    if agent and agent.name == stored.row.agent and (lacking := stored.program.operations - agent.contracts.keys()):
+        notes = Notes(notes.late, sorted(lacking))
+    return loops.annotated(await view_of(backend, stored), stored.row, notes)
 
 
 async def view_of(backend: Backend, stored: StoredLoop) -> LoopView:
@@ -127,6 +131,6 @@ async def list_loops(
     def read(tx: Transaction) -> list[LoopSummary]:
         start = None if after is None else position(tx, after)
         rows = loops.listing(tx, statuses, limit, start, newest_first, awaiting_signal, instance=instance, work=work)
-        return [loops.annotated(tx, row, summary_of(row)) for row in rows]
+        return [loops.annotated(summary_of(row), row, loops.notes_on(tx, row)) for row in rows]
 
     return await backend.read(read, long=True)

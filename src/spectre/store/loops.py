@@ -183,17 +183,26 @@ def evidence(tx: Transaction, key: Key) -> list[Value]:
     return [decode(body) for (body,) in tx.rows(query, *key)]
 
 
-def annotated(tx: Transaction, row: LoopRow, view: View, lacking: Sequence[str] = ()) -> View:
-    """Add what the journal cannot know: late results, and the operations for want of which a loop stands still."""
+class Notes(Struct, frozen=True):
+    """What the journal cannot know: late results, and the operations for want of which a loop stands still."""
+
+    late: Sequence[Value] = ()
+    lacking: Sequence[str] = ()
+
+
+def notes_on(tx: Transaction, row: LoopRow) -> Notes:
+    if row.status == "blocked":
+        return Notes(late=evidence(tx, row.key))
+    query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
+    found = tx.row(query, row.agent, row.program) if row.due_at == 0 else None
+    return Notes(lacking=decode(found[0]) if found else ())
+
+
+def annotated(view: View, row: LoopRow, notes: Notes) -> View:
     if row.status == "blocked" and view.error and (details := view.error.details):
-        late = [each for each in evidence(tx, row.key) if each["attempt_id"] in details["attempt_ids"]]
+        late = [each for each in notes.late if each["attempt_id"] in details["attempt_ids"]]
         return replace(view, error=replace(view.error, details=details | {"late_results": late}))
-    if view.finished or view.error or (row.worker and row.due_at):
+    if view.finished or view.error or (row.worker and row.due_at) or not notes.lacking:
         return view
-    if not lacking and row.due_at == 0:
-        found = tx.row("SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?", row.agent, row.program)
-        lacking = decode(found[0]) if found else ()
-    if not lacking:
-        return view
-    message = f"it needs a worker that has {', '.join(map(quote, lacking))}"
-    return replace(view, error=Failure("operations_missing", message, view.node, {"missing": list(lacking)}))
+    message = f"it needs a worker that has {', '.join(map(quote, notes.lacking))}"
+    return replace(view, error=Failure("operations_missing", message, view.node, {"missing": list(notes.lacking)}))

@@ -59,7 +59,7 @@ class Sidelane:
             await self._round().wait()
         meter = Meter(account.allowance - account.spent, postpone)
         try:
-            return _charging(account, meter, work)
+            return charging(account, meter, work)
         except Postponed:
             account.spent -= meter.spent
         finally:
@@ -75,7 +75,7 @@ class Sidelane:
             try:
                 await turns.take()
                 meter = Meter(account.allowance - account.spent, turns.pause)
-                result: T = await self._threads.run(_charging, account, meter, work)
+                result: T = await self._threads.run(charging, account, meter, work)
                 await turns.rest()
                 return result
             finally:
@@ -93,7 +93,7 @@ class Sidelane:
         round.set()
 
 
-def _charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:
+def charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:
     try:
         with meter:
             if account.value_limit == MAX_VALUE_BYTES:
