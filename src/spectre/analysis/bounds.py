@@ -1,7 +1,7 @@
 """Upper limits on what any loop of a Program can use.
 
-They are longest walks, taken for every figure at once. A walk through a cycle is a first stretch from an entrance,
-and then one stretch for each pass that its repeats begin.
+Each limit is the weight of the longest walk through the graph, and all figures are computed together. A walk through
+a cycle is cut into stretches at the cycle's repeats: one from an entrance, and then one for each pass of a repeat.
 """
 
 from collections.abc import Iterable, Mapping
@@ -23,10 +23,11 @@ FIGURES = ("steps", "attempts", "retries", "cost", "duration_ms", "declared_ms")
 """`declared_ms` is the duration if operations with the default timeout took no time."""
 _COST_PLACES = 30
 _DOUBLINGS = 61
+"""After this many failures a back-off has stopped growing."""
 _VISIT, _STEP, _FIGURE, _RETRY = 8_000, 800, 130, 700  # units of work
 
 Figures: TypeAlias = tuple[int, ...]
-"""FIGURES, and then the visits to each operation. Cost is in units of its last decimal place."""
+"""FIGURES, and then the visits to each operation. Cost is an integer too, in units of 10 ** -_COST_PLACES."""
 
 
 class Bounds(Record, frozen=True):
@@ -107,12 +108,12 @@ class WorstCase:
             total = _plus(total, ahead[body], cycle.passes[name])
         last = dict(first)
         for name, body in bodies.items():
-            if cycle.passes[name]:  # the last pass goes to the member in question, in place of a repeat
+            if cycle.passes[name]:  # the last pass may end at any member, so its stretch is left for `_forward`
                 last[body] = _highest([_capped(_plus(total, ahead[body], -1)), last.get(body, self._zero)])
         longest = self._forward(cycle, within, dict.fromkeys(bodies.values(), self._zero) | last)
         if len(bodies) == 1:
             return longest
-        # Charging each pass for the stretch that led to it is as true, and with several repeats it can be lower.
+        # A second bound counts the stretch before each pass, not the one after. With several repeats it can be lower.
         stretch, total = self._forward(cycle, within, dict.fromkeys(starts, self._zero)), self._zero
         for name, passes in cycle.passes.items():
             total = _plus(total, stretch[name], passes)
@@ -129,6 +130,10 @@ class WorstCase:
     def _forward(
         self, cycle: Cycle, within: Mapping[Cycle, dict[str, Figures]], seeds: dict[str, Figures]
     ) -> dict[str, Figures]:
+        """For each member, the longest walk to it that begins no pass of the cycle's own repeats.
+
+        `seeds` has the nodes where a walk may start, with what it has used by then.
+        """
         arriving, after = dict(seeds), {}
         for part in cycle.parts:
             own = self._own_of(part, cycle, within)

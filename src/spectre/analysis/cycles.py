@@ -9,7 +9,7 @@ from spectre.program.nodes import Each, Repeat
 from spectre.values.meter import charge
 
 MAX_NESTING, MAX_MEMBERSHIPS = 64, 100_000
-"""Each cycle costs a pass over its members. Past these limits one is not taken apart, and its count is looser."""
+"""Analysing a cycle reads all its members. Past these limits inner cycles are not split off, and bounds are looser."""
 ENDLESS = 10**50
 """Figures stop growing here, far above any budget."""
 _MEMBER, _EDGE = 4_000, 600  # units of work
@@ -23,7 +23,7 @@ class Cycle:
     passes: dict[str, int]
     """The repeats that limit it, with the most passes that each begins before the cycle is left."""
     links: Links
-    """The edges between its members, but for those repeats' `body` edges."""
+    """The edges between its members, without the `body` edges of the repeats in `passes`."""
     parts: "list[str | Cycle]"
     """Its nodes and inner cycles, each before those that `links` leads to."""
 
@@ -51,7 +51,7 @@ def most_items(node: Each | Repeat) -> int:
 class _Nesting:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.memberships = graph, 0
-        self.taken: set[str] = set()
+        self.assigned: set[str] = set()
         """The repeats that already limit a cycle."""
 
     def cycle(self, members: list[str], links: Links, depth: int) -> Cycle:
@@ -59,7 +59,7 @@ class _Nesting:
         charge(sum(_MEMBER + len(links[name]) * _EDGE for name in members))
         rank = {name: index for index, name in enumerate(members)}
         passes = self.passes(rank, depth >= MAX_NESTING or self.memberships > MAX_MEMBERSHIPS) if depth else {}
-        self.taken.update(passes)
+        self.assigned.update(passes)
         links = {name: [target for target in links[name] if target in rank] for name in members}
         for name in passes:
             links[name] = [target for target in links[name] if target == self.graph.nodes[name].edges()["next"]]
@@ -69,16 +69,16 @@ class _Nesting:
             parts.append(self.cycle(sorted(found, key=rank.__getitem__), links, depth + 1) if cyclic else found[0])
         return Cycle(members, passes, links, parts)
 
-    def passes(self, members: Collection[str], of_all: bool) -> dict[str, int]:
-        """The most passes of the repeats that nothing in a cycle resets, or of all its repeats."""
+    def passes(self, members: Collection[str], include_inner: bool) -> dict[str, int]:
+        """The most passes of each repeat in a cycle. Those that another one resets count only with `include_inner`."""
         passes: dict[str, int] = {}
         resets: dict[str, int] = {}  # the passes of the repeats at or above each member in the dominator tree
         for name in members:
             node = self.graph.nodes[name]
             above = resets[name] = resets.get(self.graph.dominators.get(name, ""), 0)
-            if isinstance(node, Repeat) and node.body in members and name not in self.taken:
+            if isinstance(node, Repeat) and node.body in members and name not in self.assigned:
                 most = min(most_items(node) * (above + 1), ENDLESS)
                 resets[name] += most
-                if of_all or not above:
+                if include_inner or not above:
                     passes[name] = most
         return passes

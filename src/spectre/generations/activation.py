@@ -1,4 +1,4 @@
-"""Activation: which branch of each Skill's state a Definition gets. Nothing is copied or merged unasked."""
+"""Activation: which branch of each Skill's state a Definition gets. State is copied only when the host asks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Carry(Struct, frozen=True):
 
 
 class Migrate(Struct, frozen=True):
-    """A child of any retained branch, with this value and, it may be, another schema."""
+    """A child of any retained branch, with this value. Its schema may differ from its parent's."""
 
     source_branch_id: str
     schema_ref: str
@@ -69,17 +69,20 @@ def activate(
     now: datetime,
     provenance: Value = None,
 ) -> tuple[InstanceRecord, list[StateBinding]]:
-    """The Instance after an activation, and the bindings that changed, those that went dormant first."""
+    """The Instance after an activation, and the bindings that changed.
+
+    Those that went dormant come first, because the store allows a Skill only one active branch at a time.
+    """
     target = candidate.definition_ref
     record.require(target, None, "active", "draining")
-    _check(transitions, candidate)
+    _check_transitions(transitions, candidate)
     measure(provenance, "provenance")
 
     chosen: list[StateBinding] = []
     for skill_id in candidate.skills:
         own = [binding for binding in bindings if binding.skill_id == skill_id]
         branches = _Branches(record, skill_id, target, own, now, provenance)
-        if branch := branches.choose(transitions.get(skill_id) or branches.if_it_fits(transitions.get(EVERY_SKILL))):
+        if branch := branches.choose(transitions.get(skill_id) or branches.applicable(transitions.get(EVERY_SKILL))):
             chosen.append(branch)
     pointers = {branch.skill_id: BindingPointer.to(branch) for branch in chosen if branch.status == "active"}
     superseded = [
@@ -102,8 +105,8 @@ def activate(
     return replace(record, activation=activation, lifecycle=lifecycle | {target: "active"}), superseded + chosen
 
 
-def _check(transitions: Mapping[str, Transition], candidate: Candidate) -> None:
-    """Refuse what is wrong with the transitions whatever branches there are."""
+def _check_transitions(transitions: Mapping[str, Transition], candidate: Candidate) -> None:
+    """Refuse malformed transitions. These checks do not depend on the Instance's branches."""
     if not isinstance(transitions, Mapping):
         raise Invalid.at(_ARGUMENT, "wrong_type", "must be a map from Skill ids to transitions")
     for skill_id, transition in transitions.items():
@@ -127,24 +130,28 @@ class _Branches:
     record: InstanceRecord
     skill_id: str
     target: str
-    all: list[StateBinding]
+    branches: list[StateBinding]
     now: datetime
     provenance: Value
 
     def __post_init__(self) -> None:
-        self.selected = next((branch for branch in self.all if branch.status == "active"), None)
-        targets = [each for each in self.all if each.definition_ref == self.target and each.retention == "retained"]
-        self.kept = self.selected if self.selected in targets else None  # the target is already active
+        self.selected = next((branch for branch in self.branches if branch.status == "active"), None)
+        targets = [
+            each for each in self.branches if each.definition_ref == self.target and each.retention == "retained"
+        ]
+        # If the target is already active, its branch stays selected unless a transition says otherwise.
+        self.kept = self.selected if self.selected in targets else None
         self.dormant = [branch for branch in targets if branch.status == "dormant"]
 
-    def if_it_fits(self, transition: Transition | None) -> Transition | None:
+    def applicable(self, transition: Transition | None) -> Transition | None:
+        """The transition that was given for every Skill, or None if it cannot apply to this one."""
         match transition:
             case Init():
                 fits = not (self.dormant or self.kept)
             case Fork():
                 fits = self.selected is not None and self.selected.state_schema_ref == transition.schema_ref
             case Migrate():
-                fits = any(branch.branch_id == transition.source_branch_id for branch in self.all)
+                fits = any(branch.branch_id == transition.source_branch_id for branch in self.branches)
             case Resume() | Abandon():
                 fits = any(transition.branch_id in (None, branch.branch_id) for branch in self.dormant)
             case Carry() | None:
@@ -186,7 +193,7 @@ class _Branches:
         return self.selected
 
     def _retained(self, branch_id: str) -> StateBinding:
-        branch = next((branch for branch in self.all if branch.branch_id == branch_id), None)
+        branch = next((branch for branch in self.branches if branch.branch_id == branch_id), None)
         if branch is None:
             raise self._refusal("unknown_branch", f"has no branch {quote(branch_id)}", NotFound)
         if branch.retention != "retained":
@@ -206,7 +213,7 @@ class _Branches:
     ) -> StateBinding:
         if parent and expected_revision is not None:
             parent.expect(revision=expected_revision)
-        generation = 1 + max((branch.state_generation for branch in self.all), default=0)
+        generation = 1 + max((branch.state_generation for branch in self.branches), default=0)
         parent_id = parent.branch_id if parent else None
         return StateBinding(
             skill_id=self.skill_id,
@@ -227,7 +234,10 @@ class _Branches:
 
     def _needs_choice(self, fault: str) -> SpectreError:
         branches = [branch.branch_id for branch in self.dormant]
-        choices = ["Resume", "Abandon"] * bool(branches) + ["Fork", "Carry"] * bool(self.selected) + ["Migrate"]
+        choices = ["Resume", "Abandon"] if branches else []
+        if self.selected:
+            choices += ["Fork", "Carry"]
+        choices.append("Migrate")
         described = ", ".join(
             f"{branch.branch_id} (generation {branch.state_generation}, {quote(branch.state_schema_ref)})"
             for branch in self.dormant

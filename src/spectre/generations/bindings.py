@@ -35,7 +35,7 @@ class StateBinding(Record, frozen=True, kw_only=True, forbid_unknown_fields=True
     revision: int
     """Starts at 0, and rises with each change of `state` or `retention`, but not of `status`."""
     fencing_token: int
-    """The Instance's, as of the last change."""
+    """The Instance's fencing token when the branch last changed."""
     status: Literal["active", "dormant"]
     retention: Retention
     state: Value
@@ -54,7 +54,7 @@ class StateBinding(Record, frozen=True, kw_only=True, forbid_unknown_fields=True
         return self
 
     def changed(self, fencing_token: int, now: datetime, **changes: Any) -> Self:
-        revision = self.revision + ("state" in changes or "retention" in changes)
+        revision = self.revision + 1 if "state" in changes or "retention" in changes else self.revision
         return replace(self, **changes, revision=revision, fencing_token=fencing_token, updated_at=now).sealed()
 
     def expect(self, **expected: object) -> None:
@@ -77,14 +77,14 @@ def with_retention(
     fencing_token: int,
     now: datetime,
 ) -> StateBinding:
-    """Move a dormant branch toward collection. `branches` are its Skill's, and `loops` its Definition's."""
+    """Move a dormant branch toward being purged. `branches` are its Skill's, and `loops` its Definition's."""
     subject, retention = f"the branch {quote(binding.branch_id)}", one_of(RETENTIONS)(retention, "retention")
     refuse_if_held(subject, "branch_held", activation=binding.status == "active")
     if RETENTIONS.index(retention) <= RETENTIONS.index(binding.retention):
         raise Conflict(f"{subject} is {binding.retention}, and retention only goes forward", code="invalid_retention")
     if (binding.retention, retention) == ("retained", "purged"):
         raise Conflict(f"make {subject} gc_eligible before purging it", code="invalid_retention")
-    if retention != "abandoned":  # which destroys nothing, and promises no collection
+    if retention != "abandoned":  # abandoning keeps the value, so loops and children that need it are no obstacle
         children = [each.branch_id for each in unpurged(branches) if each.parent_branch_id == binding.branch_id]
         refuse_if_held(subject, "branch_held", loops=loops, children=children)
     state = None if retention == "purged" else binding.state
@@ -96,7 +96,7 @@ def unpurged(branches: Iterable[StateBinding]) -> list[StateBinding]:
 
 
 def refuse_if_held(subject: str, code: str, activation: bool = False, **holders: list[str]) -> None:
-    """Refuse a collection, naming what stands in its way."""
+    """Refuse to retire a branch or a Definition that something still needs, and name what needs it."""
     if activation:
         raise Conflict(f"{subject} is held by the present Activation", code=code, details={"activation": True})
     if held := {kind: names for kind, names in holders.items() if names}:
@@ -105,4 +105,5 @@ def refuse_if_held(subject: str, code: str, activation: bool = False, **holders:
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(map(quote, names[:_NAMES_IN_MESSAGE])) + " and more" * (len(names) > _NAMES_IN_MESSAGE)
+    shown = ", ".join(map(quote, names[:_NAMES_IN_MESSAGE]))
+    return f"{shown} and more" if len(names) > _NAMES_IN_MESSAGE else shown

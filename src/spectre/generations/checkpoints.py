@@ -34,7 +34,7 @@ class Entry(Struct, forbid_unknown_fields=True):
 
 
 class SavedLoop(Struct, forbid_unknown_fields=True):
-    """One with no journal is a tombstone."""
+    """A loop in a checkpoint. A pruned loop has no journal, and is saved so that its id stays taken."""
 
     id: str
     agent: str
@@ -86,7 +86,7 @@ class Sections(Struct):
 
 
 class Checkpoint(Struct):
-    """A document of any schema, checked and brought up to the present one. Only its journals are yet to be run."""
+    """A document of any schema, checked and converted to the present one. Its journals are checked on restoring."""
 
     sections: Sections
     definitions: dict[str, Definition]
@@ -111,7 +111,7 @@ class Checkpoint(Struct):
 
     @property
     def record(self) -> InstanceRecord:
-        """With no owner, so the first to write raises the fencing token."""
+        """The Instance's record. It has no owner, so the first writer raises the fencing token."""
         saved = self.sections
         activation = saved.activation.all()[0] if saved.activation else None
         return InstanceRecord(saved.instance, activation, saved.lifecycle, fencing_token=saved.fencing_token)
@@ -122,7 +122,7 @@ class Checkpoint(Struct):
             saved.lifecycle = {ref: "draining" for ref, each in self.definitions.items() if not each.shortcut}
             if activation:
                 saved.lifecycle[activation.definition_ref] = "active"
-        if version < 4:  # there is no state to point at
+        if version < 4:  # these schemas saved no Skill state, so nothing may refer to a branch
             for loop in saved.loops:
                 loop.branch_id = None
             if activation:
@@ -147,13 +147,14 @@ class Checkpoint(Struct):
         current = activation.definition_ref if activation else None
 
         agrees = all(status != "active" or ref == current for ref, status in saved.lifecycle.items())
-        agrees &= current is None or saved.lifecycle.get(current) in ("active", "revoked")
-        require(agrees, "lifecycle", "does not agree with the Activation")
+        was_activated = current is None or saved.lifecycle.get(current) in ("active", "revoked")
+        require(agrees and was_activated, "lifecycle", "does not agree with the Activation")
         active = [branch for branch in saved.skill_states if branch.status == "active"]
         _require_distinct((branch.skill_id for branch in active), "skill_states", "a Skill's active branch")
         pointers = {branch.skill_id: BindingPointer.to(branch) for branch in active}
-        agrees = pointers == (activation.bindings if activation else {})
-        agrees &= all((branch.definition_ref, branch.retention) == (current, "retained") for branch in active)
+        agrees = pointers == (activation.bindings if activation else {}) and all(
+            (branch.definition_ref, branch.retention) == (current, "retained") for branch in active
+        )
         require(agrees, "skill_states", "does not have just the active branches that the Activation points at")
         if activation:
             generations = [check_integer(each.generation, "activation.generation") for each in activation.all()]

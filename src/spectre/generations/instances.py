@@ -40,7 +40,7 @@ class Activation(Record, frozen=True, kw_only=True):
 
 
 class Claimant(Struct, frozen=True):
-    """Who asks to write: a Runtime, or a handle from `own()`, which has the token that it was given."""
+    """Who asks to write: a Runtime, which has no token, or a handle from `own()`, which has its fencing token."""
 
     id: str
     token: int | None = None
@@ -53,7 +53,7 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
     owner: str | None = None
     fencing_token: int = 0
     held_until: int = 0
-    """When the lease of `own()` ends. An owner with no lease gives way to the next who asks."""
+    """When the lease of `own()` ends. Without a lease, the next claimant simply becomes the owner."""
 
     @property
     def generation(self) -> int:
@@ -77,7 +77,7 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
 
 
 def owned(record: InstanceRecord, claimant: Claimant, now: int, hold_ms: int | None = None) -> InstanceRecord:
-    """Take or prove ownership, and with `hold_ms` keep others out for so long."""
+    """The record with the claimant as its owner. With `hold_ms`, others are refused for that long."""
     is_held = record.held_until > now
     # A lapsed lease is lost even if nobody took the Instance, because a step may have written in the gap.
     if claimant.token is not None and not (is_held and claimant == Claimant(record.owner or "", record.fencing_token)):

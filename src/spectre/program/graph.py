@@ -37,8 +37,11 @@ class Graph:
         return immediate_dominators(self.entry, self.successors, self.predecessors)
 
     @cached_property
-    def _spans(self) -> dict[str, range]:
-        """For each node, the positions that its strict descendants take in a walk of the dominator tree."""
+    def _descendants(self) -> dict[str, range]:
+        """For each node, the postorder positions of its descendants in the dominator tree.
+
+        A node comes just after its descendants, so the `stop` of its range is its own position.
+        """
         children = _reversed({name: [self.dominators[name]] if name != self.entry else [] for name in self.order})
         spans: dict[str, range] = {}
         for position, name in enumerate(postorder(children, [self.entry])):
@@ -46,7 +49,7 @@ class Graph:
         return spans
 
     def strictly_dominates(self, outer: str, inner: str) -> bool:
-        return self._spans[inner].stop in self._spans[outer]
+        return self._descendants[inner].stop in self._descendants[outer]
 
     def reachable_from(self, name: str) -> list[Node]:
         return [self.nodes[found] for found in postorder(self.successors, [name])]
@@ -77,9 +80,9 @@ def components(links: Links) -> list[list[str]]:
             placed.add(root)
             members = [root]
             for member in members:
-                fresh = [before for before in dict.fromkeys(backward[member]) if before not in placed]
-                placed.update(fresh)
-                members.extend(fresh)
+                unplaced = [before for before in dict.fromkeys(backward[member]) if before not in placed]
+                placed.update(unplaced)
+                members.extend(unplaced)
             found.append(members)
     return found
 
@@ -111,7 +114,7 @@ def check_graph(graph: Graph, places: Mapping[str, str], unread: set[str], probl
         problems.add(places[name], "no_end", f"no path from {quote(name)} reaches a `complete` or `fail` node")
     if graph.entry not in nodes:
         return
-    # A broken edge may have been meant for any node, so it would only make true nodes look unreachable.
+    # A broken edge may have been meant for any node. Until it is mended, no node is reported as unreachable.
     if broken.isdisjoint(graph.order):
         for name in sorted(nodes.keys() - set(graph.order)):
             problems.add(places[name], "unreachable_node", f"no path from the entry reaches {quote(name)}")
@@ -140,21 +143,27 @@ def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -
 
 
 def _pass_starts(graph: Graph) -> dict[str, str]:
-    """Where each repeat's pass really begins. A repeat that it has just reset goes to its body, never to `next`."""
+    """The node at which each repeat's pass begins, for the check that every cycle has a step.
+
+    An inner repeat with no `items` is skipped: its count has just been reset, so it always goes to its body.
+    """
     starts: dict[str, str] = {}
     for name in reversed(graph.order) if graph.entry in graph.nodes else ():
         if isinstance(node := graph.nodes[name], Repeat) and (inner := graph.nodes.get(node.body)):
-            is_fresh = isinstance(inner, Repeat) and inner.items is None and graph.strictly_dominates(name, inner.id)
-            starts[name] = starts.get(inner.id, inner.id) if is_fresh else inner.id
+            goes_to_body = (
+                isinstance(inner, Repeat) and inner.items is None and graph.strictly_dominates(name, inner.id)
+            )
+            starts[name] = starts.get(inner.id, inner.id) if goes_to_body else inner.id
     return starts
 
 
 def _check_resets(graph: Graph, places: Mapping[str, str], problems: Problems) -> None:
+    """Note a repeat that could never count a second pass, because an outer repeat resets its count on the way."""
     component = {name: members[0] for members in components(graph.successors) for name in members}
-    resetter: dict[str, str | None] = {graph.entry: None}
+    outer_repeats: dict[str, str | None] = {graph.entry: None}
     for name in graph.order[1:]:
         parent, node = graph.dominators[name], graph.nodes[name]
-        outer = resetter[name] = parent if isinstance(graph.nodes[parent], Repeat) else resetter[parent]
+        outer = outer_repeats[name] = parent if isinstance(graph.nodes[parent], Repeat) else outer_repeats[parent]
         if (
             isinstance(node, Repeat)
             and outer is not None

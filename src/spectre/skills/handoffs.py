@@ -1,4 +1,4 @@
-"""Handoffs between Flows and Works. One is only data; `instance.admit` is what acts on it."""
+"""Handoffs between Flows and Works. A handoff is only data until `instance.admit` acts on it."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
@@ -22,7 +22,7 @@ class FlowEvent(Record, frozen=True):
 
 
 class Handoff(Record, frozen=True, forbid_unknown_fields=True):
-    """A Flow is named as the host likes, and a Work as `skill/work` or by its id. The digest is filled in."""
+    """`source` and `target` are a Flow's name, or a Work as `skill/work` or its id. The digest is computed."""
 
     direction: Direction
     definition_ref: str
@@ -37,8 +37,10 @@ class Handoff(Record, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if self.direction not in ("flow_to_work", "work_to_work", "work_to_flow"):
             raise Invalid.at("direction", "unknown_value", "must be flow_to_work, work_to_work or work_to_flow")
-        for name in ("definition_ref", "source", "target", "parent_id", "correlation_id"):
-            if getattr(self, name) is not None or not name.endswith("_id"):
+        for name in ("definition_ref", "source", "target"):
+            check_name(getattr(self, name), name)
+        for name in ("parent_id", "correlation_id"):
+            if getattr(self, name) is not None:
                 check_name(getattr(self, name), name)
         for name in ("input", "provenance"):
             measure(getattr(self, name), name)
@@ -63,7 +65,7 @@ class Handoff(Record, frozen=True, forbid_unknown_fields=True):
             raise Invalid.at("digest", "digest_mismatch", "the Handoff does not match its digest")
 
     def validate_target(self, materialization: Materialization) -> None:
-        """Raise `Invalid` unless this is the very Definition, Work and input that the handoff names."""
+        """Raise `Invalid` unless the Materialization has the Definition, Work and input that the handoff names."""
         self.verify()
         materialization.verify()
         work = materialization.program.id

@@ -1,4 +1,4 @@
-"""The sealed result of selecting a Work: all that a loop needs to start, with the evidence for it."""
+"""The sealed result of selecting a Work: all that a loop needs to start, and digests to verify it by."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ from spectre.values.cost import cost_to_data
 from spectre.values.fields import a_map, a_string
 from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, copy, measure, to_data
 
-_SUMMARY = ("fragment_digest", "rendered_bytes", "rendered_digest", "digest")
+_PROJECTED_RECEIPT_FIELDS = ("fragment_digest", "rendered_bytes", "rendered_digest", "digest")
 
 
 class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -53,17 +53,17 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         _require(self.route.get("work") == self.program.id, "route")
         _require(self.plans.keys() == self.receipts.keys() == self.program.prompt_refs, "plans")
         for name, plan in self.plans.items():
-            bound = {
+            expected = {
                 "definition_ref": self.definition_ref,
                 "input_digest": projection["input_digest"],
                 "prompt_ref": name,
             }
             receipt = self.receipts[name]
-            _require(receipt == sealed(receipt | prompts.plan_evidence(plan) | bound), f"receipt for {quote(name)}")
+            _require(receipt == sealed(receipt | prompts.plan_evidence(plan) | expected), f"receipt for {quote(name)}")
         _require(self.digest == digest_of(projection) == digest_of(self.projection), "digest")
 
     def verify_against(self, definition: Definition) -> None:
-        """Verify it, and that this Definition would have made it."""
+        """Like `verify`, and also check that this Definition would have made the same Materialization."""
         self.verify()
         skill = definition.skills.get(str(self.mount.get("skill_id")))
         if definition.ref != self.definition_ref or skill is None or self.mount != _mount(skill):
@@ -77,8 +77,10 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         _require(self.budget == _budget(self.program, authority), "budget")
         for name, plan in self.plans.items():
             fragment = skill.prompts[name]
-            again = prompts.render(name, fragment, prompts.resolve(name, fragment, self.input, plan.values), authority)
-            receipt = prompts.receipt_for(again, fragment, definition.ref, self.projection["input_digest"])
+            rebuilt = prompts.render(
+                name, fragment, prompts.resolve(name, fragment, self.input, plan.values), authority
+            )
+            receipt = prompts.receipt_for(rebuilt, fragment, definition.ref, self.projection["input_digest"])
             _require(self.receipts[name] == receipt, f"plan {quote(name)}")
 
     def authority(self, definition: Definition) -> Authority:
@@ -105,7 +107,7 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return loaded
 
     def seal(self) -> dict[str, Value]:
-        """What a loop must keep, beside its Definition and input, to give this Materialization again."""
+        """The parts that a loop stores. With its Definition and input, `from_seal` rebuilds the rest from them."""
         parts = {"route": self.route, "plans": self.plans, "receipts": self.receipts, "narrowing": self.narrowing}
         return {"digest": self.digest} | {name: to_data(part) for name, part in parts.items() if part}
 
@@ -113,12 +115,12 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def from_seal(cls, definition: Definition, skill: Skill, input: Value, seal: Value) -> "Materialization":
         plans = msgspec.convert(seal.get("plans", {}), dict[str, Plan])
         program = skill.programs[seal["route"]["work"]]
-        again = _assemble(
+        rebuilt = _assemble(
             definition, skill, program, input, seal["route"], plans, seal.get("receipts", {}), seal.get("narrowing")
         )
-        _require(again.digest == seal["digest"], "digest")
-        again.verify()
-        return again
+        _require(rebuilt.digest == seal["digest"], "digest")
+        rebuilt.verify()
+        return rebuilt
 
 
 def narrowed(definition: Definition, narrowing: Value) -> Authority:
@@ -137,7 +139,7 @@ def materialize(
     measure(input, "input")
     input = copy(input)
     initial_state(program, input)
-    narrowing = authority.to_data() or None if authority else None
+    narrowing = (authority.to_data() or None) if authority else None
     plans, receipts = {}, {}
     if program.prompt_refs:
         measure(context := a_map(context or {}, "context"), "context")
@@ -208,7 +210,10 @@ def _project(parts: Materialization) -> dict[str, Value]:
         "continuation": dict(parts.continuation),
         "input_digest": digest_of(parts.input),
         "plans": {name: digest_of(to_data(plan)) for name, plan in parts.plans.items()},
-        "receipts": {name: {key: receipt.get(key) for key in _SUMMARY} for name, receipt in parts.receipts.items()},
+        "receipts": {
+            name: {key: receipt.get(key) for key in _PROJECTED_RECEIPT_FIELDS}
+            for name, receipt in parts.receipts.items()
+        },
         "narrowing_digest": parts.narrowing and digest_of(parts.narrowing),
         "budget": dict(parts.budget),
     }

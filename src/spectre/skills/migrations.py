@@ -75,8 +75,8 @@ class Migration(Record, frozen=True):
             raise Invalid.at("result", "wrong_type", "must be what agent.execute returned")
         request, lineage = self.request, self.request.lineage
         source, target = lineage.get("from", ""), lineage.get("to")
-        again = Migration.prepare(self.program, source, request.input, agent, to_version=target)
-        if again.request.digest != request.digest:
+        prepared_now = Migration.prepare(self.program, source, request.input, agent, to_version=target)
+        if prepared_now.request.digest != request.digest:
             raise Invalid.at(
                 "request", "migration_drift", "its Program, input or contract changed since it was prepared"
             )
@@ -108,7 +108,7 @@ def pure_contract(name: str, agent: Registry) -> Contract:
 
 
 def _receipt_digest(receipt: object) -> str:
-    """A receipt may be a dataclass, or hold tuples, sets and times. Each has one encoding."""
+    """A receipt may be a dataclass or hold tuples, sets and times, so it is first written as JSON in a fixed order."""
     try:
         return digest(decode(msgspec.json.encode(receipt, order="deterministic")))
     except (TypeError, ValueError, RecursionError):

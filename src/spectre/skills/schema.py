@@ -1,4 +1,4 @@
-"""The authoring schema: what an editor completes from, and what a model writes to."""
+"""The authoring schema: the JSON Schema of a document, for an editor's completions or a model's output."""
 
 from typing import Literal
 
@@ -15,7 +15,7 @@ _TEXT = {"type": "string"}
 
 
 def authoring_schema(kind: Literal["program", "skill"], registry: Registry, authority: Authority) -> Schema:
-    """It knows each field and operation. Edges, bounds and data flow are left to the check."""
+    """The schema covers fields and operations. It cannot express edges, bounds or data flow, which `check` covers."""
     one_of(["program", "skill"])(kind, "kind")
     definitions = program_definitions(registry, authority)
     root = definitions.pop("program") if kind == "program" else _skill()
