@@ -7,7 +7,7 @@ from spectre.engine.events import Started
 from spectre.engine.transitions import walk
 from spectre.rehearsal.export import export
 from spectre.rehearsal.replay import compare
-from spectre.rehearsal.replayer import Change
+from spectre.rehearsal.replayer import ProgramChange
 from spectre.views.reruns import rerun_origin
 from tests.rehearsal.interleaved import random_journal
 from tests.rehearsal.varied import make_agent, random_input, random_skill
@@ -41,7 +41,7 @@ def test_any_journal_rehearses_to_its_own_end(finished, agent):
 
 def test_any_journal_replays_as_the_same_under_its_own_program(finished):
     for program, journal, loop in finished:
-        unchanged = Change(
+        unchanged = ProgramChange(
             old=program, new=program, reworded=frozenset(), limits=loop.limits, registry=AGENT, computed={}
         )
         assert compare(unchanged, journal) == ((), None)

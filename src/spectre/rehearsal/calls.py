@@ -1,4 +1,4 @@
-"""What a Call means to the engine. A person may leave out what an export spells out, and it is filled in here."""
+"""Turning a recorded Call into the engine's terms and outcome. What a hand-written one leaves out is filled in."""
 
 from collections.abc import Iterable
 
@@ -14,18 +14,18 @@ from spectre.values.portable import Value
 
 
 def terms_of(node: CallNode, answers: Iterable[Call | Resolution], registry: Registry | None) -> Terms:
-    """A visit's terms: as recorded, else as the Agent declares them, else such that its recordings make sense."""
-    run: list[Call | Resolution] = []
+    """A visit's terms: as recorded, else as the Agent declares them, else inferred from its recordings."""
+    of_visit: list[Call | Resolution] = []
     for answer in answers:
         if isinstance(answer, Call) and answer.terms:
             return answer.terms
-        run.append(answer)
+        of_visit.append(answer)
         if _is_final(answer):
             break
     if registry and (contract := registry.contracts.get(node.operation_ref)):
         return contract.terms(node)
-    side_effect = "none" if isinstance(node, Decide | Infer) else _implied_effect(run)
-    return Terms(side_effect, max_attempts=max(len(run), 1))
+    side_effect = "none" if isinstance(node, Decide | Infer) else _implied_effect(of_visit)
+    return Terms(side_effect, max_attempts=max(len(of_visit), 1))
 
 
 def _is_final(answer: Call | Resolution) -> bool:
@@ -34,20 +34,21 @@ def _is_final(answer: Call | Resolution) -> bool:
     return answer.status in ("ok", "invalid")
 
 
-def _implied_effect(run: list[Call | Resolution]) -> SideEffect:
-    """A call that follows an unknown one is the reconciler's answer. With none, the loop blocks."""
-    for answer, following in zip(run, [*run[1:], None], strict=False):
+def _implied_effect(of_visit: list[Call | Resolution]) -> SideEffect:
+    """A call after an unknown outcome implies a reconciler. With no such call, the loop must have blocked."""
+    for answer, following in zip(of_visit, [*of_visit[1:], None], strict=False):
         if answer.status == "unknown":
             return "reconcilable" if isinstance(following, Call) else "non_idempotent"
     return "none"
 
 
 def _says_not_applied(answer: Call | Resolution) -> bool:
+    """A hand-written recording may give a reconciler's "not applied" as an error with that code."""
     return answer.moment is None and answer.error is not None and answer.error.code == "not_applied"
 
 
 def outcome_of(call: Call, item: int, asking: bool, registry: Registry | None) -> Outcome:
-    """Raises `Invalid` for an ending that cannot come now."""
+    """Raises `Invalid` if the call is a reconciler's answer and no reconciler was asked."""
     status = "not_applied" if asking and _says_not_applied(call) else call.status
     if status == "not_applied" and not asking:
         raise Invalid("only a reconciler answers not_applied, and none was asked")
@@ -65,7 +66,7 @@ def outcome_of(call: Call, item: int, asking: bool, registry: Registry | None) -
 
 
 def result_of(answer: Call | Resolution, registry: Registry | None) -> Value:
-    """What a real loop recorded has passed its operation's contract. What a person wrote passes it here."""
+    """Check a hand-written result against the operation's contract. An exported one was checked when it ran."""
     if answer.status == "ok" and answer.moment is None and registry and answer.operation_ref in registry.contracts:
         return registry.check_output(answer.operation_ref, answer.value)
     return answer.value

@@ -28,14 +28,14 @@ from spectre.program.program import Program
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
-    Answer,
     Call,
+    CallSource,
     RecordedError,
+    RecordedSignal,
     RecordedUsage,
     Recording,
     Refusal,
     Resolution,
-    Source,
     Start,
     Stop,
     Timeout,
@@ -45,7 +45,7 @@ from spectre.rehearsal.tape import Place
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Value
 
-_SOURCES: dict[str, Source] = {"flying": "attempt", "asking": "reconciler"}
+_SOURCES: dict[str, CallSource] = {"flying": "attempt", "asking": "reconciler"}
 
 
 def export(program: Program, journal: Iterable[Event]) -> list[dict[str, Value]]:
@@ -68,13 +68,13 @@ class Recorder:
                 yield replace(recording, moment=next(moments))
             # A signal counts from when a wait took it, which may be long after it came.
             for signal in after.signals[len(before.signals) :]:
-                yield Answer(name=signal.name, payload=signal.payload, moment=next(moments))
+                yield RecordedSignal(name=signal.name, payload=signal.payload, moment=next(moments))
             self._arrivals.update(after.trail)
 
     def _of_event(self, loop: Loop, event: Event) -> Recording | None:
         match event:
             case Started():
-                limits = event.limits if self._decides_anything(event.limits) else None
+                limits = event.limits if self._must_be_recorded(event.limits) else None
                 return Start(origin=event.origin, limits=limits) if event.origin or limits else None
             case Outcome():
                 return self._call(loop, event)
@@ -97,8 +97,11 @@ class Recorder:
             case _:
                 return None
 
-    def _decides_anything(self, limits: Limits) -> bool:
-        """Whether a rehearsal could go otherwise without them. A lower cost or count shows in a Refusal anyway."""
+    def _must_be_recorded(self, limits: Limits) -> bool:
+        """Whether a rehearsal under the default limits could go differently.
+
+        A lower cost or count need not be recorded, because reaching it leaves a Refusal.
+        """
         usual = Limits().overridden_by(self._program.budget)
         return limits.duration_ms != usual.duration_ms or limits.within(usual) != limits
 

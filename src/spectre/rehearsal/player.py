@@ -1,8 +1,8 @@
-"""The real engine, with a tape of recordings where the worker and the host would be. Nothing here calls an operation.
+"""Runs the real engine on a tape of recordings, in place of a worker and a host. Nothing here calls an operation.
 
 At each turn the player lists the moves that the loop allows, and makes the one that happened first. Exported
-recordings know their moment, so they give back the journal's own order. Those written by hand take the natural one:
-controls, then every dispatch that may start, then results, then failures. A move that no recording speaks of is last.
+recordings have a `moment`, so they keep the journal's order. Those written by hand get a default order: controls,
+then every dispatch that may start, then results, then failures. A move that has no recording comes last.
 """
 
 from collections import Counter
@@ -41,10 +41,10 @@ from spectre.rehearsal.calls import outcome_of, result_of, terms_of
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
-    Answer,
     Call,
     Intervention,
     RecordedError,
+    RecordedSignal,
     Recording,
     Refusal,
     Resolution,
@@ -59,7 +59,8 @@ _CONTROL, _DISPATCH, _RESULT, _FAILURE, _LAST = -4, -3, -2, -1, inf
 
 
 class Move(NamedTuple):
-    turn: float
+    order: float
+    """Of the possible moves, the one with the lowest is made."""
     recording: Recording | None
     make: Callable[[], list[Event]]
 
@@ -77,14 +78,14 @@ class Player:
         self.loop = self._begin(input, limits)
         self.need: Need | None = None
         self._arrivals: Counter[str] = Counter()
-        self._out: dict[int, Call] = {}
+        self._in_flight: dict[int, Call] = {}
         """By item, the recording that will end each attempt in flight."""
         self._questions: dict[int, Question] = {}
 
     def play(self) -> Iterator[Transition]:
         """Go as far as the tape allows. If the loop could go further, `need` says what for."""
         while not (self.loop.end or self.need) and (moves := list(self._moves())):
-            move = min(moves, key=lambda move: move.turn)
+            move = min(moves, key=lambda move: move.order)
             try:
                 for event in move.make():
                     yield self._apply(event)
@@ -99,7 +100,7 @@ class Player:
             if origin := start.origin:
                 if origin.node not in nodes:
                     raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
-                # A changed Program may have lost a repeat, and the engine takes every counter to be of one.
+                # Drop the counters of repeats that a changed Program has lost: the engine expects each to exist.
                 kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
                 origin = replace(origin, counters=kept)
         if origin is None:
@@ -107,7 +108,7 @@ class Player:
         return begin(self.program, Started(0, ENGINE, "rehearsal", limits, input, origin=origin))
 
     def _apply(self, event: Event) -> Transition:
-        """The loop halts after each node, as a paused one does, since a control may have come in between."""
+        """Apply an event as if the loop were paused, so that it halts between nodes, where a control may come."""
         before = self.loop
         if isinstance(event, Proceeded):
             event, self.loop = judge(self.program, before, event)
@@ -127,67 +128,70 @@ class Player:
     def _moves(self) -> Iterator[Move]:
         loop = self.loop
         if intervention := self.tape.intervention(Place.of(loop, self._arrivals)):
-            yield self._recorded(intervention, _CONTROL, partial(self._intervene, intervention))
+            yield self._recorded_move(intervention, _CONTROL, partial(self._intervene, intervention))
         if not loop.arrived:
             yield Move(_LAST, None, lambda: [Proceeded(0)])
         elif loop.waiting:
-            yield self._ending_the_wait(loop.waiting.signal)
+            yield self._wait_move(loop.waiting.signal)
         else:
-            yield from map(self._obeying, commands(self.program, loop))
-            yield from filter(None, map(self._settling, loop.visits))
+            yield from map(self._command_move, commands(self.program, loop))
+            yield from filter(None, map(self._visit_move, loop.visits))
 
-    def _ending_the_wait(self, signal: str | None) -> Move:
+    def _wait_move(self, signal: str | None) -> Move:
         if signal is None:
             return Move(_LAST, None, lambda: [TimedOut(0)])
         if ending := self.tape.end_of_wait(signal):
-            return self._recorded(ending, _RESULT, partial(self._end_wait, ending))
-        return Move(_LAST, None, partial(self._lack, f"the signal {quote(signal)}"))
+            return self._recorded_move(ending, _RESULT, partial(self._end_wait, ending))
+        return Move(_LAST, None, partial(self._note_need, f"the signal {quote(signal)}"))
 
-    def _obeying(self, command: Command) -> Move:
-        if call := _fitting(command, self._answers(command.item)):
-            return Move(_DISPATCH if call.began is None else call.began, call, partial(self._send, command, call))
-        return Move(_LAST, None, partial(self._improvise, command))
+    def _command_move(self, command: Command) -> Move:
+        if call := _call_answering(command, self._answers(command.item)):
+            return Move(_DISPATCH if call.began is None else call.began, call, partial(self._dispatch, command, call))
+        return Move(_LAST, None, partial(self._obey_unrecorded, command))
 
-    def _settling(self, item: int) -> Move | None:
-        if call := self._out.get(item):
-            return self._recorded(call, _RESULT if call.status == "ok" else _FAILURE, partial(self._land, item, call))
+    def _visit_move(self, item: int) -> Move | None:
+        if call := self._in_flight.get(item):
+            return self._recorded_move(
+                call, _RESULT if call.status == "ok" else _FAILURE, partial(self._end_attempt, item, call)
+            )
         match next(self._answers(item), None):
             case Call(source="late") as late:
-                return self._recorded(late, _RESULT, partial(self._land, item, late))
+                return self._recorded_move(late, _RESULT, partial(self._end_attempt, item, late))
             case Resolution() as resolution if self.loop.visits[item].phase == "blocked":
-                return self._recorded(resolution, _FAILURE, partial(self._resolve, item, resolution))
+                return self._recorded_move(resolution, _FAILURE, partial(self._resolve, item, resolution))
             case _:
                 return None
 
-    def _recorded(self, recording: Recording, natural_turn: int, events: Callable[[], list[Event]]) -> Move:
+    def _recorded_move(self, recording: Recording, default_order: int, events: Callable[[], list[Event]]) -> Move:
         def make() -> list[Event]:
             self.tape.use(recording)
             return events()
 
-        return Move(natural_turn if recording.moment is None else recording.moment, recording, make)
+        return Move(default_order if recording.moment is None else recording.moment, recording, make)
 
     # The events of each move.
 
-    def _send(self, command: Command, call: Call) -> list[Event]:
+    def _dispatch(self, command: Command, call: Call) -> list[Event]:
         event = self._propose(command)
         if not isinstance(event, Refused):
             self.tape.use(call)
-            self._out[command.item] = call
+            self._in_flight[command.item] = call
         return [event]
 
-    def _improvise(self, command: Command) -> list[Event]:
-        """No recording answers this command, which is as it should be only if the engine refuses it."""
+    def _obey_unrecorded(self, command: Command) -> list[Event]:
+        """Handle a command that has no recording. It needs one, unless the engine refuses the dispatch."""
         if isinstance(event := self._propose(command), Refused):
             return [event]
         operation, input_digest, _ = self._question(command.item)
-        return self._lack("the reconciler of " * (command.kind == "reconcile") + quote(operation), input_digest)
+        callee = f"the reconciler of {quote(operation)}" if command.kind == "reconcile" else quote(operation)
+        return self._note_need(callee, input_digest)
 
-    def _lack(self, what: str, input_digest: str | None = None) -> list[Event]:
+    def _note_need(self, what: str, input_digest: str | None = None) -> list[Event]:
         self.need = Need(f"{what} at {quote(self.loop.node)}", input_digest)
         return []
 
-    def _land(self, item: int, call: Call) -> list[Event]:
-        self._out.pop(item, None)
+    def _end_attempt(self, item: int, call: Call) -> list[Event]:
+        self._in_flight.pop(item, None)
         if call.error and call.error.code == DISCARDED:
             return [Held(0, DISCARDED, "", item), Resumed(0)]
         return [outcome_of(call, item, self.loop.visits[item].phase == "asking", self.registry)]
@@ -196,8 +200,8 @@ class Player:
         value, error = result_of(resolution, self.registry), resolution.error or RecordedError("")
         return controls.resolve(self.loop, Resolved(0, resolution.status, item, value, error.code, error.text))
 
-    def _end_wait(self, ending: Answer | Timeout) -> list[Event]:
-        if isinstance(ending, Answer):
+    def _end_wait(self, ending: RecordedSignal | Timeout) -> list[Event]:
+        if isinstance(ending, RecordedSignal):
             return controls.signal(self.program, self.loop, 0, Signal(ending.name, ending.payload))
         if not commands(self.program, self.loop):
             raise Invalid("this wait has no timeout")
@@ -214,14 +218,15 @@ class Player:
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
         fan = self.loop.fan
-        unchecked = fan and not fan.started and refusal.item < len(fan.items)  # any item's input may be at fault
-        if not (unchecked or self._dispatch_of(refusal.item)):
+        # An `each` checks every item's input before it starts one, so until then any item may be refused.
+        unchecked = fan and not fan.started and refusal.item < len(fan.items)
+        if not (unchecked or self._call_command(refusal.item)):
             raise Invalid("there is no such dispatch to refuse")
         return [Refused(0, refusal.error.code, refusal.error.text, refusal.item, refusal.fatal)]
 
     # What the engine asks.
 
-    def _dispatch_of(self, item: int) -> Command | None:
+    def _call_command(self, item: int) -> Command | None:
         return next(
             (each for each in commands(self.program, self.loop) if (each.kind, each.item) == ("call", item)), None
         )
@@ -252,7 +257,7 @@ class Player:
         return self._questions[item]
 
 
-def _fitting(command: Command, answers: Iterator[Call | Resolution]) -> Call | None:
+def _call_answering(command: Command, answers: Iterator[Call | Resolution]) -> Call | None:
     """The first of a visit's answers, if it is an answer to this command."""
     answer, source = next(answers, None), "reconciler" if command.kind == "reconcile" else "attempt"
     return answer if isinstance(answer, Call) and answer.source in (None, source) else None

@@ -1,6 +1,6 @@
 """Recordings: what crossed a loop's boundary, as data that a person may also write by hand.
 
-Exported ones number the `moment` at which they happened, so their order in a list means nothing.
+Exported ones have a `moment`, which gives their order, so their position in the list does not matter.
 """
 
 from decimal import Decimal
@@ -31,7 +31,8 @@ DISCARDED = "result_discarded"
 """The code of an attempt whose result could not be committed, and that ran again."""
 
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
-Source: TypeAlias = Literal["attempt", "reconciler", "late"]
+CallSource: TypeAlias = Literal["attempt", "reconciler", "late"]
+"""What gave a Call's ending: the attempt, its reconciler, or the attempt after it had timed out."""
 
 
 class RecordedError(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -70,16 +71,16 @@ class Call(_OfVisit, frozen=True, kw_only=True, tag="call"):
     receipt: Value = None
     usage: RecordedUsage = RecordedUsage()
     terms: Terms | None = None
-    source: Source | None = None
+    source: CallSource | None = None
     began: _Count | None = None
-    """The moment of its intent, which decides what else an `each` had under way."""
+    """The moment of its intent. It is needed to know which other items of an `each` were in flight with it."""
 
 
 class Resolution(_OfVisit, frozen=True, kw_only=True, tag="resolution"):
     status: Literal["ok", "error", "retry"]
 
 
-class Answer(_Recording, frozen=True, kw_only=True, tag="signal"):
+class RecordedSignal(_Recording, frozen=True, kw_only=True, tag="signal"):
     name: str
     payload: Value = None
 
@@ -91,7 +92,7 @@ class Timeout(_Recording, frozen=True, kw_only=True, tag="timeout"):
 
 
 class _Placed(_Recording, frozen=True, kw_only=True):
-    """It came just before the loop's nth `arrival` at a node or, with `arrived`, while the loop was there."""
+    """A recording that applies just before the loop's nth `arrival` at a node or, with `arrived`, during it."""
 
     node: str
     arrival: _Count = 1
@@ -116,14 +117,14 @@ class Refusal(_Placed, frozen=True, kw_only=True, tag="refusal"):
 
 
 class Start(_Recording, frozen=True, kw_only=True, tag="start"):
-    """What the Program and its input do not say of a loop's start: where a rerun began, and the Authority's limits."""
+    """Where a rerun began, and the Authority's limits. Neither follows from the Program and its input."""
 
     origin: Origin | None = None
     limits: Limits | None = None
 
 
 Intervention: TypeAlias = Amendment | Stop | Refusal
-Recording: TypeAlias = Call | Resolution | Answer | Timeout | Intervention | Start
+Recording: TypeAlias = Call | Resolution | RecordedSignal | Timeout | Intervention | Start
 _decoder = msgspec.json.Decoder(Recording)
 
 
@@ -156,7 +157,7 @@ def _read(raw: Value) -> Recording:
     if type(raw) is not dict:
         raise Invalid("must be a map")
     measure(raw, limit=4 * MAX_VALUE_BYTES, depth=2 * MAX_DEPTH)
-    recording: Recording = _decoder.decode(encode(_spelt_out(raw)))
+    recording: Recording = _decoder.decode(encode(_without_shorthands(raw)))
     if isinstance(recording, Call | Resolution):
         _check_ending(recording, has_value="value" in raw)
     if isinstance(recording, Call | Resolution | Refusal) and recording.error:
@@ -168,15 +169,15 @@ def _read(raw: Value) -> Recording:
     return recording
 
 
-def _spelt_out(raw: dict[str, Value]) -> dict[str, Value]:
-    """A recording without the shorthands that people write."""
+def _without_shorthands(raw: dict[str, Value]) -> dict[str, Value]:
+    """Expand the shorthands: no `kind` for a call, `input` for its digest, and a string for an error."""
     data = {"kind": "call", **raw}
     if "input" in data:
         input_digest = digest_of(data.pop("input"))
         if data.setdefault("input_digest", input_digest) != input_digest:
             raise Invalid("its `input_digest` is not the digest of its `input`")
     if type(error := data.get("error")) is str:
-        # A code appears in the report, and a sentence must not.
+        # The report shows codes and no content, so only a single word is taken as the code.
         data["error"] = {"code": error} if len(error.split()) == 1 else {"code": "operation_error", "message": error}
     return data
 
@@ -184,7 +185,7 @@ def _spelt_out(raw: dict[str, Value]) -> dict[str, Value]:
 def _check_ending(recording: Call | Resolution, has_value: bool) -> None:
     if has_value != (recording.status == "ok"):
         raise Invalid("it has a `value` if, and only if, its status is ok")
-    if recording.status == ("ok" if recording.error else "error"):
+    if (recording.status == "ok" and recording.error) or (recording.status == "error" and not recording.error):
         raise Invalid("it has an `error` if its status is error, and none if that is ok")
     measure(recording.value, "value")
 

@@ -29,7 +29,7 @@ class RehearsalReport(Record, frozen=True, kw_only=True):
     """The history that the loop would have, with each value's digest in its place and no messages."""
     final_state_digest: str
     outcome_digest: str
-    """Of the output or, for a loop that did not complete, of its status, error code and node."""
+    """The digest of the output or, for a loop that did not complete, of its status, error code and node."""
     consumed_recordings: int
     effect_dispatches: int = 0
     digest: str = ""
@@ -40,7 +40,7 @@ def rehearse(
 ) -> RehearsalReport:
     """Run a Program, or a Materialization with its own input, on recordings. No operation is called.
 
-    Recordings that were exported carry each operation's effect class, retries and cost; for others, `agent` has them.
+    Exported recordings carry each operation's effect class, retries and cost. Others take them from `agent`.
     """
     measure(input, "input")
     if isinstance(subject, Materialization):

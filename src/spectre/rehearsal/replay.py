@@ -15,7 +15,7 @@ from spectre.engine.visits import call_node
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
 from spectre.rehearsal.export import Recorder
-from spectre.rehearsal.replayer import Change, Replayer
+from spectre.rehearsal.replayer import ProgramChange, Replayer
 from spectre.rehearsal.tape import Tape
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Record, Value, to_data
@@ -25,7 +25,7 @@ Aspect = Literal["path", "effects", "outcome"]
 
 
 class Difference(Record, frozen=True):
-    """Told in names alone, so that loops which differ alike have equal differences."""
+    """It holds names and no values, so that loops which differ in the same way can be grouped."""
 
     aspect: Aspect
     before: str
@@ -62,13 +62,13 @@ class ReplayReport(Struct):
         return self.same + len(self.changed) + len(self.needs_live)
 
     def groups(self) -> list[ReplayGroup]:
-        """Loops that differ alike, the largest group first."""
-        alike: dict[tuple[str, tuple[Difference, ...], str | None], list[ReplayedLoop]] = {}
+        """Loops grouped by how they differ, the largest group first."""
+        by_difference: dict[tuple[str, tuple[Difference, ...], str | None], list[ReplayedLoop]] = {}
         for loop in self.changed + self.needs_live:
-            alike.setdefault((loop.work, loop.differences, loop.needs), []).append(loop)
+            by_difference.setdefault((loop.work, loop.differences, loop.needs), []).append(loop)
         groups = [
             ReplayGroup("needs_live" if key[2] else "changed", *key, len(loops), loops[0])
-            for key, loops in alike.items()
+            for key, loops in by_difference.items()
         ]
         return sorted(groups, key=lambda group: -group.count)
 
@@ -78,7 +78,7 @@ class ReplayReport(Struct):
 
 
 @dataclass
-class _Course:
+class _Run:
     """What is compared of a run: the nodes that it passed, the effects that it began, and its end."""
 
     program: Program
@@ -101,33 +101,33 @@ class _Course:
         return f"{status_of(self.loop)} ({error.code})" if error else status_of(self.loop)
 
 
-def compare(change: Change, journal: Iterable[Event]) -> tuple[tuple[Difference, ...], str | None]:
+def compare(change: ProgramChange, journal: Iterable[Event]) -> tuple[tuple[Difference, ...], str | None]:
     """How a loop would differ, and what it would need that was not recorded."""
-    past, present = _Course(change.old), _Course(change.new)
+    past, present = _Run(change.old), _Run(change.new)
     tape = Tape(Recorder(change.old).record(past.follow(walk(change.old, journal))))
     try:
         replayer = Replayer(change, past.loop.input, tape)
-    except Invalid as error:  # it refuses the input, or has lost the node that a rerun began at
+    except Invalid as error:  # the new Program refuses the input, or has lost the node that a rerun began at
         code = "unknown_node" if error.code == "malformed_recording" else error.code
         return (Difference("outcome", past.ending, f"refused ({code})"),), None
     for _ in present.follow(replayer.play()):
         pass
-    if replayer.need:  # it got only so far, so only that much of the path can be compared
-        return tuple(_fork(past.path[: len(present.path)], present.path)), replayer.need.what
-    return (*_fork(past.path, present.path), *_other_effects(past, present), *_other_outcome(past, present)), None
+    if replayer.need:  # the new run is unfinished, so compare only the path that it has taken
+        return tuple(_other_path(past.path[: len(present.path)], present.path)), replayer.need.what
+    return (*_other_path(past.path, present.path), *_other_effects(past, present), *_other_outcome(past, present)), None
 
 
-def _fork(past: list[str], present: list[str]) -> Iterator[Difference]:
+def _other_path(past: list[str], present: list[str]) -> Iterator[Difference]:
     if fork := next((nodes for nodes in zip_longest(past, present) if nodes[0] != nodes[1]), None):
         yield Difference("path", *(f"to {quote(node)}" if node else "ends" for node in fork))
 
 
-def _other_effects(past: _Course, present: _Course) -> Iterator[Difference]:
+def _other_effects(past: _Run, present: _Run) -> Iterator[Difference]:
     if past.effects != present.effects:
         yield Difference("effects", _names(past.effects - present.effects), _names(present.effects - past.effects))
 
 
-def _other_outcome(past: _Course, present: _Course) -> Iterator[Difference]:
+def _other_outcome(past: _Run, present: _Run) -> Iterator[Difference]:
     if past.ending != present.ending:
         yield Difference("outcome", past.ending, present.ending)
     elif digest_of(past.loop.output) != digest_of(present.loop.output):

@@ -21,16 +21,17 @@ from spectre.values.portable import Value, measure
 _HOST_REFUSALS = ("authority_denied", "no_profile")
 
 
-class Change(Struct, frozen=True, kw_only=True):
-    """The Program that a loop ran, and the one to judge, with what that would run under."""
+class ProgramChange(Struct, frozen=True, kw_only=True):
+    """The Program that a loop ran, the new one, and the limits and operations that the new one would have."""
 
     old: Program
     new: Program
     reworded: frozenset[str]
-    """The `infer` nodes that ask a model something new, and that no past answer can stand for."""
+    """The `infer` nodes whose operation, prompt or constraints changed, so that past answers do not apply."""
     limits: Limits
     registry: Registry
     computed: Mapping[str, Callable[[Value], Value]]
+    """The pure operations that may be run when there is no recording for them."""
 
 
 def reworded(old: Skill, new: Skill, work: str) -> frozenset[str]:
@@ -39,39 +40,39 @@ def reworded(old: Skill, new: Skill, work: str) -> frozenset[str]:
         return {node.id: (node.operation_ref, skill.prompts.get(node.prompt_ref), node.constraints) for node in nodes}
 
     asked = asks(old)
-    # A node under a new name may stand for any old one that asked the same.
+    # A node with a new id may have been renamed, so it is unchanged if any old node asked the same.
     return frozenset(
         node for node, ask in asks(new).items() if (ask != asked[node] if node in asked else ask not in asked.values())
     )
 
 
 class Replayer(Player):
-    """It passes over a recording that no longer applies, and computes the pure operations that it is given."""
+    """Unlike a Player, it skips recordings that no longer apply, and runs the pure operations in `computed`."""
 
-    def __init__(self, change: Change, input: Value, tape: Tape) -> None:
+    def __init__(self, change: ProgramChange, input: Value, tape: Tape) -> None:
         super().__init__(change.new, input, change.limits, tape, change.registry)
         self._change = change
 
     def _reject(self, recording: Recording, reason: str) -> None:
-        """The changed Program would have refused this signal or amendment, and gone on without it."""
+        """Do nothing: the changed Program would have refused this signal or amendment, and gone on without it."""
 
     def _answers(self, item: int) -> Iterator[Call | Resolution]:
         if self.loop.node in self._change.reworded:
             return iter(())
         return super()._answers(item)
 
-    def _improvise(self, command: Command) -> list[Event]:
+    def _obey_unrecorded(self, command: Command) -> list[Event]:
         item = command.item
         if self.loop.node in self._change.reworded or isinstance(event := self._propose(command), Refused):
-            return super()._improvise(command)
+            return super()._obey_unrecorded(command)
         if compute := self._change.computed.get(call_node(self.program, self.loop).operation_ref):
             return [event, _computed(compute, input_of(self.program, self.loop, item), item)]
-        if self._adopt(item):
+        if self._borrow_recordings(item):
             return []
-        return super()._improvise(command)
+        return super()._obey_unrecorded(command)
 
-    def _adopt(self, item: int) -> bool:
-        """An input may now be another item of an `each`, or none. It takes over that one's recordings."""
+    def _borrow_recordings(self, item: int) -> bool:
+        """Use the recordings for the same input at another index, since it may have moved in or out of an `each`."""
         question = self._question(item)
         answer = next(self.tape.answers_for_any_item(question), None)
         if answer is None or answer.item == question.item:
@@ -80,13 +81,13 @@ class Replayer(Player):
         return True
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
-        """The host's refusal of a node that is as it was still stands. Budgets and inputs are judged anew."""
+        """Repeat the host's refusal if the node is unchanged. Budgets and inputs are checked again."""
         if (
             refusal.error.code in _HOST_REFUSALS
             and self._change.old.nodes[refusal.node] == self.program.nodes[refusal.node]
         ):
             return super()._refuse(refusal)
-        command = self._dispatch_of(refusal.item)
+        command = self._call_command(refusal.item)
         return [event] if command and isinstance(event := self._propose(command), Refused) else []
 
 

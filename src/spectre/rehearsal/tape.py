@@ -6,14 +6,23 @@ from typing import NamedTuple, TypeVar
 
 from spectre.engine.state import Loop
 from spectre.errors import Invalid, Problems, join, quote
-from spectre.rehearsal.recordings import Answer, Call, Intervention, Recording, Resolution, Start, Timeout, refuse
+from spectre.rehearsal.recordings import (
+    Call,
+    Intervention,
+    RecordedSignal,
+    Recording,
+    Resolution,
+    Start,
+    Timeout,
+    refuse,
+)
 
 R = TypeVar("R", bound=Recording)
 OfVisit = Call | Resolution
 
 
 class Place(NamedTuple):
-    """A point in a loop's course. It names a node, and so means the same in a Program with more steps or fewer."""
+    """A point in a loop's run. It counts arrivals at one node, so adding or removing other nodes does not move it."""
 
     node: str
     arrival: int
@@ -21,7 +30,8 @@ class Place(NamedTuple):
 
     @classmethod
     def of(cls, loop: Loop, arrivals: Counter[str]) -> "Place":
-        return cls(loop.node, arrivals[loop.node] + (not loop.arrived), loop.arrived)
+        arrival = arrivals[loop.node] if loop.arrived else arrivals[loop.node] + 1
+        return cls(loop.node, arrival, loop.arrived)
 
 
 class Question(NamedTuple):
@@ -40,10 +50,10 @@ class Tape:
         self._starts: deque[Start] = deque()
         self._visits: dict[Question, deque[OfVisit]] = defaultdict(deque)
         self._visits_of_any_item: dict[tuple[str, str], deque[OfVisit]] = defaultdict(deque)
-        self._waits: dict[str, deque[Answer | Timeout]] = defaultdict(deque)
+        self._waits: dict[str, deque[RecordedSignal | Timeout]] = defaultdict(deque)
         self._interventions: dict[Place, deque[Intervention]] = defaultdict(deque)
-        for recording in sorted(self._recordings, key=_turn):
-            self._file(recording)
+        for recording in sorted(self._recordings, key=_queue_order):
+            self._enqueue(recording)
 
     def __len__(self) -> int:
         return len(self._recordings)
@@ -52,14 +62,14 @@ class Tape:
         return next(self._unused(self._starts), None)
 
     def answers(self, question: Question) -> Iterator[OfVisit]:
-        """What is left for a visit, in order: those for its own item, or else those that name no item."""
+        """A visit's unused recordings, in order: those for its own item, or else those that name no item."""
         own = self._visits.get(question)
         return self._unused(own if any(self._unused(own)) else self._visits.get(question._replace(item=None)))
 
     def answers_for_any_item(self, question: Question) -> Iterator[OfVisit]:
         return self._unused(self._visits_of_any_item.get(question[:2]))
 
-    def end_of_wait(self, signal: str) -> Answer | Timeout | None:
+    def end_of_wait(self, signal: str) -> RecordedSignal | Timeout | None:
         return next(self._unused(self._waits.get(signal)), None)
 
     def intervention(self, place: Place) -> Intervention | None:
@@ -79,7 +89,7 @@ class Tape:
                 problems.add(join("recordings", position), "extra_recording", message)
         refuse(problems)
 
-    def _file(self, recording: Recording) -> None:
+    def _enqueue(self, recording: Recording) -> None:
         match recording:
             case Call() | Resolution():
                 queue = self._visits[Question(recording.operation_ref, recording.input_digest, recording.item)]
@@ -90,7 +100,7 @@ class Tape:
                     raise self.fault(recording, message, "ambiguous_recording")
                 queue.append(recording)
                 self._visits_of_any_item[recording.operation_ref, recording.input_digest].append(recording)
-            case Answer() | Timeout():
+            case RecordedSignal() | Timeout():
                 self._waits[recording.name].append(recording)
             case Start():
                 self._starts.append(recording)
@@ -103,8 +113,8 @@ class Tape:
         return (recording for recording in queue or () if id(recording) not in self._used)
 
 
-def _turn(recording: Recording) -> int:
-    """Among those that answer the same thing. One with no number comes first."""
+def _queue_order(recording: Recording) -> int:
+    """A recording's order among those that answer the same thing. One with no number comes first."""
     number = recording.occurrence if isinstance(recording, OfVisit) else recording.moment
     return -1 if number is None else number
 
@@ -113,7 +123,7 @@ def _describe(recording: Recording) -> str:
     match recording:
         case Call() | Resolution():
             return f"{quote(recording.operation_ref)} with the input digest {recording.input_digest}"
-        case Answer() | Timeout():
+        case RecordedSignal() | Timeout():
             return f"the signal {quote(recording.name)}"
         case Start():
             return "a second start"

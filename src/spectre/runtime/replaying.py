@@ -12,7 +12,7 @@ from spectre.engine.state import FINISHED, Status
 from spectre.errors import Invalid, NotFound
 from spectre.program.program import Program
 from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
-from spectre.rehearsal.replayer import Change, reworded
+from spectre.rehearsal.replayer import ProgramChange, reworded
 from spectre.runtime.backend import Backend
 from spectre.runtime.reading import statuses_of
 from spectre.skills.definitions import Definition
@@ -82,7 +82,7 @@ def _replay(tx: Transaction, backend: Backend, definition: Definition, row: Loop
         past.authority if past.shortcut else None
     )
     old_skill = past.skills[row.skill_id]
-    change = Change(
+    change = ProgramChange(
         old=old_skill.programs[row.work],
         new=program,
         reworded=reworded(old_skill, skill, row.work),
