@@ -1,4 +1,4 @@
-"""Who may do what. Routes reach an Instance only through a Caller, which asks first."""
+"""Who may do what. Routes reach an Instance only through a Caller, which checks access first."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -40,7 +40,7 @@ class Grant(NamedTuple):
 
 
 class Caller:
-    """One authenticated request. An Instance of None stands for what belongs to none, or spans several."""
+    """One authenticated request. `instance` is None for an action on several Instances, or on none."""
 
     def __init__(self, request: Request) -> None:
         self.request, self._access = request, access_of(request)
@@ -48,10 +48,10 @@ class Caller:
         if self._access.token:
             self._access.token.authenticate(request)
         else:
-            refuse_forgery(request)  # the host may know its users by a cookie
+            refuse_forgery(request)  # the host's `authorize` may rely on a cookie, which a forged request also sends
 
     async def may(self, instance: str | None, action: Action) -> bool:
-        return await self._name(instance, action) is not None
+        return await self._authorized_name(instance, action) is not None
 
     async def grant(self, instance: str, action: Action) -> Grant:
         by = await self._require(check_name(instance, "instance"), action)
@@ -64,12 +64,13 @@ class Caller:
     async def _require(self, instance: str | None, action: Action) -> str:
         if action in self._access.switched_off:
             raise Denied(f"{action!r} is off over HTTP, unless the host passes it in `allow`", code="switched_off")
-        if (by := await self._name(instance, action)) is None:
+        if (by := await self._authorized_name(instance, action)) is None:
             where = "outside an Instance of yours" if instance is None else f"on the Instance {quote(instance)}"
             raise Denied(f"you may not {action} {where}", code="forbidden")
         return by
 
-    async def _name(self, instance: str | None, action: Action) -> str | None:
+    async def _authorized_name(self, instance: str | None, action: Action) -> str | None:
+        """The caller's name if the action is allowed, else None. `authorize` is asked once for each request."""
         if (authorize := self._access.authorize) is None:
             return TOKEN_HOLDER
         if (instance, action) not in self._names:

@@ -11,7 +11,7 @@ from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation
 from spectre.program.program import Program
 from spectre.runtime.runtime import AsyncRuntime
-from spectre.server import shapes
+from spectre.server import structs
 from spectre.server.access import AnyCaller, Controller, Grant, Reader, may, may_across
 from spectre.server.bodies import json_body, read_bytes
 from spectre.server.listing import InstancePage, LoopPage, instance_page, loop_page
@@ -87,13 +87,13 @@ async def list_loops(
 
 
 @api.route("POST", _INSTANCE + "/loops")
-async def start_loop(grant: Starter, body: Annotated[shapes.Start, json_body(shapes.Start)]) -> LoopView:
+async def start_loop(grant: Starter, body: Annotated[structs.Start, json_body(structs.Start)]) -> LoopView:
     """Start a Work of the active Definition. The same id, Work and input again give the same loop."""
     return await grant.instance.start(**body.given())
 
 
 @api.route("POST", _INSTANCE + "/messages")
-async def send_message(grant: Starter, body: Annotated[shapes.Message, json_body(shapes.Message)]) -> LoopView:
+async def send_message(grant: Starter, body: Annotated[structs.Message, json_body(structs.Message)]) -> LoopView:
     """Route a message through the active Definition, and start the Work that it selects."""
     message = body.given()
     id = message.pop("id")
@@ -107,14 +107,14 @@ async def show_loop(grant: Reader, id: Segment) -> LoopView:
 
 
 @api.route("GET", _LOOP + "/history")
-async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None) -> shapes.History:
+async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None) -> structs.History:
     """All that happened to a loop, or only the `last` so many entries."""
-    return shapes.History(await grant.instance.history(id, last=last))
+    return structs.History(await grant.instance.history(id, last=last))
 
 
 @api.route("POST", _LOOP + "/pause")
 async def pause_loop(
-    grant: Controller, id: Segment, body: Annotated[shapes.Control, json_body(shapes.Control)]
+    grant: Controller, id: Segment, body: Annotated[structs.Control, json_body(structs.Control)]
 ) -> LoopView:
     """Record no new intent until the loop is resumed."""
     return await grant.instance.pause_loop(id, **body.given())
@@ -122,7 +122,7 @@ async def pause_loop(
 
 @api.route("POST", _LOOP + "/resume")
 async def resume_loop(
-    grant: Controller, id: Segment, body: Annotated[shapes.Resumption, json_body(shapes.Resumption)]
+    grant: Controller, id: Segment, body: Annotated[structs.Resumption, json_body(structs.Resumption)]
 ) -> LoopView:
     """Let a paused loop go on."""
     return await grant.instance.resume_loop(id, **body.given())
@@ -130,7 +130,7 @@ async def resume_loop(
 
 @api.route("POST", _LOOP + "/stop")
 async def stop_loop(
-    grant: Controller, id: Segment, body: Annotated[shapes.Control, json_body(shapes.Control)]
+    grant: Controller, id: Segment, body: Annotated[structs.Control, json_body(structs.Control)]
 ) -> LoopView:
     """End the loop once its visits are settled."""
     return await grant.instance.stop_loop(id, **body.given())
@@ -138,7 +138,7 @@ async def stop_loop(
 
 @api.route("POST", _LOOP + "/amend")
 async def amend_loop(
-    grant: Controller, id: Segment, body: Annotated[shapes.Amendment, json_body(shapes.Amendment)]
+    grant: Controller, id: Segment, body: Annotated[structs.Amendment, json_body(structs.Amendment)]
 ) -> LoopView:
     """Write values at the Program's mutable paths, and resume."""
     return await grant.instance.update_and_resume_loop(id, **body.given())
@@ -148,7 +148,7 @@ async def amend_loop(
 async def resolve_loop(
     grant: Annotated[Grant, may("resolve")],
     id: Segment,
-    body: Annotated[shapes.Resolution, json_body(shapes.Resolution)],
+    body: Annotated[structs.Resolution, json_body(structs.Resolution)],
 ) -> LoopView:
     """Settle a blocked visit."""
     return await grant.instance.resolve_loop(id, **body.given(), by=grant.by)
@@ -158,7 +158,7 @@ async def resolve_loop(
 async def signal_loop(
     grant: Annotated[Grant, may("signal")],
     id: Segment,
-    body: Annotated[shapes.Signalling, json_body(shapes.Signalling)],
+    body: Annotated[structs.Signalling, json_body(structs.Signalling)],
 ) -> LoopView:
     """Answer a wait, now or when the loop reaches it."""
     return await grant.instance.signal_loop(id, **body.given(), by=grant.by)
@@ -166,7 +166,7 @@ async def signal_loop(
 
 @api.route("POST", _LOOP + "/rerun")
 async def rerun_loop(
-    grant: Annotated[Grant, may("rerun")], id: Segment, body: Annotated[shapes.Rerun, json_body(shapes.Rerun)]
+    grant: Annotated[Grant, may("rerun")], id: Segment, body: Annotated[structs.Rerun, json_body(structs.Rerun)]
 ) -> LoopView:
     """Start a new loop from the state before a step of a finished one."""
     return await grant.instance.rerun_loop(id, **body.given())
@@ -175,7 +175,7 @@ async def rerun_loop(
 @api.route("POST", "/candidates")
 async def publish(
     runtime: Annotated[AsyncRuntime, may_across("publish")],
-    body: Annotated[shapes.Publication, json_body(shapes.Publication)],
+    body: Annotated[structs.Publication, json_body(structs.Publication)],
 ) -> Candidate:
     """Publish Skills as a Candidate. It is off unless the host turns it on."""
     skills = [await run_in_threadpool(_document, written) for written in body.skills]
@@ -197,29 +197,29 @@ async def show_activation(grant: Reader) -> Activation:
 
 
 @api.route("GET", _INSTANCE + "/activations")
-async def list_activations(grant: Reader, before: int | None = None) -> shapes.Activations:
+async def list_activations(grant: Reader, before: int | None = None) -> structs.Activations:
     """Up to a hundred of the Instance's Activations, newest first, below the generation `before`."""
-    return shapes.Activations(await grant.instance.activations(before=before))
+    return structs.Activations(await grant.instance.activations(before=before))
 
 
 @api.route("POST", _INSTANCE + "/activation")
 async def activate(
-    grant: Annotated[Grant, may("activate")], body: Annotated[shapes.Activating, json_body(shapes.Activating)]
+    grant: Annotated[Grant, may("activate")], body: Annotated[structs.Activating, json_body(structs.Activating)]
 ) -> Activation:
     """Activate a Candidate. It is off unless the host turns it on."""
     return await grant.instance.activate(**body.given())
 
 
 @api.route("GET", _INSTANCE + "/definitions")
-async def list_definitions(grant: Reader) -> shapes.Definitions:
+async def list_definitions(grant: Reader) -> structs.Definitions:
     """The lifecycle of each Definition that the Instance has had."""
-    return shapes.Definitions(await grant.instance.definitions())
+    return structs.Definitions(await grant.instance.definitions())
 
 
 @api.route("GET", _INSTANCE + "/branches")
-async def list_branches(grant: Reader, skill: str | None = None, include_purged: bool = False) -> shapes.Branches:
+async def list_branches(grant: Reader, skill: str | None = None, include_purged: bool = False) -> structs.Branches:
     """The branches of one Skill's state, or of every Skill's."""
-    return shapes.Branches(await grant.instance.skill_state_branches(skill, include_purged=include_purged))
+    return structs.Branches(await grant.instance.skill_state_branches(skill, include_purged=include_purged))
 
 
 @api.route("GET", _INSTANCE + "/skills/{skill}/state")
@@ -232,7 +232,7 @@ async def show_skill_state(grant: Reader, skill: Segment, branch_id: str | None 
 async def update_skill_state(
     grant: Annotated[Grant, may("write_state")],
     skill: Segment,
-    body: Annotated[shapes.StateUpdate, json_body(shapes.StateUpdate)],
+    body: Annotated[structs.StateUpdate, json_body(structs.StateUpdate)],
 ) -> StateBinding:
     """Replace the selected branch's value. It is off unless the host turns it on."""
     return await grant.instance.update_skill_state(skill, **body.given())

@@ -16,7 +16,7 @@ from spectre.server import actions, pages, refusals, sessions
 from spectre.server.access import Access, AnyCaller, Authorize, OptIn
 from spectre.server.api import api
 from spectre.server.bridge import awaitable
-from spectre.server.figures import Studies
+from spectre.server.figures import OverviewCache
 from spectre.server.openapi import json_response
 from spectre.server.tokens import Token
 from spectre.server.urls import RouteUndecoded, url
@@ -52,18 +52,20 @@ def create_app(
     handlers: dict[Any, Any] = {
         SpectreError: refusals.refused,
         RequestValidationError: refusals.malformed,
-        HTTPException: refusals.unrouted,
+        HTTPException: refusals.http_error,
     }
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
     switched_off = frozenset(get_args(OptIn)) - allowed
     app.state.access = Access(awaitable(runtime), None if token is None else Token(token), authorize, switched_off)
-    app.state.studies = Studies(runtime.agent)
-    for router in (api.router, pages.router, actions.router, *[sessions.router] * (token is not None)):
+    app.state.overviews = OverviewCache(runtime.agent)
+    for router in (api.router, pages.router, actions.router):
         app.include_router(router)
+    if token is not None:
+        app.include_router(sessions.router)
     app.add_api_route("/openapi.json", _describe)
     app.mount("/static", StaticFiles(packages=[("spectre.server", "static")]))
     app.add_middleware(RouteUndecoded)
-    app.add_middleware(_Hardened)
+    app.add_middleware(_SecurityHeaders)
     return app
 
 
@@ -71,14 +73,14 @@ async def _describe(request: Request, _: AnyCaller) -> Response:
     return json_response(api.document() | {"servers": [{"url": url(request).removesuffix("/") or "/"}]})
 
 
-class _Hardened:
+class _SecurityHeaders:
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_hardened(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
             await send(message)
 
-        await self.app(scope, receive, send_hardened)
+        await self.app(scope, receive, send_with_headers)

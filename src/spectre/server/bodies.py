@@ -16,7 +16,7 @@ T = TypeVar("T")
 MAX_JSON_BYTES = MAX_VALUE_BYTES + MIB  # a whole value, and the fields around it
 MAX_FORM_BYTES = MIB
 _MAX_FORM_FIELDS = 2_500
-_ENVELOPE_DEPTH = 3
+_ENVELOPE_DEPTH = 3  # how deep in a body a value may begin
 
 
 async def read_bytes(request: Request, limit: int) -> bytes:
@@ -35,7 +35,7 @@ async def read_bytes(request: Request, limit: int) -> bytes:
 
 
 def json_body(kind: type[msgspec.Struct]) -> Any:
-    """A dependency that gives the body as this Struct. List it after the one that grants access."""
+    """A dependency that gives the body as this Struct. List it after `may`, so that access is checked first."""
 
     async def read(request: Request) -> msgspec.Struct:
         return await run_in_threadpool(_decode, await read_bytes(request, MAX_JSON_BYTES), kind)

@@ -17,7 +17,7 @@ def awaitable(runtime: AsyncRuntime | Runtime) -> AsyncRuntime:
 
 
 class _Threaded:
-    """The blocking classes have the asynchronous ones' methods, so each is simply called in a thread."""
+    """Makes a blocking Runtime or Instance awaitable, by calling each of its methods in a thread."""
 
     def __init__(self, blocking: Any) -> None:
         self._blocking = blocking

@@ -21,20 +21,20 @@ _CACHED_PROGRAMS = 64
 _OUTCOMES = ("result", "error", "unknown", "invalid_result")
 
 
-class Study(NamedTuple):
+class Overview(NamedTuple):
     layout: Layout
     bounds: Bounds | None
 
 
-class Studies:
-    """What is the same for all of a Program's loops, worked out once."""
+class OverviewCache:
+    """A Program's layout and bounds are the same for all its loops, so they are worked out once."""
 
     def __init__(self, agent: Agent | None) -> None:
         self._agent = agent
-        self.of = lru_cache(_CACHED_PROGRAMS)(self._study)
+        self.of = lru_cache(_CACHED_PROGRAMS)(self._overview)
 
-    def _study(self, program: Program) -> Study:
-        return Study(lay_out(program), self._agent.check(program).bounds if self._agent else None)
+    def _overview(self, program: Program) -> Overview:
+        return Overview(lay_out(program), self._agent.check(program).bounds if self._agent else None)
 
 
 class Trail(NamedTuple):
@@ -44,22 +44,23 @@ class Trail(NamedTuple):
 
 def trail(history: Sequence[HistoryEntry], current: str) -> Trail:
     nodes = [entry.node for entry in history if entry.kind == "arrived"]
-    return Trail(Counter(nodes), set(pairwise([*nodes, *[current] * (nodes[-1:] != [current])])))
+    path = nodes if nodes[-1:] == [current] else [*nodes, current]  # it may not have arrived there yet
+    return Trail(Counter(nodes), set(pairwise(path)))
 
 
 def timeline(history: Sequence[HistoryEntry], program: Program) -> list[HistoryEntry]:
-    """An intent and its outcome make one entry, and of the arrivals only those at a wait are told."""
-    told: list[HistoryEntry] = []
+    """The history, with each intent merged into its outcome, and with no arrivals except those at a wait."""
+    shown: list[HistoryEntry] = []
     in_flight: dict[str | None, int] = {}
     for entry in history:
         if entry.kind in _OUTCOMES and entry.attempt_id in in_flight and not entry.by:
             index = in_flight.pop(entry.attempt_id)
-            told[index] = replace(entry, at=told[index].at)
+            shown[index] = replace(entry, at=shown[index].at)
         elif entry.kind != "arrived" or program.nodes[entry.node].kind == "wait":
             if entry.kind == "intent":
-                in_flight[entry.attempt_id] = len(told)
-            told.append(entry)
-    return told
+                in_flight[entry.attempt_id] = len(shown)
+            shown.append(entry)
+    return shown
 
 
 def rerun_points(history: Sequence[HistoryEntry]) -> list[str]:

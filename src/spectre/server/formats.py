@@ -25,7 +25,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def highlighted(value: Value, length: int = _SHOWN_CHARACTERS) -> Markup:
-    """Indented JSON, of which no more is built than is shown."""
+    """Indented JSON with markup. Encoding stops at `length`, so a large value costs no more than a small one."""
     text = ""
     for chunk in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
         text += chunk[: length + 1]

@@ -1,6 +1,7 @@
 """A form from a JSON Schema, and a value from that form once it is filled in.
 
-A control's name says how to read it and where it goes: `text:"note"` or `json:"amount"`, and `json:null` for the whole.
+A control's name says how to read its text and under which key it goes, as in `text:"note"` or `json:"amount"`.
+With the key `null`, the control holds the whole value.
 """
 
 import json
@@ -29,7 +30,7 @@ class Form(NamedTuple):
     fields: list[Field]
     is_map: bool
     verdict: Field | None
-    """The one question of yes or no that must be answered, if there is just one. It is shown as two buttons."""
+    """The required boolean field, if there is exactly one. It is shown as two buttons."""
 
 
 def form_for(schema: Value) -> Form:
@@ -56,7 +57,7 @@ def _field(key: str | None, schema: Value, required: bool) -> Field:
 
 
 def value_of(form: Mapping[str, str], at: str) -> Value:
-    """Controls left empty are left out. Whether the value fits is for the Runtime to say."""
+    """Controls left empty are left out. The Runtime checks the value against its schema."""
     given = {}
     for name, text in form.items():
         reading, _, written = name.partition(":")

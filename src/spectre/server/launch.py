@@ -35,7 +35,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _serve(runtime: AsyncRuntime, server: uvicorn.Server, listener: socket.socket) -> None:
     async with runtime:
-        # uvicorn raises its signal again as it returns, which by default would end the process with the leases held.
+        # uvicorn raises its signal again as it returns. Catch that, or the process would end with its leases held.
         before = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             await server.serve([listener])

@@ -16,7 +16,7 @@ from spectre.program.program import Program
 WIDTH, HEIGHT = 176, 46
 _GAP, _MARGIN, _CORNER, _DOWN_LANE, _BACK_LANE = 42, 20, 8, 44, 24
 _ROW, _COLUMN = HEIGHT + _GAP, WIDTH + 20
-_MISHAPS = {"on_error", "on_timeout"}
+_ERROR_EDGES = {"on_error", "on_timeout"}
 Point = tuple[float, float]
 
 
@@ -30,7 +30,7 @@ class Link(NamedTuple):
     source: str
     target: str
     label: str
-    is_mishap: bool
+    is_error_path: bool
     path: str
     label_at: Point
 
@@ -53,7 +53,7 @@ def lay_out(program: Program) -> Layout:
         for target, names in fields.items():
             label = "" if names == ["next"] else ", ".join(map(_label, names))
             route = grid.down if grid.row[target] > grid.row[source] else grid.back
-            links.append(Link(source, target, label, set(names) <= _MISHAPS, *route(source, target)))
+            links.append(Link(source, target, label, set(names) <= _ERROR_EDGES, *route(source, target)))
     return Layout(grid.width, max(box.y for box in boxes) + HEIGHT + _MARGIN, boxes, links)
 
 
@@ -85,7 +85,7 @@ class _Grid:
         self.width = max(self._second - _MARGIN, *(self.x(name) + WIDTH / 2 for name in order)) + _MARGIN
 
     def _longest_way_first(self, order: list[str]) -> list[list[str]]:
-        """The node with the most still ahead of it chooses its column first, which keeps the main line straight."""
+        """Each row's nodes, beginning with the one farthest from an end. That keeps the main line straight."""
         remaining: dict[str, int] = {}
         for name in reversed(order):
             remaining[name] = 1 + max((remaining[target] for target in self._ahead[name]), default=0)
@@ -117,8 +117,8 @@ class _Grid:
             via, rest = self.x(target), ""
         else:
             via = self._second - 10 - (self._down[target] + 0.5) * _DOWN_LANE
-            rest = f"V{self.top(target) - _GAP:.0f}{_swerve(via, self.x(target), self.top(target) - _GAP)}"
-        return f"M{_at((x, y))}{_swerve(x, via, y)}{rest}", (
+            rest = f"V{self.top(target) - _GAP:.0f}{_curve_across(via, self.x(target), self.top(target) - _GAP)}"
+        return f"M{_coordinates((x, y))}{_curve_across(x, via, y)}{rest}", (
             x + (via - x) * 0.72,
             y + _GAP * (0.4 if x == via else 0.55),
         )
@@ -129,7 +129,10 @@ class _Grid:
         return _rounded(leaving + arriving[::-1]), (lane + 10, leaving[-1][1] - 12)
 
     def _to_lane(self, name: str, lane: float, side: int) -> list[Point]:
-        """From a node's lower (1) or upper (-1) half: straight out of the first column, else around its neighbours."""
+        """The points from a node to a lane on the left. `side` is 1 for the node's lower half and -1 for its upper.
+
+        From the first column the line is straight. From any other it goes around the nodes in between.
+        """
         left, middle = self.x(name) - WIDTH / 2, self.top(name) + HEIGHT / 2
         if self._column[name] == 0:
             return [(left, middle + side * 9), (lane, middle + side * 9)]
@@ -151,17 +154,19 @@ def _lanes(spans: dict[str, tuple[int, int]]) -> dict[str, int]:
     return lanes
 
 
-def _swerve(x: float, to: float, y: float) -> str:
-    """Across the gap below `y`, ending straight, for the arrowhead."""
-    return f"C{_at((x, y + 24))} {_at((to, y + 12))} {_at((to, y + _GAP - 7))}v7"
+def _curve_across(x: float, to: float, y: float) -> str:
+    """An SVG curve from `x` to `to` across the gap below `y`. It ends vertically, so the arrowhead points down."""
+    return f"C{_coordinates((x, y + 24))} {_coordinates((to, y + 12))} {_coordinates((to, y + _GAP - 7))}v7"
 
 
 def _rounded(points: list[Point]) -> str:
     """An SVG path through the points, with its corners rounded."""
-    parts = [f"M{_at(points[0])}"]
+    parts = [f"M{_coordinates(points[0])}"]
     for before, corner, after in zip(points, points[1:], points[2:], strict=False):
-        parts.append(f"L{_at(_toward(corner, before))}Q{_at(corner)} {_at(_toward(corner, after))}")
-    return "".join([*parts, f"L{_at(points[-1])}"])
+        parts.append(
+            f"L{_coordinates(_toward(corner, before))}Q{_coordinates(corner)} {_coordinates(_toward(corner, after))}"
+        )
+    return "".join([*parts, f"L{_coordinates(points[-1])}"])
 
 
 def _toward(corner: Point, other: Point) -> Point:
@@ -169,5 +174,5 @@ def _toward(corner: Point, other: Point) -> Point:
     return corner[0] + (other[0] - corner[0]) * share, corner[1] + (other[1] - corner[1]) * share
 
 
-def _at(point: Point) -> str:
+def _coordinates(point: Point) -> str:
     return f"{point[0]:.0f} {point[1]:.0f}"

@@ -25,9 +25,9 @@ class InstancePage(Record, frozen=True):
 
 
 async def loop_page(caller: Caller, instance: str | None, limit: int, after: str | None, **filters: Any) -> LoopPage:
-    source = await caller.runtime("read") if instance is None else (await caller.grant(instance, "read")).instance
+    lister = await caller.runtime("read") if instance is None else (await caller.grant(instance, "read")).instance
     loops = await _readable(
-        lambda last, size: source.loops(after=last, limit=size, **filters),
+        lambda last, size: lister.loops(after=last, limit=size, **filters),
         lambda loop: caller.may(loop.instance, "read"),
         await _loop_at(caller, after) if after else None,
         limit + 1,
@@ -60,7 +60,7 @@ async def _readable(
     last: T | None,
     wanted: int,
 ) -> list[T]:
-    """Reads on past what is hidden, so that neither a short page nor a cursor tells of it."""
+    """Fill the page with readable rows, so that neither a short page nor a cursor reveals a hidden one."""
     found: list[T] = []
     size = wanted
     while True:

@@ -8,7 +8,7 @@ import msgspec
 from fastapi import APIRouter, Response
 from fastapi.openapi.utils import get_openapi
 
-from spectre.server.shapes import Refusal
+from spectre.server.structs import Refusal
 from spectre.values.portable import Record, Value, encode
 
 Handler = Callable[..., Awaitable[Record]]
@@ -33,7 +33,7 @@ class Api:
 
     def __init__(self, prefix: str) -> None:
         self.router = APIRouter(prefix=prefix)
-        self._shapes: list[type[msgspec.Struct]] = [Refusal]
+        self._structs: list[type[msgspec.Struct]] = [Refusal]
 
     def route(self, method: str, path: str, *, takes_document: bool = False) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
@@ -65,7 +65,7 @@ class Api:
 
     def document(self) -> dict[str, Any]:
         document = get_openapi(title="Spectre", version="1", routes=self.router.routes)
-        _, schemas = msgspec.json.schema_components(self._shapes, ref_template=_REF)
+        _, schemas = msgspec.json.schema_components(self._structs, ref_template=_REF)
         # Costs travel as numbers, where msgspec describes a Decimal as a string.
         schemas = msgspec.json.decode(
             encode(schemas).replace(b'"type":"string","format":"decimal"', b'"type":"number"')
@@ -73,7 +73,7 @@ class Api:
         components = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
         return document | {"components": components, "security": [{"token": []}]}
 
-    def _content(self, shape: type[msgspec.Struct]) -> dict[str, Any]:
-        if shape not in self._shapes:
-            self._shapes.append(shape)
-        return {"application/json": {"schema": {"$ref": _REF.format(name=shape.__name__)}}}
+    def _content(self, struct: type[msgspec.Struct]) -> dict[str, Any]:
+        if struct not in self._structs:
+            self._structs.append(struct)
+        return {"application/json": {"schema": {"$ref": _REF.format(name=struct.__name__)}}}

@@ -37,7 +37,7 @@ class Case(NamedTuple):
     loop: LoopView
     may: set[Action]
     form: Form | None
-    """For the signal that it waits for, or the result that would settle it."""
+    """The form for the signal that the loop waits for, or for the result that would settle it."""
 
 
 @router.get("/")
@@ -48,7 +48,7 @@ async def inbox(
     after: str = "",
     seen: str = "",
 ) -> Response:
-    """`seen` is the version that the browser already shows. Polling then costs the lists, and no loop is loaded."""
+    """`seen` is the version that the browser already shows. If the lists are unchanged, no loop is loaded."""
     listed = {}
     for name in [tray] if tray else _TRAYS:
         size = _RECENT if name == "failed" and not tray else _CARDS
@@ -96,17 +96,17 @@ async def loop(
     view = await grant.instance.loop(id)
     if view.revision == seen:
         return Response(status_code=204)
-    sealed, history = await grant.instance.materialization(id), await grant.instance.history(id)
-    study = await run_in_threadpool(caller.request.app.state.studies.of, sealed.program)
-    timeline = figures.timeline(history, sealed.program)[: until or None]
+    materialization, history = await grant.instance.materialization(id), await grant.instance.history(id)
+    overview = await run_in_threadpool(caller.request.app.state.overviews.of, materialization.program)
+    timeline = figures.timeline(history, materialization.program)[: until or None]
     return await _page(
         caller,
         "loop.html",
         view.instance,
         case=await _case(caller, view),
-        layout=study.layout,
+        layout=overview.layout,
         trail=figures.trail(history, view.node),
-        gauges=figures.gauges(view.usage, study.bounds, sealed.budget),
+        gauges=figures.gauges(view.usage, overview.bounds, materialization.budget),
         rerun_points=figures.rerun_points(history),
         timeline=timeline[-_ENTRIES:],
         earlier=max(0, len(timeline) - _ENTRIES),
@@ -134,8 +134,8 @@ async def _cases(caller: Caller, loops: Sequence[LoopSummary]) -> list[Case]:
 async def _case(caller: Caller, view: LoopView) -> Case:
     agent, form = access_of(caller.request).runtime.agent, None
     if view.waiting and view.waiting.signal:
-        sealed = await (await caller.grant(view.instance, "read")).instance.materialization(view.id)
-        node = sealed.program.nodes[view.node]
+        materialization = await (await caller.grant(view.instance, "read")).instance.materialization(view.id)
+        node = materialization.program.nodes[view.node]
         assert isinstance(node, Wait)
         form = form_for(node.payload.schema)
     elif view.status == "blocked" and view.error and view.error.details:

@@ -1,4 +1,4 @@
-"""Every refusal has one shape: JSON from the API, and a page in the console."""
+"""Turning an error into a response: JSON from the API, or a page in the console."""
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -28,7 +28,7 @@ def malformed(request: Request, error: RequestValidationError) -> Response:
     return refused(request, Invalid(str(problems[0]), code="invalid_request", problems=problems))
 
 
-def unrouted(request: Request, error: HTTPException) -> Response:
+def http_error(request: Request, error: HTTPException) -> Response:
     """An unknown path or method, or what the host's `authorize` raised."""
     refusal = SpectreError(str(error.detail), code=_HTTP_CODES.get(error.status_code))
     response = _respond(request, refusal, error.status_code)

@@ -22,7 +22,8 @@ async def sign_in(request: Request) -> Response:
     form, token = await read_form(request), access_of(request).token
     if not (token and token.matches(form.get("token", "").strip())):
         return sign_in_page(request, form.get("next", ""), failed=True)
-    response = RedirectResponse(url(request) + form.get("next", "").lstrip("/"), 303)  # never another site
+    # Leading slashes are dropped, because `//host` would lead to another site.
+    response = RedirectResponse(url(request) + form.get("next", "").lstrip("/"), 303)
     secure = request.url.scheme == "https"
     response.set_cookie(
         COOKIE, token.new_session(), SESSION_SECONDS, path=url(request), secure=secure, httponly=True, samesite="lax"

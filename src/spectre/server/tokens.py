@@ -16,7 +16,7 @@ class Unauthenticated(SpectreError):
 
 
 class Token:
-    """A session is its own expiry, signed with the token: any process can check it, and a new token ends it."""
+    """A session cookie is an expiry time signed with the token, so any process can check it and a new token ends it."""
 
     def __init__(self, secret: str) -> None:
         if not (isinstance(secret, str) and secret and all("!" <= char <= "~" for char in secret)):
@@ -51,7 +51,11 @@ class Token:
 
 
 def refuse_forgery(request: Request, *, from_browser: bool = False) -> None:
-    """A browser says where each request comes from, in headers that no page can set. Other clients say nothing."""
+    """Refuse a write that a browser sent from another site.
+
+    A browser names the origin in headers that no page can set. A request with neither header is taken to come from
+    another kind of client, unless `from_browser`.
+    """
     if request.method in ("GET", "HEAD"):
         return
     if site := request.headers.get("sec-fetch-site"):

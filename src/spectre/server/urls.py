@@ -17,7 +17,7 @@ def to_segment(id: str) -> str:
 
 
 def from_segment(segment: str) -> str:
-    id = unquote(segment, errors="surrogateescape")  # what is not UTF-8 is then refused as a name
+    id = unquote(segment, errors="surrogateescape")  # bytes that are not UTF-8 are kept, for `check_name` to refuse
     return id.removeprefix("~") if _DOTS.fullmatch(id) else id
 
 
@@ -29,9 +29,8 @@ Segment = Annotated[
 def url(request: Request, *segments: str, **query: object) -> str:
     """A link within this app, wherever it is mounted."""
     given = urlencode({name: value for name, value in query.items() if value})
-    return (
-        f"{quote(request.scope.get('root_path', ''))}/{'/'.join(map(to_segment, segments))}{'?' * bool(given)}{given}"
-    )
+    path = f"{quote(request.scope.get('root_path', ''))}/{'/'.join(map(to_segment, segments))}"
+    return f"{path}?{given}" if given else path
 
 
 def inner_path(request: Request) -> str:

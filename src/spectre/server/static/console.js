@@ -3,7 +3,8 @@
 const main = document.querySelector("main");
 const all = (root, selector) => [...root.querySelectorAll(selector)];
 
-// Nothing moves while someone fills in a form or aims at a row. A stale form is safe: it names its wait or attempt.
+// A region is not replaced while someone fills in its form or points at a row. A stale form is safe to send,
+// because it names its wait or attempt.
 const isInUse = (region) =>
   region.querySelector("form:focus-within, [data-edited], .menu[open], .option[open]") ||
   ("steady" in region.dataset && region.querySelector(":is(article, tr):is(:hover, :focus-within)"));

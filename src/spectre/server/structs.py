@@ -16,7 +16,7 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 class Body(Struct, forbid_unknown_fields=True, kw_only=True):
     def given(self) -> dict[str, Any]:
-        """The fields are named as the Runtime's arguments are."""
+        """The fields as keyword arguments for the Runtime's method, which uses the same names."""
         return {name: value for name in self.__struct_fields__ if (value := getattr(self, name)) is not UNSET}
 
 
