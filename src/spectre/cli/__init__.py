@@ -6,9 +6,10 @@ from typing import NoReturn
 
 
 def main() -> NoReturn:
-    from spectre.cli.commands import execute  # the shop is imported through this package, and needs none of it
+    # Imported here, so that importing `spectre.cli.shop` does not load the whole command line.
+    from spectre.cli.commands import execute
 
-    # The answer gets standard output to itself. What operations and their children print goes to standard error.
+    # Keep standard output for the answer. What operations and their subprocesses print goes to standard error.
     answer = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.exit(execute(sys.argv[1:], answer))

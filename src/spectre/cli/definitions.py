@@ -28,18 +28,20 @@ _KINDS = {kind.__name__.lower(): kind for kind in get_args(Transition)}
 _PANEL = "Skill state: a SKILL may be *, for all that the transition fits"
 
 
-def _transition(flag: str, metavar: str, help: str) -> object:
+def _transition_option(flag: str, metavar: str, help: str) -> object:
     return Option(flag, metavar=metavar, help=help, rich_help_panel=_PANEL)
 
 
 Ref = Annotated[str, Argument(metavar="REF", help="A Candidate: its ref, the start of it, or SKILL@VERSION.")]
 DefinitionRef = Annotated[str, Argument(metavar="REF", help="A Definition's ref, or a Candidate that publishes it.")]
-Inits = Annotated[list[str] | None, _transition("--init", "SKILL:SCHEMA=JSON", "Begin with this state.")]
-Forks = Annotated[list[str] | None, _transition("--fork", "SKILL:SCHEMA=JSON", "Branch off with this state.")]
-Carries = Annotated[list[str] | None, _transition("--carry", "SKILL", "Branch off with the state as it is.")]
-Resumes = Annotated[list[str] | None, _transition("--resume", "SKILL[=BRANCH]", "Go back to a dormant branch.")]
-Abandons = Annotated[list[str] | None, _transition("--abandon", "SKILL[=BRANCH]", "Give a dormant branch up.")]
-Others = Annotated[str | None, _transition("--transitions", "JSON", "Any transitions, such as migrate, by Skill.")]
+Inits = Annotated[list[str] | None, _transition_option("--init", "SKILL:SCHEMA=JSON", "Begin with this state.")]
+Forks = Annotated[list[str] | None, _transition_option("--fork", "SKILL:SCHEMA=JSON", "Branch off with this state.")]
+Carries = Annotated[list[str] | None, _transition_option("--carry", "SKILL", "Branch off with the state as it is.")]
+Resumes = Annotated[list[str] | None, _transition_option("--resume", "SKILL[=BRANCH]", "Go back to a dormant branch.")]
+Abandons = Annotated[list[str] | None, _transition_option("--abandon", "SKILL[=BRANCH]", "Give a dormant branch up.")]
+OtherTransitions = Annotated[
+    str | None, _transition_option("--transitions", "JSON", "Any transitions, such as migrate, by Skill.")
+]
 Force = Annotated[bool, Option("--force", help="Although unfinished loops may still write Skill state.")]
 
 
@@ -86,7 +88,7 @@ def activate(
     carry: Carries = None,
     resume: Resumes = None,
     abandon: Abandons = None,
-    transitions: Others = None,
+    transitions: OtherTransitions = None,
     provenance: Provenance = None,
     force: Force = False,
 ) -> None:
@@ -113,7 +115,7 @@ def rollout(
     carry: Carries = None,
     resume: Resumes = None,
     abandon: Abandons = None,
-    transitions: Others = None,
+    transitions: OtherTransitions = None,
     force: Force = False,
 ) -> int:
     """Activate a Candidate on every Instance of its Agent. After an interruption, run it again."""
@@ -161,7 +163,7 @@ def find_candidate(runtime: Runtime, ref: str) -> Candidate:
 
 
 def find_definition(runtime: Runtime, ref: str) -> str:
-    """A ref that no Candidate has is left as it is: `run` makes Definitions that are never published."""
+    """A Definition's whole ref. One that matches no Candidate is returned unchanged, since `run` publishes nothing."""
     found = {
         each.definition_ref
         for each in runtime.candidates()
@@ -197,15 +199,15 @@ def _show_lifecycle(cli: Invocation, ref: str, lifecycle: str) -> None:
 
 
 def _read_transitions(
-    init: Inits, fork: Forks, carry: Carries, resume: Resumes, abandon: Abandons, others: Others
+    init: Inits, fork: Forks, carry: Carries, resume: Resumes, abandon: Abandons, others: OtherTransitions
 ) -> Iterator[tuple[str, Transition]]:
-    for flag, valued, texts in [("--init", Init, init), ("--fork", Fork, fork)]:
+    for flag, kind, texts in [("--init", Init, init), ("--fork", Fork, fork)]:
         for text in texts or ():
             target, state = assignment(text, flag, "SKILL:SCHEMA=JSON")
             skill, _, schema = target.partition(":")
             if not schema:
                 raise Invalid(f"{flag} needs a name for the state's schema, as in {skill}:{skill}/1=JSON", code="usage")
-            yield skill, valued(schema, state)
+            yield skill, kind(schema, state)
     for skill, _, branch in (text.partition("=") for text in resume or ()):
         yield skill, Resume(branch or None)
     for skill, _, branch in (text.partition("=") for text in abandon or ()):

@@ -39,8 +39,8 @@ def demo(
 ) -> int:
     """See a refund survive kill -9, and a Skill upgraded and rolled back. Needs no key or network."""
     if serve:
-        import_module("spectre.server")  # a missing extra is better found out now
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the child and the folder are cleared away
+        import_module("spectre.server")  # fail now, and not after the tour, if the extra is missing
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, to kill the child and remove the folder
     with tempfile.TemporaryDirectory(prefix="spectre-demo-") as folder:
         tour = _Tour(out, Path(folder))
         tour.refund()

@@ -23,7 +23,7 @@ from spectre.views.text import clipped
 from spectre.worker.observers import AttemptInfo
 
 _CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
-_BEGAN = {"waiting": "began to wait", "blocked": "became blocked"}
+_STATUS_PHRASES = {"waiting": "began to wait", "blocked": "became blocked"}
 
 
 def run(
@@ -61,13 +61,13 @@ def send(
     lease_ms: LeaseMs = LEASE_MS,
 ) -> int:
     """Route a message through the active Definition, and drive the loop that it starts."""
-    about, values = optional_json(meta, "--meta"), optional_json(context, "--context")
+    meta_value, values = optional_json(meta, "--meta"), optional_json(context, "--context")
 
     def start(instance: Instance) -> LoopView:
-        sealed = instance.materialize(
-            text, meta=about, context=values, scope=scope, expected_generation=expected_generation
+        materialization = instance.materialize(
+            text, meta=meta_value, context=values, scope=scope, expected_generation=expected_generation
         )
-        return instance.start_execution(sealed, id=id)
+        return instance.start_execution(materialization, id=id)
 
     return _drive(cli, start, lease_ms, create=False)
 
@@ -82,8 +82,8 @@ def _drive(cli: Invocation, start: Callable[[Instance], LoopView], lease_ms: int
         instance = runtime.instance(cli.instance_id)
         view = start(instance)
         if view.status == "running" and view.usage.attempts:
-            progress.standing = f"{view.id}: it is taken over once its last worker's lease has run out"
-        if view.error is None:  # a loop that needs operations which this Agent lacks would be waited for in vain
+            progress.status_text = f"{view.id}: it is taken over once its last worker's lease has run out"
+        if view.error is None:  # do not wait for a loop whose operations this Agent lacks
             with progress.shown() if live else nullcontext():
                 view = interruption.wait(lambda: instance.wait_loop(view.id)) or view
         if interruption.happened:
@@ -121,17 +121,19 @@ def worker(
         interruption.wait(runtime.wait_idle if until_idle else threading.Event().wait)
         if interruption.happened:
             cli.out.aside.say(_CLOSING)
-    cli.out.document({"loops": dict(log.rests), "interrupted": interruption.happened})
-    tally = ", ".join(f"{number:,} {_BEGAN.get(status, status)}" for status, number in log.rests.items())
+    cli.out.document({"loops": dict(log.status_counts), "interrupted": interruption.happened})
+    tally = ", ".join(
+        f"{number:,} {_STATUS_PHRASES.get(status, status)}" for status, number in log.status_counts.items()
+    )
     cli.out.say(f"Done: {tally or 'no loop finished, blocked or began to wait'}.")
 
 
 class _WorkerLog:
-    """An observer that prints a line each time a loop comes to rest."""
+    """An observer that prints a line each time a loop ends, blocks, pauses or begins to wait."""
 
     def __init__(self, cli: Invocation) -> None:
         self.cli = cli
-        self.rests: Counter[str] = Counter()
+        self.status_counts: Counter[str] = Counter()
 
     def attempting(self, attempt: AttemptInfo) -> None:
         return None
@@ -139,7 +141,7 @@ class _WorkerLog:
     def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
         if loop.status == "running" or not any(entry.kind in (loop.status, "arrived") for entry in entries):
             return
-        self.rests[loop.status] += 1
+        self.status_counts[loop.status] += 1
         name = Styled(f"{loop.instance}/", "dim"), Styled(loop.id, "bold")
         reason = f" ({clipped(text, 300)})" if (text := remark(loop)) else ""
         self.cli.out.say(*name, " ", coloured(loop.status), f" at {loop.node} in {loop.work}{reason}")

@@ -29,7 +29,7 @@ def read(name: str, limit: int | None) -> bytes:
     try:
         if name != "-":
             return Path(name).read_bytes()
-        return sys.stdin.buffer.read(-1 if limit is None else 2 * limit + 3)  # as much as `read_file` takes
+        return sys.stdin.buffer.read(-1 if limit is None else 2 * limit + 3)  # UTF-16 may take twice the bytes
     except OSError as error:
         raise Invalid.at("", "unreadable", f"cannot read {name!r}: {error.strerror}") from None
 
@@ -57,7 +57,7 @@ def assignment(text: str, option: str, form: str) -> tuple[str, Value]:
     return name, json_argument(value, f"{option} {name}")
 
 
-def moment(text: str | None, option: str) -> datetime | None:
+def time_argument(text: str | None, option: str) -> datetime | None:
     """An ISO date or time, local unless it has an offset, or an age such as `30d`."""
     if text is None:
         return None
@@ -70,7 +70,7 @@ def moment(text: str | None, option: str) -> datetime | None:
 
 
 class AuthoredFile:
-    """A Program or a Skill, with the text to show its problems in."""
+    """A file with a Program or a Skill. Its text is kept, to show the lines that have problems."""
 
     def __init__(self, name: str) -> None:
         self.name, self.text = name, read(name, MAX_DOCUMENT_BYTES)
@@ -79,7 +79,7 @@ class AuthoredFile:
         return agent.check(self.text)
 
     def load(self, agent: Agent | None) -> Program | Skill:
-        """With an Agent, faults of binding are found in the same round as those of structure."""
+        """With an Agent it runs the whole check, so that unknown operations are reported along with malformed nodes."""
         if agent and not (result := self.check(agent)).ok:
             raise RefusedFile(self, result.problems)
         try:
@@ -109,7 +109,7 @@ def program_in(document: Program | Skill, work: str | None) -> Program:
 
 
 def deliver(out: Output, text: str, path: str | None) -> None:
-    """Print a command's product or, given a path, put it there whole or not at all, for its owner alone to read."""
+    """Print the text or, given a path, write it there atomically, in a file that only its owner can read."""
     if path in (None, "-"):
         out.write(text)
         return

@@ -14,7 +14,7 @@ class _Interrupted(BaseException):
 
 
 class Interruption:
-    """The first signal cuts short only `wait`, so a Runtime is never left half open or closed. A second one kills."""
+    """The first signal interrupts only `wait`, so a Runtime is never left half open. A second ends the process."""
 
     def __init__(self) -> None:
         self.happened = self._waiting = False

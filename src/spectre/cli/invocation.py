@@ -1,4 +1,4 @@
-"""What the options that all commands share come to: an Agent, a store and an Instance."""
+"""The Agent, the store and the Instance that a command's shared options name."""
 
 import importlib
 import importlib.util
@@ -48,11 +48,11 @@ class Invocation:
         return None if self.agent_name is None else self.agent
 
     def runtime(self, agent: Agent | None = None, **options: Unpack[RuntimeOptions]) -> Runtime:
-        """It drives no loop unless asked to, and makes a missing store only with `create`."""
+        """A Runtime that, by default, drives no loop and does not create a missing store."""
         options.setdefault("drive", "none")
         options.setdefault("create", False)
         try:
-            with opening():
+            with explaining_lifespan_errors():
                 return Runtime(agent, self.store, **options)
         except NotFound as error:
             if error.code != "no_store":
@@ -80,8 +80,8 @@ class Invocation:
 
 
 @contextmanager
-def opening() -> Iterator[None]:
-    """A store that cannot be opened says why. Any other exception comes from the host's own code."""
+def explaining_lifespan_errors() -> Iterator[None]:
+    """Wraps opening a Runtime. The store raises only SpectreErrors, so any other comes from the Agent's lifespan."""
     try:
         yield
     except SpectreError:
@@ -109,7 +109,7 @@ def load_agent(name: str) -> Agent:
 
 
 def _import(place: str) -> ModuleType:
-    """As Python would run it: a file sees its neighbours, and a module is looked for in the working folder."""
+    """Import as `python` would: a file may import its neighbours, and a module is looked for in the working folder."""
     if not place.endswith(".py"):
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(place)
@@ -128,7 +128,7 @@ def _bad_agent(message: str) -> Invalid:
 
 
 def _explain(error: BaseException) -> str:
-    """An exception from the host's code, with its last line there in place of a traceback."""
+    """Describe an exception in one line, with the last place in the host's own code that it passed through."""
     libraries = (str(Path(__file__).parents[1]), os.path.dirname(os.__file__), "<")
     frames = traceback.extract_tb(error.__traceback__)
     own = [each for each in frames if not each.filename.startswith(libraries) and "site-packages" not in each.filename]

@@ -31,10 +31,10 @@ def list_loops(
         raise Invalid("--attention chooses the statuses itself; leave out --status", code="usage")
     across = everywhere or (attention and cli.named_instance is None)
     with cli.runtime() as runtime:
-        source: Runtime | Instance = runtime if across else runtime.instance(cli.instance_id)
+        lister: Runtime | Instance = runtime if across else runtime.instance(cli.instance_id)
 
         def page(wanted: list[str] | None, awaiting: bool = False) -> list[LoopSummary]:
-            return source.loops(
+            return lister.loops(
                 status=statuses(wanted),
                 work=work,
                 awaiting_signal=awaiting,
@@ -61,7 +61,7 @@ def list_loops(
         )
         for each in found[:limit]
     ]
-    first = 0 if across else 1
+    first = 0 if across else 1  # one Instance's list needs no column for it
     cli.out.table((row[first:] for row in rows), ("instance", "id", "work", "status", "node", "updated")[first:])
     if len(found) > limit:
         cli.out.aside.say("There are more: raise --limit, or give the last id to --after.")

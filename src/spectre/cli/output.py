@@ -30,12 +30,12 @@ def brief(value: Value, width: int = 80) -> str:
 
 
 def as_json(data: object) -> str:
-    """In ASCII, so that it is the same under every locale and holds nothing that a terminal would obey."""
+    """JSON in ASCII, so that it is the same under every locale and holds no terminal control codes."""
     return json.dumps(to_data(data), indent=2) + "\n"
 
 
 class Output:
-    """With `json`, only `document` writes. Without it, everything else does."""
+    """With `json`, `document` writes and `say` and `table` do nothing. Without it, the reverse."""
 
     def __init__(self, stream: TextIO, json: bool = False) -> None:
         self.stream, self.json = stream, json
@@ -69,13 +69,13 @@ class Output:
             self.write(indent + "  ".join(cells).rstrip() + "\n")
 
     def write(self, text: str) -> None:
-        """Text that is already safe."""
+        """Write text as it is. The caller must have escaped its control characters."""
         self.answered = True
         try:
             self.stream.write(text)
             self.stream.flush()
         except OSError as error:
-            with open(os.devnull, "w") as nowhere:  # or what is still buffered would fail again, at exit
+            with open(os.devnull, "w") as nowhere:  # discard the buffer, or flushing it at exit would fail again
                 os.dup2(nowhere.fileno(), self.stream.fileno())
             if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave early
                 raise Invalid(f"cannot write the output: {error.strerror}", code="unwritable") from None

@@ -14,27 +14,27 @@ from spectre.views.text import printable
 from spectre.worker.observers import AttemptInfo
 
 _RECENT = 12
-_UNSHOWN = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")
+_HIDDEN_KINDS = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")
 
 
 class LoopProgress:
-    """An observer that only takes notes. Drawing has its own thread and pace, so it never slows the loop."""
+    """An observer that only records what happened. Another thread draws it, so drawing never slows the loop."""
 
     def __init__(self) -> None:
-        self.standing = "starting"
+        self.status_text = "starting"
         self._recent: deque[HistoryEntry] = deque(maxlen=_RECENT)
         self._flying: dict[str, AttemptInfo] = {}
 
     def attempting(self, attempt: AttemptInfo) -> Callable[[Outcome | None], None]:
-        def landed(outcome: Outcome | None) -> None:
+        def attempt_ended(outcome: Outcome | None) -> None:
             self._flying.pop(attempt.attempt_id, None)
 
         self._flying[attempt.attempt_id] = attempt
-        return landed
+        return attempt_ended
 
     def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
-        self._recent.extend(entry for entry in entries if entry.kind not in _UNSHOWN)
-        self.standing = f"{loop.id}: step {loop.usage.steps:,}, at {loop.node}"
+        self._recent.extend(entry for entry in entries if entry.kind not in _HIDDEN_KINDS)
+        self.status_text = f"{loop.id}: step {loop.usage.steps:,}, at {loop.node}"
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -46,20 +46,18 @@ class LoopProgress:
         spinner, ended = Spinner("dots"), False
 
         def line(entry: HistoryEntry, width: int) -> Text:
-            node, kind, particulars = entry_row(entry)
+            node, kind, details = entry_row(entry)
             assert isinstance(kind, Styled)
             text = f"  {printable(str(node)):<{width}}  ", (f"{kind.text:<11}", kind.style), " "
-            return Text.assemble(*text, printable(str(particulars)), no_wrap=True, overflow="ellipsis")
+            return Text.assemble(*text, printable(str(details)), no_wrap=True, overflow="ellipsis")
 
         def draw() -> Group:
             recent, flying = self._recent.copy(), list(self._flying.copy().values())
             width = max((len(entry.node) for entry in recent), default=0)
-            calls = (
-                f", calling {flying[0].operation}" + f" and {len(flying) - 1} more" * (len(flying) > 1)
-                if flying
-                else ""
-            )
-            spinner.update(text=Text(printable(self.standing + calls)))
+            calls = f", calling {flying[0].operation}" if flying else ""
+            if len(flying) > 1:
+                calls += f" and {len(flying) - 1} more"
+            spinner.update(text=Text(printable(self.status_text + calls)))
             return Group(*(line(entry, width) for entry in recent), *([] if ended else [spinner]))
 
         with Live(console=Console(file=sys.stderr), get_renderable=draw, refresh_per_second=10):

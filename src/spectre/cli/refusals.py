@@ -20,7 +20,7 @@ _HINTS = {
 
 
 def show_refusal(out: Output, error: SpectreError) -> None:
-    """People get it on standard error."""
+    """With --json the refusal is the command's answer. Otherwise it goes to standard error."""
     if out.json:
         out.document({"error": error.to_data()})
         return

@@ -7,7 +7,7 @@ from typer import Argument, Option
 import spectre
 from spectre import Invalid
 from spectre.cli.definitions import find_candidate
-from spectre.cli.files import AuthoredFile, deliver, json_argument, moment, program_in, read
+from spectre.cli.files import AuthoredFile, deliver, json_argument, program_in, read, time_argument
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, File, Input, LoopId, OfWork, Statuses, Work, statuses
 from spectre.cli.output import Output, Styled, as_json
@@ -82,7 +82,7 @@ def replay(
             instance=cli.named_instance,
             work=work,
             status=statuses(status),
-            since=moment(since, "--since"),
+            since=time_argument(since, "--since"),
             limit=limit,
             progress=lambda so_far: update(_tally(so_far)),
         )

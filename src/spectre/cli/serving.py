@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from typer import Option
 
 from spectre import AsyncRuntime
-from spectre.cli.invocation import Invocation, opening
+from spectre.cli.invocation import Invocation, explaining_lifespan_errors
 from spectre.cli.output import Styled
 
 Port = Annotated[int, Option(min=1, max=65_535, help="The port to listen on.")]
@@ -28,15 +28,15 @@ def launch(cli: Invocation, host: str, port: int, report: Mapping[str, object], 
     given = os.environ.get("SPECTRE_TOKEN")
     token, url = given or secrets.token_urlsafe(32), f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
-    class Announced(AsyncRuntime):
-        """The server opens its Runtime once it has the port, so an address is printed only if it will answer."""
+    class AnnouncingRuntime(AsyncRuntime):
+        """Prints the address on opening. The server has bound its port by then, so the address is sure to work."""
 
         async def __aenter__(self) -> Self:
-            with opening():
+            with explaining_lifespan_errors():
                 await super().__aenter__()
             cli.out.document({**report, "url": url, "token": None if given else token})
             cli.out.say("Console: ", Styled(url, "cyan"))
             cli.out.say("Token:   ", "the value of SPECTRE_TOKEN" if given else token)
             return self
 
-    listen(Announced(cli.agent, cli.store, deps=deps), host=host, port=port, token=token)
+    listen(AnnouncingRuntime(cli.agent, cli.store, deps=deps), host=host, port=port, token=token)

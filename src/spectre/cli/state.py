@@ -65,13 +65,13 @@ def update(
     """Replace the value of a Skill's selected branch."""
     value = json_argument(state, "--state")
     with cli.instance() as instance:
-        now = instance.skill_state(skill)
+        current = instance.skill_state(skill)
         binding = instance.update_skill_state(
             skill,
             value,
-            expected_generation=now.state_generation if expected_generation is None else expected_generation,
-            expected_revision=now.revision if expected_revision is None else expected_revision,
-            state_schema_ref=now.state_schema_ref if schema_ref is None else schema_ref,
+            expected_generation=current.state_generation if expected_generation is None else expected_generation,
+            expected_revision=current.revision if expected_revision is None else expected_revision,
+            state_schema_ref=current.state_schema_ref if schema_ref is None else schema_ref,
         )
     cli.out.document(binding)
     _show_binding(cli.out, binding)
@@ -98,7 +98,7 @@ def show_branches(out: Output, bindings: Sequence[StateBinding], indent: str = "
 
 
 def _tree(bindings: Sequence[StateBinding]) -> Iterator[Sequence[Piece]]:
-    """A branch whose parent is not listed hangs from its Skill."""
+    """The rows of each Skill's tree. A branch whose parent is not listed is drawn directly under its Skill."""
     listed = {(binding.skill_id, binding.branch_id) for binding in bindings}
     children: dict[tuple[str, str | None], list[StateBinding]] = defaultdict(list)
     for each in bindings:
@@ -110,12 +110,12 @@ def _tree(bindings: Sequence[StateBinding]) -> Iterator[Sequence[Piece]]:
 
     for skill in sorted({binding.skill_id for binding in bindings}):
         yield [Styled(skill, "bold")]
-        pending = below(skill, None, "")  # a stack, since a lineage may be longer than Python recurses
+        pending = below(skill, None, "")  # a stack, since a lineage may be deeper than the recursion limit
         while pending:
             binding, stem, is_last = pending.pop()
             yield (
                 f"{stem}{'└─' if is_last else '├─'} {binding.branch_id}",
-                _standing(binding),
+                _status_word(binding),
                 binding.definition_ref[:SHORT],
                 binding.state_schema_ref,
                 str(binding.revision),
@@ -124,13 +124,13 @@ def _tree(bindings: Sequence[StateBinding]) -> Iterator[Sequence[Piece]]:
             pending += below(skill, binding.branch_id, stem + ("   " if is_last else "│  "))
 
 
-def _standing(binding: StateBinding) -> Styled:
+def _status_word(binding: StateBinding) -> Styled:
     word = binding.status if binding.retention == "retained" else binding.retention
     return Styled(word, "green" if word == "active" else "dim")
 
 
 def _show_binding(out: Output, binding: StateBinding) -> None:
     about = f"{binding.state_schema_ref}, generation {binding.state_generation}, revision {binding.revision}"
-    out.say(Styled(binding.skill_id, "bold"), " ", _standing(binding), f" on branch {binding.branch_id} ({about})")
+    out.say(Styled(binding.skill_id, "bold"), " ", _status_word(binding), f" on branch {binding.branch_id} ({about})")
     for line in json.dumps(binding.state, indent=2, ensure_ascii=False).split("\n"):
         out.say("  ", line)

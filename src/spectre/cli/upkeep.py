@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from spectre.cli.definitions import find_definition
-from spectre.cli.files import deliver, moment, read
+from spectre.cli.files import deliver, read, time_argument
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, Statuses, statuses
 from spectre.cli.output import Styled
@@ -42,7 +42,7 @@ def prune(
     """Remove the Instance's finished loops, with their histories. Their ids stay taken."""
     with cli.runtime() as runtime:
         pruned = runtime.instance(cli.instance_id).prune_loops(
-            before=moment(before, "--before"),
+            before=time_argument(before, "--before"),
             status=statuses(status),
             definition_ref=None if definition is None else find_definition(runtime, definition),
             id=id,

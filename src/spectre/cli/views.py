@@ -121,11 +121,11 @@ def _resolutions(
 
 def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
-    particulars = [
+    details = [
         entry.operation and f"{entry.operation}{item}",
         ": ".join(dict.fromkeys(filter(None, [entry.code, clipped(entry.message or "", 200)]))),
         entry.value is not None and brief(entry.value),
         entry.by and f"by {entry.by}",
         entry.duration_ms and f"({duration(entry.duration_ms)})",
     ]
-    return [entry.node, coloured(entry.kind), " ".join(part for part in particulars if isinstance(part, str) and part)]
+    return [entry.node, coloured(entry.kind), " ".join(part for part in details if isinstance(part, str) and part)]
