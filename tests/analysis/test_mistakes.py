@@ -1,8 +1,12 @@
 import json
+import random
 
 import pytest
 
 from spectre import Agent, Context, Invalid, NotApplied, NotFound, Program, Runtime
+from spectre.formulas.evaluation import Surroundings, evaluate
+from spectre.formulas.parsing import parse
+from spectre.program.templates import expression_meant_by
 from tests.analysis.shop import document, make_shop, step
 
 
@@ -79,6 +83,15 @@ def test_a_reconcilable_operation_is_warned_of_until_it_has_a_reconciler():
     ]
     pay.reconciler(lambda input: NotApplied())
     assert not agent.check(work).warnings
+
+
+def test_the_advised_formula_gives_what_filling_in_the_template_would():
+    chance, scope = random.Random(0), {"input": {"name": "Ada", "lines": [{"from": "Rome", "_id": 7}]}}
+    filled = {"{{ input.name }}": "Ada", "${input.lines.0.from}": "Rome", "{{input.lines.0._id}}": "7"}
+    for _ in range(200):
+        parts = [chance.choice([*filled]), " ", *chance.choices([*filled, *"'\"\\\né", "{ x }", "{}"], k=5)]
+        formula = parse(json.loads(expression_meant_by("".join(parts))).removeprefix("= "), ["input"], "")
+        assert evaluate(formula, scope, Surroundings(0, "")) == "".join(filled.get(part, part) for part in parts)
 
 
 def test_a_files_name_in_place_of_its_document_gets_a_hint():
