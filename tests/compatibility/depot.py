@@ -316,6 +316,8 @@ def _attend(instance, loop):
     """Do what an operator would."""
     if loop.status == "paused":
         instance.resume_loop(loop.id, repeat_effects=True)
+    elif loop.status == "waiting" and loop.waiting.deadline:
+        instance.wait_loop(loop.id)  # it is overdue, and `wait_idle` may return while a worker is timing it out
     elif loop.status == "waiting":
         instance.signal_loop(loop.id, loop.waiting.signal, 1)
     elif loop.status == "blocked" and loop.error.code in ("definition_revoked", "definition_superseded"):
