@@ -118,7 +118,7 @@ def _addends(items: Iterator[Any]) -> Iterator[Any]:
 
 def _sorted(items: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     values = gather(items)
-    if not isinstance(reverse, int):
+    if not isinstance(reverse, int) or abs(reverse) >= 2**31:
         raise Refusal("reverse must be True or False")
     ranks = values if key is None else [key(value) for value in values]
     if len(values) < 2:

@@ -108,6 +108,7 @@ _READERS = {  # the ways to read each directive, in the order in which they are 
     "p": _choices("[ap]m"),
     "z": _choices(rf"{_OFFSET}:?[0-5]\d", f"{_OFFSET}|(?-i:Z)"),
 }
+_FRACTIONAL_OFFSET = re.compile(rf"{_OFFSET}:?[0-5]\d\.\d")
 _STEP = re.compile(r"%.?|\s+|.", re.DOTALL)
 _SPACE = re.compile(r"\s+")
 
@@ -124,6 +125,8 @@ def strptime(text: Any, pattern: Any, /) -> datetime:
         raise Refusal(f"strptime() reads each of %{' %'.join(_READERS)} at most once, and nothing else")
     if any(letter.isdigit() and not letter.isascii() for letter in text):
         raise Refusal("strptime() reads only the digits 0 to 9")
+    if "z" in letters and _FRACTIONAL_OFFSET.search(text):
+        raise Refusal("strptime() reads no offset with a fraction of a second")
     pending: list[tuple[int, int, dict[str, str]]] = [(0, 0, {})]
     while pending:
         charge(3_500)
@@ -167,5 +170,4 @@ def _assemble(fields: dict[str, str]) -> datetime:
                 offset = timedelta(hours=int(digits[:2]), minutes=int(digits[2:4]), seconds=int(digits[4:]))
                 zone = timezone(-offset if text[0] == "-" else offset)
     day, minute, second = int(fields.get("d", 1)), int(fields.get("M", 0)), int(fields.get("S", 0))
-    second = 59 if second == 61 else second  # as Python has it
     return datetime(year, month, day, hour, minute, second, int(fields.get("f", "").ljust(6, "0")), zone)
