@@ -1,9 +1,9 @@
 """The host's side of a dispatch: the Authority and the contract, checked again as they stand now."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from time import perf_counter
 from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -89,9 +89,10 @@ class Dispatcher:
             prepare(value := input_of(self._program, loop, inputs.checked))
             return size_of(value)
 
-        until = perf_counter() + _SLICE_SECONDS
+        clock = asyncio.get_running_loop().time
+        until = clock() + _SLICE_SECONDS
         while inputs.checked < len(loop.fan.items) and not inputs.found_fault:
-            if perf_counter() > until:
+            if clock() > until:
                 return None
             try:
                 size = await self._sidelane.run(self.account(), checked_size)
