@@ -18,6 +18,8 @@ SLICE = 2_000_000
 """A Meter calls its `pause` each time that so many more units are charged."""
 LONGEST_PIECE = 100_000_000
 """The most to charge at once, since no other thread runs until that piece is done."""
+REFUSED_PIECE = 120_000_000
+"""Work that cannot be taken apart is `TooCostly` past this."""
 BATCH = 2_048
 """How many members of a large list or map make one piece."""
 

@@ -16,7 +16,7 @@ from spectre.values.schemas.compiled import MATCHING_BYTES, cached_validator
 from spectre.values.schemas.expansion import LISTS, MAPS, ONE, subschemas_of
 from spectre.values.schemas.patterns import COMPILE_BYTE, MATCH_TEXT, READ_CHARACTER, Pattern
 
-_VISIT, _LOOK_UP = 30, 30
+_VISIT, _LOOK_UP, _HUGE_BOUND = 30, 30, 1_000
 _INTEGER_COMPARISON, _FRACTION_COMPARISON, _EXTREME_COMPARISON = 400, 2_000, 50_000
 _ERROR, _ERROR_BYTE = 4_000, 70
 _COMPILE_SUBSCHEMA, _COMPILE_BYTE, _COMPILE_NESTED_BYTE = 8_000, 40, 10
@@ -45,11 +45,17 @@ class Rates(NamedTuple):
     comparisons: int = 0
     float_comparisons: int = 0
     """Those that are slow only where there are floats."""
+    bounds: int = 0
+    """Comparisons with a small integer, which are slow only for a huge float."""
     uniqueness: int = 0
     """How many `uniqueItems` apply. Large integers collide in its hashes, so each may compare all pairs."""
     errors: int = 0
     quoted_bytes: int = 0
     """Of the schema, in those errors."""
+
+    @property
+    def compares_numbers(self) -> bool:
+        return bool(self.comparisons or self.float_comparisons or self.bounds)
 
 
 def _sum(rates: Iterable[Rates]) -> Rates:
@@ -141,7 +147,8 @@ class Subschema:
         numbers = [keywords[key] for key in (*_BOUNDS, "multipleOf") if key in keywords]
         members = keywords["enum"] if type(keywords.get("enum")) is list else []
         listed = encode(members)
-        integers = sum(type(each) is int for each in numbers + members)
+        bounds = sum(_is_small_integer(keywords.get(key)) for key in _BOUNDS)
+        integers = sum(type(each) is int for each in numbers + members) - bounds
         if all(type(each) is str for each in members) or all(map(_is_small_integer, members)):
             members = []  # the library hashes them
         compared = encode([*members, *([keywords["const"]] if "const" in keywords else [])])
@@ -154,6 +161,7 @@ class Subschema:
             byte=1 + sum(pattern.units_per_byte() for pattern in patterns),
             comparisons=len(_NUMBER.findall(compared)) + sum(type(each) is float for each in numbers),
             float_comparisons=integers,
+            bounds=bounds,
             uniqueness=1 if keywords.get("uniqueItems") else 0,
             errors=max(len(keywords.keys() & KEYWORDS), 1) + names.count(b'"') // 2,
             quoted_bytes=len(listed) + len(compared) + sum(inner.bytes for inner in self.inner.get("not", {}).values()),
@@ -190,10 +198,11 @@ class Subschema:
     def comparing_units(self, text: bytes) -> int:
         """For one part of the values whose JSON this is."""
         rates = self.rates
-        if not (rates.comparisons or rates.float_comparisons):
+        if not rates.compares_numbers:
             return 0
         slowest = max(self.comparison, _slowest_comparison(text))
-        return (rates.comparisons + (rates.float_comparisons if slowest > _INTEGER_COMPARISON else 0)) * slowest
+        comparisons = rates.comparisons + (rates.float_comparisons if slowest > _INTEGER_COMPARISON else 0)
+        return comparisons * slowest + rates.bounds * (_HUGE_BOUND if slowest == _EXTREME_COMPARISON else _LOOK_UP)
 
     def judging_units(self, text: bytes, parts: int) -> int:
         """To tell whether the values whose JSON this is are valid."""

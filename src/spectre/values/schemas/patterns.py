@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from spectre.errors import quote
-from spectre.values.meter import LONGEST_PIECE, TooCostly, charge, charge_once, pace
+from spectre.values.meter import REFUSED_PIECE, TooCostly, charge, charge_once, pace
 from spectre.values.portable import MIB
 from spectre.values.schemas.automata import count_states
 from spectre.values.schemas.compiled import MATCHING_BYTES, cached_validator, compile_schema
@@ -30,6 +30,7 @@ _MATCH_BYTE, _MATCH_STATE, _QUICK_BYTE, _COUNT_STATES = 150, 15, 4, 40_000_000
 _ENGINE_LIMIT_BYTES = 10 * MIB
 _CHARACTER_BYTES, _STATE_BYTES, _WIDE_BYTES, _PROPERTY_BYTES, _FOLDING_BYTES = 800, 80, 1_200, 55_000, 700_000
 _MOST_AUTOMATON_STATES, _AUTOMATON_STATE_BYTES = 8_000, 2_048
+_ASCII_BYTES, _CONTINUATION_BYTES = 128, 64
 _FLAGS = re.compile(r"\(\?[a-zA-Z-]+[:)]")
 _FOLDED_RANGES = re.compile(r"\\[pPSWD]|\[\^|-\s*(?:\\[xuU]|[^\x00-\x7f])")
 
@@ -94,13 +95,15 @@ class Pattern:
         read = [min(size, 4 * self._reach) for size in sizes]
         longest = max(map(len, texts), default=0)
         rate = self.units_per_byte(longest)
-        states = self._automaton_states(all(map(str.isascii, texts))) if sum(read) * rate > _COUNT_STATES else None
+        states = (
+            self._automaton_states(all(map(str.isascii, texts))) if sum(read) * rate > _COUNT_STATES // 10 else None
+        )
         validator, verdicts = self._validator(states), []
         # In a small automaton, each state meets each kind of byte for the first time only once.
-        slow_bytes = sum(read) if states is None else 128 * states
+        slow_bytes = sum(read) if states is None else states * (_ASCII_BYTES if ascii else _CONTINUATION_BYTES)
         for text, size, reached in zip(texts, sizes, read, strict=True):
             units = min(reached, slow_bytes) * rate + size * _QUICK_BYTE
-            if units > 2 * LONGEST_PIECE:
+            if units > REFUSED_PIECE:
                 message = f"matching {quote(self.text)} could take too long on {len(text):,} characters"
                 raise TooCostly.at("", "too_costly", f"{message}; use a simpler pattern or a shorter text")
             charge(units)
@@ -110,7 +113,7 @@ class Pattern:
 
     def _validator(self, states: int | None) -> Any:
         schema, units = {"pattern": self.text}, self.size * COMPILE_BYTE
-        if units > 2 * LONGEST_PIECE:
+        if units > REFUSED_PIECE:
             raise TooCostly.at("", "too_costly", f"the pattern {quote(self.text)} takes too long to compile")
         if states is None:
             return cached_validator(b"pattern " + self.text.encode(), schema, units, self.size + MATCHING_BYTES)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from spectre.errors import Problem, join
 from spectre.values.canonical import comparable
-from spectre.values.meter import LONGEST_PIECE, TooCostly, batches, charge, charged
+from spectre.values.meter import LONGEST_PIECE, REFUSED_PIECE, TooCostly, batches, charge, charged
 from spectre.values.portable import MIB, Value, encode, json_of, parts_in
 from spectre.values.schemas.costs import Subschema
 
@@ -17,7 +17,7 @@ _ALL_ERRORS_BYTES = 16_384
 """Listing every error is worth its memory only for a value smaller than this."""
 _MOST_COMPILED_BYTES = 48 * MIB
 # Units of work.
-_SMALL_JOB, _TAKE_APART, _VALUE, _MEMBER, _FAULT, _UNIQUE_ITEM = 500_000, 15_000, 150, 350, 1_500, 600
+_SMALL_JOB, _TAKE_APART, _VALUE, _MEMBER, _FAULT, _UNIQUE_ITEM = 500_000, 15_000, 120, 300, 1_500, 600
 
 
 class Fault(NamedTuple):
@@ -90,7 +90,7 @@ class _Batch:
         self.faults: Faults = {}
 
     def judge(self) -> Faults:
-        charge(_TAKE_APART + len(self.values) * _VALUE * 3)
+        charge(_TAKE_APART + len(self.values) * _VALUE * 2)
         self._assertions()
         if type(pattern := self.schema.keywords.get("pattern")) is str and (texts := self._of_kind(str)):
             verdicts = self.schema.patterns[pattern].matches([text for _, text in texts])
@@ -122,18 +122,21 @@ class _Batch:
         own = self.schema.assertions
         if own.schema == {}:
             return
-        rates, compares_containers = own.rates, "enum" in own.keywords or "const" in own.keywords
-        units = _VALUE + rates.part + rates.map
-        if rates.comparisons or rates.float_comparisons:
-            kinds = (int, float, list, dict) if compares_containers else (int, float)
-            units += own.comparing_units(json_of([value for value in self.values if type(value) in kinds]))
+        rates, values = own.rates, self.values
+        kinds = (int, float, list, dict) if "enum" in own.keywords or "const" in own.keywords else (int, float)
+        compares = rates.compares_numbers
+        compared = [index for index, value in enumerate(values) if type(value) in kinds] if compares else []
+        others = [index for index, value in enumerate(values) if not compares or type(value) not in kinds]
+        plain = _VALUE + rates.part + rates.map
+        comparing = own.comparing_units(json_of([values[index] for index in compared])) if compared else 0
         # A schema that is neither a map nor a boolean is text, which the library would read with no limit.
-        if max(units, own.compile_units) > 2 * LONGEST_PIECE or type(own.schema) not in (dict, bool):
+        if max(plain + comparing, own.compile_units) > REFUSED_PIECE or type(own.schema) not in (dict, bool):
             raise TooCostly.at("", "too_costly", "comparing a value with this type could take too long")
         validator, invalid = own.validator(), []
-        charge(2 * sum(len(value) for value in self.values if type(value) is str))
-        for batch in batches(enumerate(self.values), units, size=max(LONGEST_PIECE // 10 // units, 1)):
-            invalid += [index for index, value in batch if not validator.is_valid(value)]
+        charge(2 * sum(len(value) for value in values if type(value) is str))
+        for indexes, units in [(others, plain), (compared, plain + comparing)]:
+            for batch in batches(indexes, units, size=max(LONGEST_PIECE // 10 // units, 1)):
+                invalid += [index for index in batch if not validator.is_valid(values[index])]
         self.faults = _faults(own, self.values, invalid, " or ".join(f"`{key}`" for key in own.keywords) or "schema")
 
     def _combinators(self) -> None:
