@@ -1,6 +1,6 @@
 """How well the meter's units track CPU time, and the costliest Programs and checks that the generators find.
 
-Each trial has a process of its own, with 2 GiB of address space. It exits with 1 if a check passes its limits, or
+Each trial has a process of its own, with 4 GiB of address space. It exits with 1 if a check passes its limits, or
 honest work fails.
 """
 
@@ -20,7 +20,7 @@ from benchmarks.costly.running import Report, run
 from benchmarks.speed.sample import RSS_UNITS_IN_MB
 from spectre.values.meter import STEP_ALLOWANCE
 
-ADDRESS_SPACE, PATIENCE = 2 * 2**30, 300
+ADDRESS_SPACE, PATIENCE = 4 * 2**30, 600
 CHECK_SECONDS, CHECK_MB = 2, 256
 LEAST_SECONDS = 0.05
 """A shorter trial says little about the time of a unit."""

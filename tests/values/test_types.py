@@ -15,7 +15,7 @@ from spectre.values.meter import LONGEST_PIECE, Meter, TooCostly
 from spectre.values.paths import Tree
 from spectre.values.portable import MIB
 from spectre.values.schemas import compiled, validation
-from spectre.values.types import HostType, Type
+from spectre.values.types import HostType, Type, whatever_the_cost
 from tests.values.schemas import KEYS, random_record, random_schema, random_value
 
 
@@ -281,3 +281,20 @@ def test_the_cache_of_validators_is_bounded():
     for at in range(400):
         Type({"pattern": f"^a{at}"})
     assert compiled.CACHE_BYTES / 2 < sum(size for _, size in compiled._cache.values()) <= compiled.CACHE_BYTES
+
+
+def test_a_journal_without_verdicts_replays_its_checks_as_they_ran_with_no_meter():
+    slow = {"properties": {"s": {"not": {"pattern": "a[ab]{2000}c"}}, "n": {"items": {"type": "string"}}}}
+    kind, fits, misfits = Type(slow), {"s": "b" * 100_000}, {"n": [1, 2] * 2_000 + ["x" * 3_000]}
+
+    def refusal():
+        with pytest.raises(Invalid) as caught:
+            kind.check(misfits, "state")
+        return caught.value.problems
+
+    with Meter(), pytest.raises(TooCostly):
+        kind.check(fits, "state")
+    unmetered = refusal()
+    with Meter(), whatever_the_cost():
+        kind.check(fits, "state")
+        assert refusal() == unmetered

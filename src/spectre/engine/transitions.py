@@ -46,6 +46,7 @@ from spectre.values.cost import EXACT
 from spectre.values.meter import TooCostly, pace
 from spectre.values.paths import Tree
 from spectre.values.portable import Value, ValueLimit
+from spectre.values.types import whatever_the_cost
 
 
 class Command(Struct, frozen=True):
@@ -96,7 +97,10 @@ def initial_state(program: Program, input: Value) -> Value:
 
 def advance(program: Program, before: Loop, event: Event) -> Loop:
     """Apply an event from the journal."""
-    return _transition(program, before, event, Judge(event.verdicts, checks=before.engine == 1))
+    if before.engine > 1:
+        return _transition(program, before, event, Judge(event.verdicts, checks=False))
+    with whatever_the_cost():
+        return _transition(program, before, event, Judge(event.verdicts))
 
 
 def judge(program: Program, before: Loop, event: Event) -> tuple[Event, Loop]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from spectre.values.meter import TooCostly, at_most, unmetered
+from spectre.values.meter import TooCostly, at_most, uncounted
 
 LEAST_ALLOWANCE, ALLOWANCE_PER_BYTE, MOST_ALLOWANCE = 1_500_000_000, 15_000, 30_000_000_000
 """Units of work for reading and checking one document."""
@@ -43,7 +43,7 @@ def new_document(size: int) -> Iterator[None]:
 
 @contextmanager
 def stored_document() -> Iterator[None]:
-    with _using(Admission(stored=True)), unmetered():
+    with _using(Admission(stored=True)), uncounted():
         yield
 
 

@@ -105,6 +105,9 @@ def _rewrite(value: Value, of_float: Callable[[float], Value]) -> Value:
         items = charged(value, _REWRITE_MEMBER)
         return [_rewrite(item, of_float) if type(item) in _REWRITTEN else item for item in items]
     if kind is float:
+        if 1e-4 <= abs(value) < 1e15 and not value.is_integer():  # every form writes these alike
+            charge(_REWRITE_MEMBER)
+            return value
         charge(_REWRITE_FLOAT)
         return of_float(value)
     return value

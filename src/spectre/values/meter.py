@@ -4,6 +4,7 @@ A unit is about a nanosecond of a piece's worst time. Charges follow from the da
 same work gets the same verdict on every machine. With no Meter in use, charges are ignored.
 """
 
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -131,12 +132,13 @@ def batches(items: Iterable[T], units: int, size: int = BATCH) -> Iterator[list[
 
 
 @contextmanager
-def unmetered() -> Iterator[None]:
-    token = _current.set(None)
-    try:
+def uncounted() -> Iterator[None]:
+    """For work that was paid for when it was first done. It counts toward no allowance, and still pauses."""
+    if (meter := _current.get()) is None:
         yield
-    finally:
-        _current.reset(token)
+        return
+    with Meter(sys.maxsize, meter._pause):
+        yield
 
 
 @contextmanager

@@ -1,5 +1,8 @@
 """Authored types: a name such as `map`, or a JSON Schema that is safe to run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +33,18 @@ NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 # Under these keywords alone, a write to one key cannot make another key wrong.
 _PER_KEY = {"type", "properties", "required", "additionalProperties", "title", "description", "default", "examples"}
+
+_whatever_the_cost = ContextVar("whatever_the_cost", default=False)
+
+
+@contextmanager
+def whatever_the_cost() -> Iterator[None]:
+    """For replaying a journal that holds no verdicts: each check ends as it did with no meter, in the same words."""
+    token = _whatever_the_cost.set(True)
+    try:
+        yield
+    finally:
+        _whatever_the_cost.reset(token)
 
 
 class Type:
@@ -139,9 +154,12 @@ class Type:
         return not find_faults(schema, [value]) if meter_in_use() else bool(schema.validator().is_valid(value))
 
     def _problems(self, schema: Subschema, value: Value, at: str) -> list[Problem]:
-        if meter_in_use():
+        if meter_in_use() and not _whatever_the_cost.get():
             faults = find_faults(schema, [value])
             return explain(faults[0], at) if faults else []
+        with suppress(TooCostly):
+            if meter_in_use() and not find_faults(schema, [value]):  # most checks pass, and this way can pause
+                return []
         validator = schema.validator()
         return [] if validator.is_valid(value) else list_problems(validator, value, at)
 

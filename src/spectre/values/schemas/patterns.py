@@ -95,9 +95,8 @@ class Pattern:
         read = [min(size, 4 * self._reach) for size in sizes]
         longest = max(map(len, texts), default=0)
         rate = self.units_per_byte(longest)
-        states = (
-            self._automaton_states(all(map(str.isascii, texts))) if sum(read) * rate > _COUNT_STATES // 10 else None
-        )
+        ascii = all(map(str.isascii, texts))
+        states = self._automaton_states(ascii) if sum(read) * rate > _COUNT_STATES // 10 else None
         validator, verdicts = self._validator(states), []
         # In a small automaton, each state meets each kind of byte for the first time only once.
         slow_bytes = sum(read) if states is None else states * (_ASCII_BYTES if ascii else _CONTINUATION_BYTES)
