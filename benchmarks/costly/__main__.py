@@ -21,6 +21,8 @@ from benchmarks.speed.sample import RSS_UNITS_IN_MB
 from spectre.values.meter import STEP_ALLOWANCE
 
 ADDRESS_SPACE, PATIENCE = 4 * 2**30, 600
+PROGRAM_SECONDS = 30
+"""A Program of many costly steps is followed only so long."""
 CHECK_SECONDS, CHECK_MB = 2, 256
 LEAST_SECONDS = 0.05
 """A shorter trial says little about the time of a unit."""
@@ -33,9 +35,9 @@ class Check(NamedTuple):
     peak_mb: float
 
 
-def trial(make: Callable[[], programs.Case]) -> tuple[str, Report]:
+def trial(make: Callable[[], programs.Case], timeout: float | None = None) -> tuple[str, Report]:
     case = make()
-    return case.title, run(case)
+    return case.title, run(case, timeout)
 
 
 def check(seed: int) -> Check:
@@ -67,7 +69,7 @@ def honest_case(steps: int, index: int) -> programs.Case:
 def report_programs(seeds: range, scale: float, named: bool, verbose: bool) -> None:
     makers = [partial(programs.generate, seed, scale) for seed in seeds]
     makers += [partial(worst_program, title) for title in programs.worst_programs() if named]
-    found = list(apart(trial, makers, verbose))
+    found = list(apart(partial(trial, timeout=PROGRAM_SECONDS), makers, verbose))
     rates = sorted(report.seconds * 1e9 / report.units for _, report in found if report.seconds >= LEAST_SECONDS)
     refused = sum(report.verdict == "too_costly" for _, report in found)
     print(f"| {len(found)} Programs, of which {refused} ended `too_costly` | | |\n| --- | --- | --- |")

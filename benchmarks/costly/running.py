@@ -24,7 +24,8 @@ class Report:
     """The longest time with no chance to pause."""
 
 
-def run(case: Case) -> Report:
+def run(case: Case, timeout: float | None = None) -> Report:
+    """After `timeout` seconds, the verdict is `running`."""
     report, charging = Report(), sidelane.charging
 
     def timed(account: sidelane.Account, meter: Meter, work: Callable[[], Any]) -> Any:
@@ -54,7 +55,7 @@ def run(case: Case) -> Report:
     program = Program.from_data(case.document)
     with patch.object(sidelane, "charging", timed), Runtime(Agent("costly", builtins=True), ":memory:") as runtime:
         try:
-            view = runtime.instance().run(program, case.input)
+            view = runtime.instance().run(program, case.input, timeout=timeout)
             report.verdict = view.error.code if view.error else view.status
         except Invalid as error:
             report.verdict = error.code

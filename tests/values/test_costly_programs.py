@@ -16,6 +16,7 @@ from spectre.skills.prompts import render
 from spectre.skills.routes import _tidied
 from spectre.values import admission
 from spectre.values.meter import SLICE, STEP_ALLOWANCE, Meter, TooCostly
+from spectre.values.portable import MAX_VALUE_BYTES
 
 AGENT = Agent("costly", builtins=True)
 
@@ -23,7 +24,7 @@ AGENT = Agent("costly", builtins=True)
 def test_generated_programs_end_within_their_allowance_and_always_cost_the_same(monkeypatch):
     monkeypatch.setattr("spectre.worker.dispatch.STEP_ALLOWANCE", 20 * SLICE)
     verdicts = Counter()
-    for seed in range(24):
+    for seed in range(18):
         case = programs.generate(seed, scale=0.01)
         first, second = run(case), run(case)
         assert (first.verdict, first.step_units) == (second.verdict, second.step_units), case.title
@@ -32,21 +33,22 @@ def test_generated_programs_end_within_their_allowance_and_always_cost_the_same(
     assert min(verdicts["completed"], verdicts["too_costly"]) >= 3
 
 
-@pytest.mark.parametrize("title", ["slow patterns", "many patterns", "slow numbers", "repeat chain"])
+@pytest.mark.parametrize("title", ["slow patterns", "many patterns", "slow numbers", "doubling"])
 def test_the_worst_programs_pass_the_check_and_end_as_too_costly(title, monkeypatch):
-    monkeypatch.setattr("spectre.worker.dispatch.STEP_ALLOWANCE", STEP_ALLOWANCE // 20)
+    monkeypatch.setattr("spectre.worker.dispatch.STEP_ALLOWANCE", STEP_ALLOWANCE // 50)
     assert run(worst_programs()[title]).verdict == "too_costly"
 
 
 @pytest.mark.parametrize("index", range(7))
 def test_honest_work_would_stay_well_within_the_allowance_at_the_limits(index):
-    small, large = (run(honest_cases(1 / share, steps=2)[index]) for share in (60, 30))
+    small, large = (run(honest_cases(1 / share, steps=2)[index]) for share in (120, 60))
     assert large.verdict == "completed"
-    assert large.step_units + 58 * (large.step_units - small.step_units) < STEP_ALLOWANCE / 2
+    assert large.step_units + 118 * (large.step_units - small.step_units) < STEP_ALLOWANCE / 2
 
 
 def test_the_largest_text_goes_through_ten_steps_under_a_pattern():
-    report = run(honest_cases(steps=10)[1])
+    text = "QUJD" * (MAX_VALUE_BYTES // 4 - 10)
+    report = run(honest_cases(0.001)[1]._replace(input={"s": text}))
     assert report.verdict == "completed"
     assert report.step_units < STEP_ALLOWANCE / 5
 

@@ -67,3 +67,8 @@ def test_a_write_costs_the_same_however_the_tree_came_about():
     for path in [("a",), ("a", "b"), ("a", "b", "3"), ("c", "d")]:
         assert units(tree.write, path, [1]) == units(loaded.write, path, [1])
         assert tree.write(path, [1]).size == len(encode(loaded.write(path, [1]).value))
+
+
+def test_huge_floats_are_decoded_as_they_were():
+    values = [1e300, 1.7976931348623157e308, 2.5, 1.0, 1, "e300", {"a": [5e-324]}]
+    assert repr(decode(encode(values))) == repr(values)

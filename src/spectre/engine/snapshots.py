@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from spectre.engine.state import Chain, Loop
 from spectre.values.paths import Tree
-from spectre.values.portable import Value
+from spectre.values.portable import Value, decoder
 
 VERSION = 2
 """Raise it whenever a field of the state is added, renamed or given another meaning."""
@@ -23,7 +23,7 @@ def _rebuilt(kind: type[Any], value: Value) -> Any:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_plain)
-_decoder = msgspec.json.Decoder(Loop, dec_hook=_rebuilt)
+_decode = decoder(Loop, _rebuilt)
 
 
 def to_snapshot(loop: Loop) -> bytes:
@@ -36,6 +36,6 @@ def from_snapshot(snapshot: bytes) -> Loop | None:
     if not snapshot.startswith(_HEADING):
         return None
     try:
-        return _decoder.decode(memoryview(snapshot)[len(_HEADING) :])
+        return _decode(memoryview(snapshot)[len(_HEADING) :])
     except (msgspec.MsgspecError, ValueError):
         return None

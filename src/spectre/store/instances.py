@@ -10,10 +10,10 @@ from spectre.generations.instances import Activation, InstanceRecord
 from spectre.skills.handoffs import FlowEvent
 from spectre.store.database import Transaction
 from spectre.values.moments import moment
-from spectre.values.portable import Value, encode
+from spectre.values.portable import Value, decoder, encode
 
 _record = msgspec.json.Decoder(InstanceRecord).decode
-_binding = msgspec.json.Decoder(StateBinding).decode
+_binding = decoder(StateBinding)
 _event = msgspec.json.Decoder(FlowEvent).decode
 
 

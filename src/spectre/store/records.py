@@ -17,7 +17,7 @@ from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization, narrowed
 from spectre.store.side_writes import SideWrite
 from spectre.values.moments import moment
-from spectre.values.portable import copy, encode
+from spectre.values.portable import copy, decoder, encode
 from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
 
 Key: TypeAlias = tuple[str, str]
@@ -28,7 +28,7 @@ SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
 """Costly work is also followed by a snapshot, so that loading does not do it again."""
 _LISTED_DETAILS_BYTES = 4_096
-decode_events = msgspec.json.Decoder(list[Event]).decode
+decode_events = decoder(list[Event])
 
 
 class LoopRow(Struct, frozen=True):
@@ -84,7 +84,7 @@ class Progress(Struct, frozen=True, array_like=True):
         return body
 
 
-_progress = msgspec.json.Decoder(Progress).decode
+_progress = decoder(Progress)
 
 
 class StoredLoop(Struct, frozen=True):

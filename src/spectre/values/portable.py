@@ -1,9 +1,10 @@
 """Portable values: what they are, how large they may be, and their lossless encoding."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from math import isfinite
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
@@ -29,8 +30,21 @@ _COPY_CONTAINER, _COPY_MEMBER = 800, 60
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 encode = msgspec.json.Encoder().encode
-decode = msgspec.json.Decoder().decode
 _encode_record = msgspec.json.Encoder(decimal_format="number").encode
+_HUGE_FLOAT = re.compile(rb"e(?:2[89]|30)[0-9]")
+T = TypeVar("T")
+
+
+def decoder(
+    kind: type[T], dec_hook: Callable[[type, Any], Any] | None = None
+) -> Callable[[bytes | memoryview | str], T]:
+    """For JSON that holds an author's values. msgspec reads a float near 1e300 thirty times as slowly as Python."""
+    usual = msgspec.json.Decoder(kind, dec_hook=dec_hook).decode
+    for_huge_floats = msgspec.json.Decoder(kind, dec_hook=dec_hook, float_hook=float).decode
+    return lambda text: (usual if isinstance(text, str) or not _HUGE_FLOAT.search(text) else for_huge_floats)(text)
+
+
+decode: Callable[[bytes | memoryview | str], Value] = decoder(Value)
 
 
 _value_limit = ContextVar("value_limit", default=MAX_VALUE_BYTES)
