@@ -30,6 +30,8 @@ METHODS = {
     **{name: [each for each in dir(getattr(spectre, name)) if each[0] != "_"] for name in ("Runtime", "Instance")},
 }
 MADE_BY_SPECTRE = ("Program", "Skill", "Context", "Instance", "AsyncInstance", "Materialization", "Migration", "Work")
+ONCE_REQUIRED = ("spectre.decide(predicate)", "spectre.fail(reason)", "spectre.wait(next)")
+"""These became optional, which breaks no caller. The lines that a release had still hold."""
 
 
 def arguments(name, thing):
@@ -39,7 +41,10 @@ def arguments(name, thing):
     ):
         if parameter.kind is not parameter.VAR_KEYWORD:
             place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else position
-            yield f"{name}({parameter.name}) {place}{' required' * (parameter.default is parameter.empty)}"
+            argument = f"{name}({parameter.name})"
+            yield f"{argument} {place}{' required' * (parameter.default is parameter.empty)}"
+            if argument in ONCE_REQUIRED:
+                yield f"{argument} {place} required"
 
 
 def names():

@@ -8,7 +8,7 @@ from spectre.contracts.operations import NotApplied, Retry
 from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, Problem, SpectreError, StoreUnavailable
 from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, Resume
 from spectre.generations.bindings import StateBinding
-from spectre.program.dsl import Work, decide, each, fail, finish, infer, repeat, step, switch, wait
+from spectre.program.dsl import Work, decide, each, fail, finish, infer, repeat, save, step, switch, wait
 from spectre.program.program import Program
 from spectre.rehearsal.rehearse import rehearse
 from spectre.runtime.blocking import Instance, Runtime
@@ -66,6 +66,7 @@ __all__ = [
     "infer",
     "rehearse",
     "repeat",
+    "save",
     "step",
     "switch",
     "wait",

@@ -89,10 +89,12 @@ class StoreUnavailable(SpectreError):
 
 
 class OperationError(SpectreError):
-    """Raised by an operation to say that this attempt did not happen."""
+    """Raised by an operation to say that this attempt did not happen. A Program can read its `details`."""
 
-    def __init__(self, code: str, message: str = "", retryable: bool = False) -> None:
-        super().__init__(message or code, code=code)
+    def __init__(
+        self, code: str, message: str = "", retryable: bool = False, *, details: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(message or code, code=code, details=details)
         self.retryable = retryable
 
 

@@ -73,7 +73,10 @@ def _prepared():
 
     async def fill():
         async with AsyncRuntime(agent, link, drive="none") as runtime:
-            return await prepare(runtime, INSTANCES)
+            candidates = await prepare(runtime, INSTANCES)
+            for candidate in candidates:  # or the first schedules would differ, by reading them
+                await runtime._backend.loader.definition("", candidate.definition_ref)
+            return candidates
 
     with _seeded(0) as random:
         server = Server(Ledger())

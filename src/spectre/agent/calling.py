@@ -8,15 +8,16 @@ from typing import Any
 
 from spectre.agent.callee import Callee
 from spectre.agent.context import Context
+from spectre.agent.hints import to_portable
 from spectre.agent.operation import Operation
 from spectre.agent.threads import Threads
 from spectre.contracts.operations import NotApplied
 from spectre.engine.events import CRASHED, Outcome
 from spectre.errors import Invalid, OperationError
-from spectre.values.portable import is_name
+from spectre.values.portable import MAX_DEPTH, Value, is_name, measure
 
 logger = logging.getLogger("spectre")
-_MESSAGE_LENGTH = 2_000
+_MESSAGE_LENGTH, _DETAILS_BYTES = 2_000, 65_536
 
 
 async def call(
@@ -43,7 +44,14 @@ async def call(
             returned = await returned
     except OperationError as error:
         code = error.code if is_name(error.code) and error.code != CRASHED else "operation_error"
-        return Outcome(0, "error", code=code, message=_text(error.message), retryable=bool(error.retryable))
+        return Outcome(
+            0,
+            "error",
+            code=code,
+            message=_text(error.message),
+            retryable=bool(error.retryable),
+            details=details_of(error),
+        )
     except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
@@ -58,6 +66,16 @@ async def call(
         return Outcome(0, "ok", value=operation.result(returned))
     except Invalid as error:
         return Outcome(0, "invalid", code=error.code, message=_text(error.message))
+
+
+def details_of(error: OperationError) -> Value:
+    """The attempt has failed whatever its details are, so those that cannot be kept give way to the reason why."""
+    try:
+        details = to_portable(error.details, "details") if error.details else None
+        measure(details, "details", limit=_DETAILS_BYTES, depth=MAX_DEPTH // 2)
+    except Invalid as fault:
+        return {"lost": _text(fault.message)}
+    return details
 
 
 def _text(message: object) -> str:

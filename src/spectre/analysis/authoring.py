@@ -8,17 +8,17 @@ from msgspec.structs import asdict
 from spectre.analysis.bindings import unsuitable
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Contract, Registry
-from spectre.program.expressions import ITEM_SOURCES, SOURCES
-from spectre.program.node_forms import KINDS, MAX_CONCURRENCY, MAX_TIMEOUT_MS, written_name
-from spectre.program.nodes import Constraints, Each, Kind, Node
-from spectre.program.outline import FIELDS, MAX_NODES
+from spectre.program.expressions import ITEM_SOURCES, LOOP, SOURCES, paths_among
+from spectre.program.node_forms import CLASSES, ITEM_ERRORS, KINDS, MAX_CONCURRENCY, MAX_SIGNALS, written_name
+from spectre.program.nodes import MAX_TIMEOUT_MS, Constraints, Each, Fail, Kind, Node, Wait, When
+from spectre.program.outline import AUTO, FIELDS, MAX_NODES
 from spectre.values.cost import cost_to_data
 from spectre.values.portable import MAX_NAME_LENGTH, Value, encode
 from spectre.values.types import NAMED
 
 Schema = dict[str, Value]
 
-_DEFAULTED = ("id", "input", "output", "details", "payload", "constraints", "concurrency")
+_DEFAULTED = ("id", "input", "output", "details", "payload", "constraints", "concurrency", "append", "continues")
 
 
 def ref(name: str, description: str | None = None) -> Schema:
@@ -49,6 +49,7 @@ HEADING: dict[str, Schema] = {
     "schema_version": {"const": 1},
     "id": ref("name"),
     "version": ref("version"),
+    "description": {"type": "string"},
     "metadata": {"type": "object"},
     "digest": {"type": "string", "description": "Checked if present. Leave it out when writing."},
 }
@@ -67,7 +68,31 @@ _NODE_FIELDS: dict[str, Schema] = {
     "max_items": count(),
     "max_iterations": count(),
     "concurrency": count(1, MAX_CONCURRENCY),
-    "timeout_ms": count(1, MAX_TIMEOUT_MS),
+    "timeout_ms": {"anyOf": [count(1, MAX_TIMEOUT_MS), {"allOf": [ref("expression")], "type": ["string", "object"]}]},
+    "until": ref("expression", "A time with an offset, in place of `timeout_ms`."),
+    "continues": {
+        "type": "boolean",
+        "description": "Keep the wait_id of the last wait for the signal, if it timed out.",
+    },
+    "signals": {
+        "type": "object",
+        "description": "By name, in place of `signal`. The first to come wins.",
+        "additionalProperties": record(
+            {"payload": ref("type"), "save_as": ref("path"), "next": ref("node_id")}, ["next"]
+        ),
+        "minProperties": 1,
+        "maxProperties": MAX_SIGNALS,
+    },
+    "when": ref("expression", "A boolean."),
+    "key": ref("expression", "Save under this key of the map at `save_as`, or at this index of the list there."),
+    "append": {"type": "boolean", "description": "Add the value to the list there."},
+    "code": ref("expression", "The error's code, in place of `reason`."),
+    "message": ref("expression"),
+    "on_item_error": {
+        "enum": list(ITEM_ERRORS),
+        "description": "With collect, each result is {ok: true, value} or {ok: false, error}.",
+    },
+    "description": {"type": "string"},
     "cases": {"type": "object", "additionalProperties": ref("node_id"), "minProperties": 1},
     "signal": ref("name"),
     "payload": ref("type"),
@@ -84,10 +109,14 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         if not authority.objection(name, contract.side_effect) and authority.max_calls.get(name) != 0
     ]
     suited = {use: [each for each in allowed if not unsuitable(each, use)] for use in (*KINDS, "migration")}
-    kinds = {
-        name: kind for name, kind in KINDS.items() if suited[name] or "operation_ref" not in kind.__struct_fields__
-    }
-    calling = [name for name, kind in kinds.items() if "operation_ref" in kind.__struct_fields__]
+    classes = [
+        each
+        for each in CLASSES
+        if (suited[each.kind] or "operation_ref" not in each.__struct_fields__)
+        and (authority.formulas or each is not When)
+    ]
+    kinds = {"when" if each is When else each.kind: each for each in classes}
+    calling = [each.kind for each in classes if "operation_ref" in each.__struct_fields__]
     name = {"type": "string", "minLength": 1, "maxLength": MAX_NAME_LENGTH}
     numbered = {contract.name: f"operation_{index}" for index, contract in enumerate(allowed)}
     return {
@@ -96,9 +125,9 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         **{f"{kind}_node": _node(kinds[kind]) for kind in kinds},
         **{f"{use}_operation": {"anyOf": [ref(numbered[each.name]) for each in suited[use]]} for use in calling},
         **{numbered[contract.name]: _operation(contract, authority) for contract in allowed},
-        "expression": _expression("expression", SOURCES),
-        "item_expression": _expression("item_expression", ITEM_SOURCES),
-        "input_expression": _expression("input_expression", ["input"]),
+        "expression": _expression("expression", SOURCES, authority),
+        "item_expression": _expression("item_expression", ITEM_SOURCES, authority),
+        "input_expression": _expression("input_expression", ["input", LOOP], authority),
         "constraints": _constraints(registry),
         "path": {"anyOf": [{"type": "string", "minLength": 1}, list_of({"type": ["string", "integer"]})]},
         "type": {
@@ -120,12 +149,16 @@ def _program(authority: Authority, migrators: list[str]) -> Schema:
     fields = HEADING | {
         "entry": ref("node_id", "The first node."),
         "input": ref("type", "By default `any`. With a JSON Schema, the paths that read it are checked."),
+        "output": ref("type", "The type of the result."),
         "state": ref("type", "By default `map`."),
         "update": ref("type", "The type of an amendment's changes."),
         "initial": ref("input_expression", "The first state: by default the input."),
         "nodes": {"anyOf": [listed, by_id], "description": "Each must be reachable, and able to reach an end."},
-        "budget": record(budget, ["steps", "attempts"])
-        | {"description": "`steps` counts visits to step, decide, infer, wait and each item; `attempts`, dispatches."},
+        "budget": {
+            "anyOf": [record(budget, ["steps", "attempts"]), {"const": AUTO}],
+            "description": "`steps` counts visits to step, decide, infer, set, wait and each item; "
+            "`attempts`, dispatches. `auto` takes the host's limits.",
+        },
         "mutable_paths": list_of(ref("path")) | {"description": "What the host may amend in the state."},
         "migrations": list_of(record(migration, migration, aliases=True)) if migrators else {"const": []},
         "security": {"enum": [{}, []]},
@@ -141,7 +174,10 @@ def _node(kind: type[Node]) -> Schema:
     required = [name for name, hint in hints.items() if type(None) not in get_args(hint) and name not in _DEFAULTED]
     fields = {"kind": {"const": kind.kind}} | {written_name(kind.kind, name): own[name] for name in hints}
     names = ["kind", *(written_name(kind.kind, name) for name in required)]
-    return record(fields, names, aliases=True) | {"description": _description(kind.kind)}
+    schema = record(fields, names, aliases=True) | {"description": _description(kind.kind)}
+    if either := {Wait: ("next", "signals"), Fail: ("reason", "code")}.get(kind):
+        schema["oneOf"] = [{"required": [name]} for name in either]
+    return schema
 
 
 def _description(kind: Kind) -> str:
@@ -149,17 +185,19 @@ def _description(kind: Kind) -> str:
         case "step":
             return "Call an operation."
         case "decide":
-            return "Branch on a pure operation that returns a boolean. Leaves last_result alone."
+            return "Branch on `when`, or on a pure operation that returns a boolean. Leaves last_result alone."
         case "infer":
             return "Call a cognitive operation with a prompt of the enclosing Skill."
         case "each":
             return "Call an operation for each item of a list, in parallel. The result is the list of results."
+        case "set":
+            return "Save a value in the state."
         case "repeat":
             return "Go to `body` until the count is used up, then to `next`. The only way to make a cycle."
         case "switch":
             return "Branch on a string."
         case "wait":
-            return "Wait for a signal or, with no `signal`, until `timeout_ms` has passed."
+            return "Wait for a signal or, with none, until its deadline."
         case "complete":
             return "End with a value."
         case "fail":
@@ -180,7 +218,16 @@ def _operation(contract: Contract, authority: Authority) -> Schema:
     return {"const": contract.name, "description": "\n".join(filter(None, lines))}
 
 
-def _expression(name: str, sources: Collection[str]) -> Schema:
+def _expression(name: str, names: Collection[str], authority: Authority) -> Schema:
+    sources = paths_among(names)
+    formulas = [
+        {
+            "type": "string",
+            "pattern": "^=",
+            "description": f"A formula: = and a Python expression over {', '.join(names)}.",
+        },
+        record({"kind": {"const": "formula"}, "tree": {"type": "array"}}, ["kind", "tree"]),
+    ]
     fields = {"type": "object", "additionalProperties": ref(name)}
     path = {"type": "string", "pattern": rf"^({'|'.join(sources)})(\.[^.]+)*\??$"}
     source = {"source": {"enum": list(sources)}, "path": ref("path"), "default": {}}
@@ -191,6 +238,7 @@ def _expression(name: str, sources: Collection[str]) -> Schema:
         ),
         "anyOf": [
             path,
+            *(formulas if authority.formulas else ()),
             {"type": ["number", "boolean", "null"]},
             record({"fixed": {}}, ["fixed"]),
             fields,

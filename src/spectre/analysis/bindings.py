@@ -1,15 +1,17 @@
 """Whether each operation that a Program names exists, suits its node, and is allowed."""
 
+from collections.abc import Iterator
 from functools import cache
 
 from msgspec.structs import asdict
 
 from spectre.analysis.declared import shape_of
 from spectre.analysis.shapes import Shapes
-from spectre.contracts.authority import Authority
+from spectre.contracts.authority import NO_FORMULAS, Authority
 from spectre.contracts.inference import governed
 from spectre.contracts.operations import Contract, Registry
 from spectre.errors import Problems, join, quote
+from spectre.program.expressions import formulas_in
 from spectre.program.nodes import Infer
 from spectre.program.outline import Outline
 from spectre.values.meter import charge
@@ -46,12 +48,24 @@ def check_bindings(program: Outline, registry: Registry, authority: Authority, p
             if not any(profile.fits(wanted) for profile in registry.profiles):
                 message = f"no model profile meets these constraints with privacy {wanted.privacy}"
                 problems.add(join(place, "constraints"), "no_profile", message)
+    if not authority.formulas:
+        for at in _formula_places(program):
+            problems.add(at, "authority_denied", NO_FORMULAS)
     for migration in program.migrations:
         bind(migration.operation_ref, "migration", join(program.at, "migrations"))
     for name, most in asdict(authority.limits).items():
         if (asked := getattr(program.budget, name)) is not None and asked > most:
             message = f"asks for {asked}, and the Authority allows {most}"
             problems.add(join(program.at, "budget", name), "budget_exceeds_authority", message)
+
+
+def _formula_places(program: Outline) -> Iterator[str]:
+    if program.has_initial_formulas:
+        yield join(program.at, "initial")
+    for node in program.nodes.values():
+        for field, expression in node.reads().items():
+            if field == "when" or any(formulas_in(expression)):
+                yield join(program.places[node.id], field)
 
 
 def misuse(contract: Contract, use: str) -> tuple[str, str] | None:

@@ -11,7 +11,21 @@ from typing import TypeAlias, assert_never
 
 from spectre.analysis.cycles import ENDLESS, Cycle, most_items
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract, Terms
-from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
+from spectre.program.nodes import (
+    CallNode,
+    Complete,
+    Decide,
+    Each,
+    Fail,
+    Infer,
+    Node,
+    Repeat,
+    Set,
+    Step,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.program.program import Program
 from spectre.values.cost import EXACT
 from spectre.values.meter import charge, charged
@@ -73,7 +87,7 @@ class WorstCase:
                 return self._of_calls(node, 1, contracts)
             case Each():  # its items may run one after another, on a worker with no room for more
                 return self._of_calls(node, most_items(node), contracts)
-            case Wait():
+            case Wait() | Set() | When():
                 return (1, *self._zero[1:])
             case Repeat() | Switch() | Complete() | Fail():
                 return self._zero

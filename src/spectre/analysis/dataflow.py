@@ -10,7 +10,21 @@ from spectre.analysis.shapes import ABSENT, ANY, ANY_LIST, BOOLEAN, NEVER, NULL,
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Expression, List, Object, Source, sources_in
-from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
+from spectre.program.nodes import (
+    CallNode,
+    Complete,
+    Decide,
+    Each,
+    Fail,
+    Infer,
+    Node,
+    Repeat,
+    Set,
+    Step,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.program.program import Program
 from spectre.values.fields import PATH_BYTE
 from spectre.values.meter import charge, charged
@@ -65,14 +79,31 @@ class _Checker:
         saves = True  # whether every way through the node saves
         match node:
             case Complete():
-                self.expect(node.output, scope, ANY, join(at, "output"), "the output")
+                self.expect(
+                    node.output,
+                    scope,
+                    self.scopes.declared(self.program.output.schema),
+                    join(at, "output"),
+                    "the output",
+                )
             case Fail():
                 self.expect(node.details, scope, ANY, join(at, "details"), "the details")
+                if node.code:
+                    self.expect(node.code, scope, STRING, join(at, "code"), "`code`")
+                if node.message:
+                    self.expect(node.message, scope, of("string", "null"), join(at, "message"), "`message`")
+            case Set():
+                for field, expression in node.reads().items():
+                    self.expect(expression, scope, ANY, join(at, field), f"`{field}`")
+            case When():
+                self.expect(node.when, scope, BOOLEAN, join(at, "when"), "`when`")
             case Switch():
                 wanted = of("string", "null") if node.default else Shape(STRING.kinds, frozenset(node.cases))
                 self.expect(node.value, scope, wanted, join(at, "value"), "the switch's value")
             case Wait():
-                saves = node.on_timeout is None
+                saves = node.on_timeout is None and not node.signals
+                for field, expression in node.reads().items():
+                    self.expect(expression, scope, ANY, join(at, field), f"`{field}`")
             case Repeat():
                 first = self.scopes.entering.get(node.id, scope)
                 self.check_items(node, first, at)

@@ -26,14 +26,29 @@ from spectre.analysis.shapes import (
     record,
 )
 from spectre.contracts.operations import Contract
+from spectre.formulas.formula import Formula
 from spectre.program.expressions import Expression, Fixed, List, Object, Source
-from spectre.program.nodes import CallNode, Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
+from spectre.program.nodes import (
+    CallNode,
+    Complete,
+    Decide,
+    Each,
+    Fail,
+    Infer,
+    Node,
+    Repeat,
+    Set,
+    Step,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.program.program import Program
 from spectre.values.paths import MISSING as NO_DEFAULT
 from spectre.values.paths import Path
 from spectre.values.portable import Value
 
-ERROR = record(code=STRING, message=STRING, node=STRING)
+ERROR = record(code=STRING, message=STRING, node=STRING, details=of("any", "missing"))
 _Mutable: TypeAlias = dict[str | None, Any]
 """A tree of the mutable paths by key, with None where one ends."""
 
@@ -88,6 +103,8 @@ class Scopes:
                 return self._read(expression, scope)
             case Fixed(value):
                 return self._literal(value)
+            case Formula():
+                return ANY
             case Object(fields):
                 built = Shape(map=parts(((key, self.value(inner, scope)) for key, inner in fields.items()), MISSING))
             case List(items):
@@ -123,12 +140,16 @@ class Scopes:
                 return self._result(node, scope)
             case Each():
                 result = self._result(node, self.with_item(node, scope))
+                if node.on_item_error:
+                    result = ANY
                 return self._shapes.list_of(result, self.has_items(node, scope))
             case Wait():
-                return self.declared(node.payload.schema)
+                return self.declared(node.payload.schema) if node.payload else ANY
+            case Set():
+                return ANY if node.append or node.key else self.value(node.value, scope)
             case Repeat():
                 return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
-            case Decide() | Switch() | Complete() | Fail():
+            case Decide() | When() | Switch() | Complete() | Fail():
                 return ANY
             case _:
                 assert_never(node)
@@ -195,20 +216,28 @@ class Scopes:
         match node:
             case Step() | Infer() | Each():
                 return self._with_result(node, scope)
+            case Set():
+                return Scope(
+                    self._write(scope.state, node.save_as, self.saved(node, scope)), self.value(node.value, scope)
+                )
             case Wait():
-                return self._with_result(node, scope) if edge == "next" and node.signal else scope
+                if edge == "on_timeout" or not node.answers:
+                    return scope
+                answer = node.answers[node.signal or edge.removeprefix("signals.").removesuffix(".next")]
+                payload = self.declared(answer.payload.schema)
+                return Scope(self._write(scope.state, answer.save_as, payload), payload)
             case Repeat():
                 if edge == "body" and node.save_as is not None:
                     return Scope(self._write(scope.state, node.save_as, self.saved(node, scope)), scope.last_result)
                 if edge == "next" and node.id in self.entering and self.has_items(node, self.entering[node.id]):
                     return self._returning.get(node.id)  # it makes at least one pass before it goes on
                 return scope
-            case Decide() | Switch() | Complete() | Fail():
+            case Decide() | When() | Switch() | Complete() | Fail():
                 return scope
             case _:
                 assert_never(node)
 
-    def _with_result(self, node: Step | Infer | Each | Wait, scope: Scope) -> Scope:
+    def _with_result(self, node: Step | Infer | Each, scope: Scope) -> Scope:
         result = self.saved(node, scope)
         return Scope(self._write(scope.state, node.save_as, result), result)
 

@@ -84,9 +84,10 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
         case "resume":
             yield "To let it go on:", cli.command("resume", loop.id)
         case "signal":
-            assert loop.waiting is not None and loop.waiting.signal is not None
-            options = ("--wait-id", loop.waiting.wait_id, "--payload", "JSON")
-            yield "To answer it:", cli.command("signal", loop.id, loop.waiting.signal, options=options)
+            assert loop.waiting is not None
+            for name, wait_id in list(loop.waiting.wait_ids.items())[:_MOST_VISITS]:
+                command = cli.command("signal", loop.id, name, options=("--wait-id", wait_id, "--payload", "JSON"))
+                yield f"To answer it with {name}:" if loop.waiting.signals else "To answer it:", command
         case "worker":
             flags = ("--until-idle",) if loop.status == "running" else ()
             yield "It needs a worker. If none is running:", cli.command("worker", options=flags, needs_agent=True)

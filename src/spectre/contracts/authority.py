@@ -10,7 +10,7 @@ from msgspec.structs import asdict, astuple
 from spectre.errors import Invalid, Problems, quote
 from spectre.program.nodes import PRIVACIES, Budget, Privacy
 from spectre.program.outline import budget_to_data, read_budget
-from spectre.values.fields import Reader, a_name, an_integer, one_of
+from spectre.values.fields import Reader, a_boolean, a_name, an_integer, one_of
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, check_integer
 
 SideEffect: TypeAlias = Literal["none", "idempotent", "reconcilable", "non_idempotent"]
@@ -20,6 +20,7 @@ SIDE_EFFECTS: tuple[SideEffect, ...] = get_args(SideEffect)
 TRUSTS: tuple[Trust, ...] = get_args(Trust)
 PRIORITIES: tuple[Priority, ...] = get_args(Priority)
 MAX_JOURNAL_BYTES = 4_096 * MIB
+NO_FORMULAS = "the Authority does not allow formulas, or a `decide` with `when`; use a registered operation"
 T = TypeVar("T")
 
 
@@ -57,6 +58,7 @@ class Authority:
         max_priority: Priority | None = None,
         max_value_bytes: int | None = None,
         max_journal_bytes: int | None = None,
+        formulas: bool = True,
     ) -> None:
         problems = Problems()
         self.budget = read_budget(_map(budget, "budget"), "budget", problems, whole=False)
@@ -73,6 +75,7 @@ class Authority:
         self.max_priority = None if max_priority is None else one_of(PRIORITIES)(max_priority, "max_priority")
         self.max_value_bytes = _lowered(max_value_bytes, "max_value_bytes", MAX_VALUE_BYTES)
         self.max_journal_bytes = _lowered(max_journal_bytes, "max_journal_bytes", MAX_JOURNAL_BYTES)
+        self.formulas = a_boolean(formulas, "formulas")
         self.limits = Limits().overridden_by(self.budget)
 
     def __eq__(self, other: object) -> bool:
@@ -100,6 +103,7 @@ class Authority:
             max_priority=min(priority, other.max_priority or priority, key=PRIORITIES.index),
             max_value_bytes=_both(min, self.max_value_bytes, other.max_value_bytes),
             max_journal_bytes=_both(min, self.max_journal_bytes, other.max_journal_bytes),
+            formulas=self.formulas and other.formulas,
         )
 
     def objection(self, operation: str, side_effect: SideEffect) -> str | None:
@@ -123,6 +127,7 @@ class Authority:
             "max_priority": self.max_priority,
             "max_value_bytes": self.max_value_bytes,
             "max_journal_bytes": self.max_journal_bytes,
+            "formulas": None if self.formulas else False,
         }
         return {name: value for name, value in data.items() if value is not None}
 

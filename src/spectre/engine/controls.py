@@ -7,6 +7,7 @@ from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Res
 from spectre.engine.state import Loop, Signal, Visit
 from spectre.engine.transitions import is_blocked, judge
 from spectre.engine.verdicts import authored
+from spectre.engine.waits import open_ids
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote
 from spectre.program.nodes import Wait
 from spectre.program.program import Program
@@ -134,7 +135,7 @@ def signal(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[st
         return []
     _require_open(loop)
     waiting = loop.waiting
-    if not (waiting and waiting.signal == signal.name and waiting.deadline is not None and waiting.deadline <= now):
+    if not (waiting and signal.name in waiting.numbers and waiting.deadline is not None and waiting.deadline <= now):
         return [_signalled(program, loop, now, signal, fits)]
     # The deadline decides, however late a worker is. The signal can only be for a later wait.
     timed_out, after = judge(program, loop, TimedOut(now))
@@ -145,28 +146,28 @@ def signal(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[st
 
 def _signalled(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool]) -> Signalled:
     size = measure(signal.payload, "payload", limit=loop.max_value_bytes)
-    names = {node.signal for node in program.nodes.values() if isinstance(node, Wait) and node.signal}
+    names = {name for node in program.nodes.values() if isinstance(node, Wait) for name in node.answers}
     if signal.name not in names:
         hint = nearest(signal.name, names) or f"; it waits for {', '.join(map(quote, sorted(names))) or 'none'}"
         raise Invalid.at("name", "unknown_signal", f"this Program has no signal {quote(signal.name)}{hint}")
-    answers_now = loop.waiting is not None and loop.waiting.signal == signal.name
+    answers_now = loop.waiting is not None and signal.name in loop.waiting.numbers
     ahead = [program.nodes[loop.node]] if answers_now else program.graph.reachable_from(loop.node)
-    waits = [node for node in ahead if isinstance(node, Wait) and node.signal == signal.name]
+    waits = [node for node in ahead if isinstance(node, Wait) and signal.name in node.answers]
     if not waits:
         raise Conflict(f"the loop is past its last wait for {quote(signal.name)}", code="wait_over")
     for node in waits:
         if node.id not in fits:
-            fits[node.id] = authored(node.payload).accepts(signal.payload)
+            fits[node.id] = authored(node.answers[signal.name].payload).accepts(signal.payload)
         if fits[node.id]:
             break
     else:
-        authored(waits[0].payload).check(signal.payload, "payload")
+        authored(waits[0].answers[signal.name].payload).check(signal.payload, "payload")
     if signal.wait_id is not None:
-        current = loop.waiting.wait_id if loop.waiting and answers_now else loop.next_wait_id(signal.name)
+        ids = open_ids(loop, signal.name)
         taken = not answers_now and any(
-            early.name == signal.name and early.wait_id in (None, current) for early in loop.inbox
+            early.name == signal.name and early.wait_id in (None, *ids) for early in loop.inbox
         )
-        if signal.wait_id != current or taken:
+        if signal.wait_id not in ids or taken:
             raise Conflict(f"wait {quote(signal.wait_id)} is over, or is not this loop's", code="wait_over")
     if not answers_now and (len(loop.inbox) >= MAX_EARLY_SIGNALS or len(encode(loop.inbox)) + size > MAX_VALUE_BYTES):
         limit = f"{MAX_EARLY_SIGNALS} early signals, or {MAX_VALUE_BYTES // MIB} MiB of them"

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine.state import Counter, Signal
+from spectre.engine.state import Counter, Failure, Signal
 from spectre.engine.verdicts import Verdict
 from spectre.values.paths import Path
 from spectre.values.portable import Value
@@ -15,7 +15,7 @@ from spectre.values.portable import Value
 ENGINE = 2
 """The version of the rules that new loops get. Engine 1 journals have no verdicts, so their checks run again."""
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
-REVOKED, TOO_COSTLY = "definition_revoked", "too_costly"
+REVOKED, TOO_COSTLY, FORMULA_FAILED = "definition_revoked", "too_costly", "formula_failed"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
 
 
@@ -51,12 +51,26 @@ class Started(_Event, frozen=True, tag="started"):
     """The rest of the Materialization, which the engine does not read."""
     origin: Origin | None = None
     max_value_bytes: int | None = None
+    computed: list[Value] = []
+    """The values of the formulas in `initial`. They and `used` are as in `Computed`."""
+    used: dict[str, Value] = {}
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
 
 
 class Proceeded(_Event, frozen=True, tag="proceeded"):
     """A worker took the loop on from between two nodes."""
+
+
+class Computed(_Event, frozen=True, tag="computed"):
+    """A worker evaluated the formulas of the node that comes next or, with an `item`, those of that item's input."""
+
+    values: dict[str, list[Value]] = {}
+    """By field, in order."""
+    item: int | None = None
+    error: Failure | None = None
+    used: dict[str, Value] = {}
+    """What they read beyond the loop's values: `now`, the `seed` of their ids, and `loop`."""
 
 
 class Intent(_Event, frozen=True, tag="intent"):
@@ -73,6 +87,7 @@ class Refused(_Event, frozen=True, tag="refused"):
     message: str
     item: int = 0
     fatal: bool = True
+    details: Value = None
 
 
 class Asked(_Event, frozen=True, tag="asked"):
@@ -98,6 +113,7 @@ class Outcome(_Event, frozen=True, tag="outcome"):
     receipt: Value = None
     jitter: int = 0
     """The percentage to take off the back-off that follows."""
+    details: Value = None
 
 
 class Recovered(_Event, frozen=True, tag="recovered"):
@@ -141,6 +157,7 @@ class Resolved(_Event, frozen=True, tag="resolved"):
     code: str = ""
     message: str = ""
     by: str | None = None
+    details: Value = None
 
 
 class Signalled(_Event, frozen=True, tag="signalled"):
@@ -150,6 +167,7 @@ class Signalled(_Event, frozen=True, tag="signalled"):
 Event: TypeAlias = (
     Started
     | Proceeded
+    | Computed
     | Intent
     | Refused
     | Asked

@@ -7,76 +7,137 @@ from functools import partial
 from operator import attrgetter
 from typing import assert_never
 
-from msgspec.structs import replace
-
-from spectre.engine.events import BUDGET_EXHAUSTED, TOO_COSTLY
-from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Loop, Signal, Waiting
+from spectre.engine.events import FORMULA_FAILED
+from spectre.engine.moving import fail, fail_node, keep, leave, read, take_steps, written
+from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Loop
 from spectre.engine.verdicts import authored
+from spectre.engine.waits import begin_wait
 from spectre.errors import Invalid, quote
-from spectre.program.expressions import Expression, evaluate
-from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Step, Switch, Wait
+from spectre.program.expressions import Expression
+from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Set, Step, Switch, Wait, When
 from spectre.program.program import Program
 from spectre.values.meter import charge
-from spectre.values.paths import Path, Tree
-from spectre.values.portable import MIB, Value, kind_of, size_of, too_large
+from spectre.values.portable import MIB, NAME_RULE, Value, is_name, kind_of, size_of, too_large
 
 MAX_REPEAT_ITEMS_BYTES = 64 * MIB
 _MOST_STEPS_AT_ONCE = 200
 """Steps that end on arrival, such as an `each` with no items, could otherwise make one transition of a whole loop."""
 _PASS_UNITS, _COUNTER_UNITS = 10_000, 600
+_MESSAGE_LENGTH = 2_000
+_RECOVERABLE = (FORMULA_FAILED, "wrong_type", "unwritable_path")
+"""The errors after which a node that makes no call follows its `on_error`."""
 
 
-def flow(program: Program, loop: Loop, now: int) -> None:
-    trail = []
+def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -> None:
+    """`error` is that of the first node's formulas."""
+    trail: list[str] = []
     loop.counters = loop.counters.copy()  # once, however many repeats lie on the way
     steps = loop.steps
     while not (loop.activity or loop.end):
-        if loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE:
+        node = program.nodes[loop.node]
+        if not error and needs_values(program, loop):
+            break
+        # A step that makes no call begins a transition, so that a rerun can begin at the state before it.
+        if (trail and isinstance(node, Set | When)) or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE):
             break
         trail.append(loop.node)
         try:
-            _arrive(program, loop, now)
-        except Invalid as error:
-            fail(loop, Failure(error.code, error.message, loop.node))
+            if error:
+                _arrive_in_error(program, loop, error)
+            else:
+                _arrive(program, loop, now)
+        except Invalid as fault:
+            is_fatal = not isinstance(node, Set | When) or fault.code not in _RECOVERABLE
+            fail_node(program, loop, Failure(fault.code, fault.message, loop.node), is_fatal)
+        error = None
     loop.trail = tuple(trail)
+
+
+def needs_values(program: Program, loop: Loop) -> bool:
+    """Whether a worker must evaluate formulas before the loop can arrive. A repeat reads its items only once."""
+    return loop.node in program.formulas and loop.computed is None and loop.node not in loop.counters
+
+
+def _arrive_in_error(program: Program, loop: Loop, error: Failure) -> None:
+    if program.nodes[loop.node].is_step:
+        take_steps(loop, 1)
+    fail_node(program, loop, error, fatal=error.code != FORMULA_FAILED)
 
 
 def _arrive(program: Program, loop: Loop, now: int) -> None:
     match node := program.nodes[loop.node]:
         case Step() | Decide() | Infer():
-            _take_steps(loop, 1)
+            take_steps(loop, 1)
             loop.activity = CALLING
         case Each():
-            items = _list(node.items, loop, node.max_items, "max_items")
-            _take_steps(loop, max(len(items), 1))
-            if items:
-                loop.activity = Fan(items, Chain())
-            else:
-                keep(program, loop, node.save_as, [], node.next)
+            _fan_out(program, loop, node)
+        case Set():
+            take_steps(loop, 1)
+            _set(program, loop, node)
+        case When():
+            take_steps(loop, 1)
+            if type(verdict := read(loop, "when", node.when)) is not bool:
+                raise Invalid(f"`when` must be a boolean, and is {kind_of(verdict)}", code="wrong_type")
+            leave(loop, node.on_true if verdict else node.on_false)
         case Wait():
-            _take_steps(loop, 1)
-            deadline = None if node.timeout_ms is None else now + node.timeout_ms
-            loop.activity = Waiting(node.signal, loop.next_wait_id(node.signal), deadline)
-            loop.waits = loop.waits | {node.signal or "": loop.waits.get(node.signal or "", 0) + 1}
-            take_signal(program, loop)
+            take_steps(loop, 1)
+            begin_wait(program, loop, node, now)
         case Repeat():
             _repeat(program, loop, node)
         case Switch():
-            loop.node = _choose(node, read(node.value, loop))
+            leave(loop, _choose(node, read(loop, "value", node.value)))
         case Complete():
-            loop.output, loop.end = read(node.output, loop), "completed"
+            _complete(program, loop, node)
         case Fail():
-            message = f"the workflow ended at {quote(node.id)}"
-            fail(loop, Failure(node.reason, message, node.id, read(node.details, loop)))
+            fail(loop, _failure(loop, node))
         case _:
             assert_never(node)
 
 
-def _take_steps(loop: Loop, steps: int) -> None:
-    if loop.steps + steps > loop.limits.steps:
-        raise Invalid(f"the budget of {loop.limits.steps} steps is used up", code=BUDGET_EXHAUSTED)
-    loop.steps += steps
-    loop.visit += 1
+def _fan_out(program: Program, loop: Loop, node: Each) -> None:
+    items = _list(node.items, loop, node.max_items, "max_items")
+    take_steps(loop, max(len(items), 1))
+    if items:
+        inputs = Chain() if node.id in program.item_formulas else None
+        loop.activity, loop.computed = Fan(items, Chain(), collects=bool(node.on_item_error), inputs=inputs), None
+    else:
+        keep(program, loop, node.save_as, [], node.next)
+
+
+def _set(program: Program, loop: Loop, node: Set) -> None:
+    path, value = node.save_as, read(loop, "value", node.value)
+    if node.key is not None:
+        key = read(loop, "key", node.key)
+        if type(key) is int and (length := loop.state.length(path)) is not None:
+            if not -length <= key < length:
+                raise Invalid(f"`key` is outside the list, which has {length:,} items", code="unwritable_path")
+            key = str(key % length)
+        elif type(key) is not str:
+            message = f"`key` must be a string, or an index of a list, and is {kind_of(key)}"
+            raise Invalid(message, code="wrong_type")
+        path = (*path, key)
+    keep(program, loop, path, value, node.next, append=node.append)
+
+
+def _complete(program: Program, loop: Loop, node: Complete) -> None:
+    output = read(loop, "output", node.output)
+    if program.output.spec != "any":
+        with loop.judge as checks:
+            if checks:
+                authored(program.output).check(output, "output")
+    loop.output, loop.end, loop.computed = output, "completed", None
+
+
+def _failure(loop: Loop, node: Fail) -> Failure:
+    code = node.reason if node.code is None else read(loop, "code", node.code)
+    if not (isinstance(code, str) and is_name(code)):
+        raise Invalid(f"`code` {NAME_RULE}", code="wrong_type")
+    message = None if node.message is None else read(loop, "message", node.message)
+    if message is None:
+        message = f"the workflow ended at {quote(node.id)}"
+    elif type(message) is not str:
+        raise Invalid(f"`message` must be a string, and is {kind_of(message)}", code="wrong_type")
+    return Failure(code, message[:_MESSAGE_LENGTH], node.id, read(loop, "details", node.details))
 
 
 def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
@@ -85,7 +146,7 @@ def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
     counter = loop.counters.get(node.id) or _new_counter(loop, node)
     if counter.passes >= (node.max_iterations if counter.items is None else len(counter.items)):
         loop.counters[node.id] = Counter(counter.passes, counter.items and [])
-        loop.node = node.next
+        leave(loop, node.next)
         return
     if counter.items is not None:
         loop.state = written(
@@ -95,7 +156,7 @@ def _repeat(program: Program, loop: Loop, node: Repeat) -> None:
         is_inner = partial(program.graph.strictly_dominates, node.id)
         loop.counters = {name: kept for name, kept in loop.counters.items() if not is_inner(name)}
     loop.counters[node.id] = Counter(counter.passes + 1, counter.items, counter.size)
-    loop.node = node.body
+    leave(loop, node.body)
 
 
 def _new_counter(loop: Loop, node: Repeat) -> Counter:
@@ -118,78 +179,9 @@ def _choose(node: Switch, value: Value) -> str:
 
 
 def _list(expression: Expression, loop: Loop, most: int, limit: str) -> list[Value]:
-    items = read(expression, loop)
+    items = read(loop, "items", expression)
     if type(items) is not list:
         raise Invalid(f"`items` must be a list, and is {kind_of(items)}", code="wrong_type")
     if len(items) > most:
         raise Invalid(f"there are {len(items)} items, and {limit} is {most}", code="too_many_items")
     return items
-
-
-def take_signal(program: Program, loop: Loop, sent: Signal | None = None) -> None:
-    """End the present wait with the first signal that answers it. Only one that is being `sent` can be refused."""
-    node, waiting = program.nodes[loop.node], loop.waiting
-    if not isinstance(node, Wait) or waiting is None:
-        return
-    for index, signal in enumerate(loop.inbox):
-        if signal.name != node.signal or signal.wait_id not in (None, waiting.wait_id):
-            continue
-        try:
-            with loop.judge as checks:
-                if checks:
-                    authored(node.payload).check(signal.payload, "payload")
-            keep(program, loop, node.save_as, signal.payload, node.next)
-        except Invalid as error:
-            if signal is sent or error.code == TOO_COSTLY:
-                raise
-        else:
-            loop.inbox = loop.inbox[:index] + loop.inbox[index + 1 :]
-            loop.signals += (replace(signal, wait_id=waiting.wait_id),)
-            return
-
-
-def time_out(program: Program, loop: Loop) -> None:
-    node = program.nodes[loop.node]
-    assert isinstance(node, Wait)
-    if target := node.next if node.signal is None else node.on_timeout:
-        leave(loop, target)
-    else:
-        fail(loop, Failure("wait_timeout", f"no signal {quote(node.signal)} came in {node.timeout_ms} ms", node.id))
-
-
-def scope_of(loop: Loop) -> dict[str, Value]:
-    return {"input": loop.input, "state": loop.state, "last_result": loop.last_result}
-
-
-def read(expression: Expression, loop: Loop) -> Value:
-    with loop.judge as checks:
-        return evaluate(expression, scope_of(loop), checks=checks)
-
-
-def written(program: Program, loop: Loop, path: Path | None, value: Value) -> Tree:
-    """The state with a value saved. Refuses a write that passes a limit or breaks the state's type."""
-    if path is None:
-        return loop.state
-    with loop.judge as checks:
-        after = loop.state.write(path, value, checks=checks)
-        if checks:
-            if type(program.state.spec) is not str:
-                path = path[: loop.state.existing(path) + 1]  # a map that the write created is checked whole
-            authored(program.state).check_write(after, path)
-    return after
-
-
-def keep(program: Program, loop: Loop, path: Path | None, value: Value, target: str) -> None:
-    """Take a node's result and leave it. If the result cannot be saved, nothing changes."""
-    loop.state = written(program, loop, path, value)
-    loop.last_result = value
-    leave(loop, target)
-
-
-def leave(loop: Loop, target: str) -> None:
-    loop.node, loop.activity, loop.visits = target, None, {}
-
-
-def fail(loop: Loop, error: Failure) -> None:
-    leave(loop, loop.node)
-    loop.end, loop.error = "stopped" if loop.stopping else "failed", error

@@ -84,6 +84,9 @@ class Chain:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Chain) and self.items() == other.items()
 
+    def __getitem__(self, index: int) -> Value:
+        return self._items[index]
+
     def items(self) -> list[Value]:
         return self._items[: self.length]
 
@@ -110,6 +113,11 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     failures: dict[int, Failure] = {}
     fatal: int | None = None
     """The first item whose failure may not follow `on_error`."""
+    collects: bool = False
+    """A definite failure is then a result like any other."""
+    inputs: Chain | None = None
+    """If the input has formulas: for each item so far, a list of their values or the error as a map."""
+    inputs_size: int = 0
 
 
 class Counter(_Part, frozen=True):
@@ -119,9 +127,21 @@ class Counter(_Part, frozen=True):
 
 
 class Waiting(_Part, frozen=True, tag="waiting"):
-    signal: str | None
-    wait_id: str
+    numbers: dict[str, int]
+    """By signal, the number of the wait whose id this one has. A timer has one, with no name."""
     deadline: int | None
+
+    @property
+    def signal(self) -> str | None:
+        """The first of them."""
+        return next(iter(self.numbers)) or None
+
+
+class Lapse(_Part, frozen=True):
+    """A wait timed out, and the next for its signal may keep its id."""
+
+    number: int
+    is_certain: bool
 
 
 Activity: TypeAlias = Calling | Fan | Waiting
@@ -145,7 +165,12 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """How many nodes that count as steps have been reached."""
     visits: dict[int, Visit] = {}
     """By item; a node other than `each` has only item 0."""
+    computed: dict[str, list[Value]] | None = None
+    """The values of the node's formulas, by field, for as long as they are needed."""
+    computations: int = 0
     waits: dict[str, int] = {}
+    """How many there have been for each signal."""
+    lapses: dict[str, Lapse] = {}
     inbox: tuple[Signal, ...] = ()
     signals: tuple[Signal, ...] = ()
 
@@ -185,16 +210,22 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def trace_id(self) -> str:
-        return self._derive("trace")
+        return derive(self.nonce, "trace")
 
     def idempotency_key(self, item: int) -> str:
-        return self._derive(f"visit {self.visit} {item}")
+        return derive(self.nonce, f"visit {self.visit} {item}")
 
-    def next_wait_id(self, signal: str | None) -> str:
-        return self._derive(f"wait {self.waits.get(signal or '', 0)} {signal or ''}")
+    def wait_id(self, signal: str, number: int) -> str:
+        return derive(self.nonce, f"wait {number} {signal}")
+
+    def next_wait_id(self, signal: str) -> str:
+        """A wait that keeps an earlier id also answers to its own, so that one is safe to give where it is unsure."""
+        lapse = self.lapses.get(signal)
+        return self.wait_id(signal, lapse.number if lapse and lapse.is_certain else self.waits.get(signal, 0))
 
     def attempt_id(self, item: int, attempt: int) -> str:
         return f"{self.visit}.{item}.{attempt}" if self.fan else f"{self.visit}.{attempt}"
 
-    def _derive(self, purpose: str) -> str:
-        return sha256(f"{self.nonce} {purpose}".encode()).hexdigest()[:32]
+
+def derive(nonce: str, purpose: str) -> str:
+    return sha256(f"{nonce} {purpose}".encode()).hexdigest()[:32]

@@ -13,14 +13,17 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine import flow, visits
+from spectre.engine import flow, visits, waits
+from spectre.engine.computing import scope_of
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
     CRASHED,
     ENGINE,
+    FORMULA_FAILED,
     REVOKED,
     Amended,
     Asked,
+    Computed,
     Event,
     Held,
     Intent,
@@ -36,6 +39,7 @@ from spectre.engine.events import (
     Stopped,
     TimedOut,
 )
+from spectre.engine.moving import leave
 from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Loop, Status, Waiting
 from spectre.engine.verdicts import Judge, authored
 from spectre.errors import Denied, Invalid
@@ -52,7 +56,7 @@ from spectre.values.types import whatever_the_cost
 class Command(Struct, frozen=True):
     """Something to do, once the clock reads `ready_at`."""
 
-    kind: Literal["proceed", "call", "reconcile", "time_out"]
+    kind: Literal["proceed", "compute", "compute_item", "call", "reconcile", "time_out"]
     item: int = 0
     ready_at: int = 0
 
@@ -60,11 +64,11 @@ class Command(Struct, frozen=True):
 Transition: TypeAlias = tuple[Loop, Event, Loop]
 """An event, between the states before and after it."""
 _EVENT_UNITS = 10_000
-_PROCEED, _CALL = Command("proceed"), Command("call")
+_PROCEED, _COMPUTE, _CALL = Command("proceed"), Command("compute"), Command("call")
 
 
 def begin(program: Program, started: Started) -> Loop:
-    """A loop before its first node. Its input has been checked by `initial_state`."""
+    """A loop before its first node. Its input has been checked by `check_start`."""
     if not 1 <= started.engine <= ENGINE:
         raise newer_engine(started.engine)
     origin, input = started.origin, started.input
@@ -75,7 +79,9 @@ def begin(program: Program, started: Started) -> Loop:
         input=input,
         max_value_bytes=started.max_value_bytes,
         node=origin.node if origin else program.entry,
-        state=Tree(origin.state if origin else evaluate(program.initial, {"input": input}, checks=False)),
+        state=Tree(
+            origin.state if origin else evaluate(program.initial, {"input": input}, started.computed, checks=False)
+        ),
     )
     if origin:
         loop.last_result, loop.counters, loop.signals = origin.last_result, origin.counters, origin.signals
@@ -87,12 +93,12 @@ def newer_engine(engine: int) -> Invalid:
     return Invalid(message, code="newer_engine")
 
 
-def initial_state(program: Program, input: Value) -> Value:
-    """Refuses an input that the Program cannot start from."""
-    program.input.check(input, "input")
-    state = evaluate(program.initial, {"input": input})
-    program.state.check(state, "the initial state")
-    return state
+def check_start(program: Program, input: Value, computed: list[Value] | None = None) -> None:
+    """Refuse an input that the Program cannot start from. A first state with formulas is checked given their values."""
+    if computed is None:
+        program.input.check(input, "input")
+    if computed is not None or not program.has_initial_formulas:
+        program.state.check(evaluate(program.initial, {"input": input}, computed or ()), "the initial state")
 
 
 def advance(program: Program, before: Loop, event: Event) -> Loop:
@@ -125,6 +131,7 @@ def judge_all(program: Program, loop: Loop, events: Iterable[Event]) -> tuple[li
 def _transition(program: Program, before: Loop, event: Event, judging: Judge) -> Loop:
     loop = replace(before, trail=(), judge=judging)
     onward = False  # only a worker's events go on to the next node; a control just records
+    error = None
     match event:
         case Intent():
             visits.dispatch(loop, event)
@@ -133,13 +140,20 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             onward = True
         case Proceeded():
             onward = True
+        case Computed():
+            loop.computations += 1
+            if event.item is None:
+                loop.computed, error = event.values, event.error
+            else:
+                visits.take_input(program, loop, event.item, event)
+            onward = True
         case Refused():
             visits.refuse(program, loop, event)
             onward = True
         case Asked():
             visits.put(loop, event.item, replace(loop.visits[event.item], phase="asking"))
         case TimedOut():
-            flow.time_out(program, loop)
+            waits.time_out(program, loop)
             onward = True
         case Recovered():
             loop.commit_intent_first = True
@@ -160,7 +174,7 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             visits.resolve(program, loop, event)
         case Signalled():
             loop.inbox += (event.signal,)
-            flow.take_signal(program, loop, event.signal)
+            waits.take_signal(program, loop, event.signal)
         case Started():
             raise Invalid("a loop starts only once", code="corrupt")
         case _:
@@ -168,7 +182,7 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
     if loop.stopping and not loop.end:
         visits.wind_down(loop)
     elif onward and not loop.paused:
-        flow.flow(program, loop, event.at)
+        flow.flow(program, loop, event.at, error)
     loop.judge = IDLE_JUDGE
     return loop
 
@@ -199,9 +213,10 @@ def _amend(program: Program, loop: Loop, event: Amended) -> None:
             loop.state = loop.state.write(path, value, checks=checks)
         if checks:
             authored(program.state).check(loop.state.value, "state")
-    if loop.fan:  # none of its items has started, so it arrives again and reads them anew
-        loop.steps -= len(loop.fan.items)
-        flow.leave(loop, loop.node)
+    # No visit has begun, so the loop arrives again and reads its items or computes its formulas anew.
+    if loop.fan or loop.computed:
+        loop.steps -= len(loop.fan.items) if loop.fan else 1
+        leave(loop, loop.node)
 
 
 def commands(program: Program, loop: Loop) -> list[Command]:
@@ -210,12 +225,14 @@ def commands(program: Program, loop: Loop) -> list[Command]:
         return []
     match activity := loop.activity:
         case None:
-            return [_PROCEED]
+            return [_COMPUTE if flow.needs_values(program, loop) else _PROCEED]
         case Calling():
             if loop.visits:
                 return _for_visits(loop)
             return [_CALL] if _may_call(loop) else []
         case Fan():
+            if activity.inputs and activity.inputs.length < len(activity.items) and _may_call(loop):
+                return [Command("compute_item", activity.inputs.length)]
             return _for_visits(loop) + _for_next_item(program, loop, activity)
         case Waiting():
             return [] if activity.deadline is None else [Command("time_out", 0, activity.deadline)]
@@ -273,10 +290,10 @@ def is_blocked(loop: Loop) -> bool:
 
 def input_of(program: Program, loop: Loop, item: int) -> Value:
     """A visit's input. Nothing can change the state while a visit is unsettled, so it is the same for each attempt."""
-    scope = flow.scope_of(loop)
-    if loop.fan:
-        scope |= {"item": loop.fan.items[item], "index": item}
-    return evaluate(visits.call_node(program, loop).input, scope)
+    computed = loop.fan.inputs[item] if loop.fan and loop.fan.inputs else (loop.computed or {}).get("input", ())
+    if type(computed) is dict:
+        raise Invalid(computed["message"], code=computed["code"], details=computed["details"])
+    return evaluate(visits.call_node(program, loop).input, scope_of(loop, item), computed)
 
 
 def propose(
@@ -298,21 +315,36 @@ def propose(
     visit = loop.visits.get(item)
     if shortfall := _shortfall(loop, visit.terms if visit else terms, bool(visit and visit.retrying), limits):
         return Refused(now, BUDGET_EXHAUSTED, f"the budget of {shortfall} is used up", item), None
-    argument = None
-    for index in [*range(checked, len(loop.fan.items)), 0] if loop.fan and not loop.fan.started else (item,):
-        fatal = True
-        try:
-            if path := program.nodes[loop.node].writes().get("save_as"):
-                loop.state.existing(path)  # no effect is made for a result that cannot be saved
-            value = input_of(program, loop, index)
-            fatal = False
-            argument = prepare(value)
-        except (Denied, TooCostly) as error:
-            return Refused(now, error.code, error.message, item), None
-        except Invalid as error:
-            return Refused(now, error.code if fatal else "invalid_input", error.message, index, fatal), None
+    if (fan := loop.fan) and not fan.started:
+        for index in range(checked, len(fan.items)):
+            if isinstance(early := argument_for(program, loop, index, now, prepare), Refused) and stops_all(fan, early):
+                return early, None
+    if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):
+        return argument, None
     timeout_ms = min((visit.terms if visit else terms).timeout_ms, limits.duration_ms - loop.duration_ms)
     return Intent(now, timeout_ms, item, None if visit else terms), argument
+
+
+def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Callable[[Value], Any]) -> Any:
+    """What `prepare` makes of a visit's input, or else a `Refused`."""
+    fatal = True
+    try:
+        if path := program.nodes[loop.node].writes().get("save_as"):
+            loop.state.existing(path)  # no effect is made for a result that cannot be saved
+        value = input_of(program, loop, item)
+        fatal = False
+        return prepare(value)
+    except (Denied, TooCostly) as error:
+        return Refused(now, error.code, error.message, item)
+    except Invalid as error:
+        if error.code == FORMULA_FAILED:
+            return Refused(now, error.code, error.message, item, fatal=False, details=error.details)
+        return Refused(now, error.code if fatal else "invalid_input", error.message, item, fatal)
+
+
+def stops_all(fan: Fan, refusal: Refused) -> bool:
+    """Whether one item's refusal keeps the others from starting."""
+    return refusal.fatal or not fan.collects
 
 
 def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str | None:

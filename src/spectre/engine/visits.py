@@ -11,18 +11,30 @@ An attempt with an effect that ends unknown leaves a doubt, and a visit in doubt
 
 from msgspec.structs import replace
 
-from spectre.engine.events import BUDGET_EXHAUSTED, CRASHED, TIMEOUT, TOO_COSTLY, Intent, Outcome, Refused, Resolved
-from spectre.engine.flow import fail, keep, leave, written
+from spectre.engine.events import (
+    BUDGET_EXHAUSTED,
+    CRASHED,
+    FORMULA_FAILED,
+    TIMEOUT,
+    TOO_COSTLY,
+    Computed,
+    Intent,
+    Outcome,
+    Refused,
+    Resolved,
+)
+from spectre.engine.moving import fail_node, keep, leave, summary, written
 from spectre.engine.state import Failure, Fan, Loop, Visit
 from spectre.engine.verdicts import Judge
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import CallNode, Decide
 from spectre.program.program import Program
 from spectre.values.cost import EXACT, ZERO
-from spectre.values.portable import MAX_DEPTH, Value, kind_of, measure, size_of, too_large, value_limit
+from spectre.values.portable import MAX_DEPTH, MIB, Value, kind_of, measure, size_of, too_large, value_limit
 
 CRASHES_BEFORE_ISOLATION, CRASHES_BEFORE_BLOCKING = 2, 3
 MOST_QUESTIONS = 3
+MAX_INPUTS_BYTES = 64 * MIB
 
 
 def call_node(program: Program, loop: Loop) -> CallNode:
@@ -59,7 +71,26 @@ def dispatch(loop: Loop, intent: Intent) -> None:
 
 
 def refuse(program: Program, loop: Loop, event: Refused) -> None:
-    _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node), event.fatal)
+    if (fan := loop.fan) and fan.collects and event.item == fan.started and not event.fatal:
+        loop.activity = replace(fan, started=fan.started + 1)
+    _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node, event.details), event.fatal)
+
+
+def take_input(program: Program, loop: Loop, item: int, event: Computed) -> None:
+    """Keep the values of an item's formulas, or their error, until its turn comes."""
+    fan, error = loop.fan, event.error
+    assert fan is not None and fan.inputs is not None and item == fan.inputs.length
+    entry = error.to_data() if error else event.values["input"]
+    try:
+        with loop.judge:
+            if (size := fan.inputs_size + size_of(entry)) > MAX_INPUTS_BYTES:
+                raise too_large("the items' computed inputs together", MAX_INPUTS_BYTES)
+    except Invalid as fault:
+        error = Failure(fault.code, fault.message, loop.node)
+    if error and not (error.code == FORMULA_FAILED and fan.collects):
+        _fail(program, loop, item, error, fatal=error.code != FORMULA_FAILED)
+    else:
+        loop.activity = replace(fan, inputs=fan.inputs.plus(entry), inputs_size=size)
 
 
 def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
@@ -75,7 +106,8 @@ def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
     elif visit.phase == "asking":
         _hear(program, loop, visit, outcome)
     elif outcome.status == "error":
-        visit = replace(visit, failures=visit.failures + 1, error=Failure(outcome.code, outcome.message, loop.node))
+        failure = Failure(outcome.code, outcome.message, loop.node, outcome.details)
+        visit = replace(visit, failures=visit.failures + 1, error=failure)
         _try_again(program, loop, visit, outcome, may=outcome.retryable and not visit.overruled)
     else:
         _doubt(program, loop, visit, outcome)
@@ -86,7 +118,7 @@ def checked_for_room(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
     loop = replace(loop, judge=Judge())
     try:
         if outcome.status == "ok" and loop.fan:
-            _size_with(loop, loop.fan, outcome.value)
+            _size_with(loop, loop.fan, _as_result(loop.fan, outcome.value))
         elif outcome.status == "ok":
             written(program, loop, call_node(program, loop).writes().get("save_as"), outcome.value)
     except Invalid as error:
@@ -99,7 +131,7 @@ def resolve(program: Program, loop: Loop, event: Resolved) -> None:
     if event.status == "ok":
         _succeed(program, loop, event.item, event.value)
     elif event.status == "error":
-        _fail(program, loop, event.item, Failure(event.code, event.message, loop.node), fatal=False)
+        _fail(program, loop, event.item, Failure(event.code, event.message, loop.node, event.details), fatal=False)
     else:
         put(loop, event.item, replace(visit, phase="due", ready_at=0, overruled=visit.attempt, retrying=False))
 
@@ -210,11 +242,19 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
             raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
         leave(loop, node.on_true if value else node.on_false)
     elif fan := loop.fan:
-        size = _size_with(loop, fan, value)
-        _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, value]), size=size))
+        _add_result(program, loop, fan, item, _as_result(fan, value))
     else:
         keep(program, loop, node.save_as, value, node.next)
     loop.commit_intent_first = False
+
+
+def _as_result(fan: Fan, value: Value) -> Value:
+    return {"ok": True, "value": value} if fan.collects else value
+
+
+def _add_result(program: Program, loop: Loop, fan: Fan, item: int, result: Value) -> None:
+    size = _size_with(loop, fan, result)
+    _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, result]), size=size))
 
 
 def _size_with(loop: Loop, fan: Fan, result: Value) -> int:
@@ -227,11 +267,17 @@ def _size_with(loop: Loop, fan: Fan, result: Value) -> int:
 
 def _fail(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:
     loop.commit_intent_first = False
-    if fan := loop.fan:
+    if (fan := loop.fan) and fan.collects and not fatal:
+        try:
+            _add_result(program, loop, fan, item, {"ok": False, "error": summary(error)})
+        except Invalid as fault:
+            message = f"{fault.message}, while collecting the error {quote(error.code)}"
+            _fail(program, loop, item, Failure(fault.code, message, loop.node), fatal=True)
+    elif fan:
         first_fatal = min(item, item if fan.fatal is None else fan.fatal) if fatal else fan.fatal
         _settle_item(program, loop, item, replace(fan, failures=fan.failures | {item: error}, fatal=first_fatal))
     else:
-        _fail_node(program, loop, error, fatal)
+        fail_node(program, loop, error, fatal)
 
 
 def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
@@ -243,30 +289,22 @@ def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
         loop.activity, loop.visits = fan, others
     elif fan.failures:
         error = fan.failures[min(fan.failures) if fan.fatal is None else fan.fatal]
-        _fail_node(program, loop, replace(error, details={"items": item_outcomes(fan, {})}), fan.fatal is not None)
+        fail_node(
+            program, loop, error, fan.fatal is not None, replace(error, details={"items": item_outcomes(fan, {})})
+        )
     else:
         results = dict(fan.results.items())
         keep(program, loop, node.save_as, [results[index] for index in range(len(results))], node.next)
 
 
-def _fail_node(program: Program, loop: Loop, error: Failure, fatal: bool) -> None:
-    node = call_node(program, loop)
-    if fatal or node.on_error is None:
-        fail(loop, error)
-        return
-    try:
-        summary = {"code": error.code, "message": error.message, "node": node.id}
-        keep(program, loop, node.save_error_as, summary, node.on_error)
-    except Invalid as fault:
-        fail(loop, Failure(fault.code, f"{fault.message}, while saving the error {quote(error.code)}", node.id))
-
-
 def item_outcomes(fan: Fan, blocked: dict[int, Visit]) -> list[Value]:
     outcomes: list[Value] = [{"index": index, "status": "not_started"} for index in range(len(fan.items))]
-    for index, _ in fan.results.items():
-        outcomes[index]["status"] = "ok"
+    for index, result in fan.results.items():
+        outcomes[index] |= (
+            {"status": "error", **result["error"]} if fan.collects and not result["ok"] else {"status": "ok"}
+        )
     for index, error in fan.failures.items():
-        outcomes[index] |= {"status": "error", "code": error.code, "message": error.message}
+        outcomes[index] |= {"status": "error", **summary(error)}
     for index, visit in blocked.items():
         outcomes[index] |= {"status": "unknown", "code": visit.error and visit.error.code}
     return outcomes

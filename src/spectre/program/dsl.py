@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from spectre.errors import Invalid
 from spectre.values.cost import cost_to_data
@@ -66,23 +66,29 @@ def step(
     on_error: str | None = None,
     save_error_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
     """Call an operation."""
     return Declared("step", locals())
 
 
 def decide(
-    predicate: str,
+    predicate: str | None = None,
     *,
     on_true: str,
     on_false: str,
+    when: Value = None,
     input: Value = "state",
     on_error: str | None = None,
     save_error_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
-    """Branch on a pure operation that returns a boolean."""
-    return Declared("decide", locals())
+    """Branch on a pure operation that returns a boolean, or on the expression `when`."""
+    fields = dict(locals())
+    if when is not None and input == "state":
+        del fields["input"]
+    return Declared("decide", fields)
 
 
 def infer(
@@ -96,6 +102,7 @@ def infer(
     on_error: str | None = None,
     save_error_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
     """Call a cognitive operation with one of the Skill's prompts."""
     return Declared("infer", locals())
@@ -109,13 +116,31 @@ def each(
     next: str,
     input: Value = "item",
     concurrency: int | None = None,
+    on_item_error: Literal["fail", "collect"] | None = None,
     save_as: WrittenPath | None = None,
     on_error: str | None = None,
     save_error_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
     """Call an operation for each item, in parallel."""
     return Declared("each", locals())
+
+
+def save(
+    value: Value,
+    *,
+    save_as: WrittenPath,
+    next: str,
+    key: Value = None,
+    append: bool = False,
+    on_error: str | None = None,
+    save_error_as: WrittenPath | None = None,
+    id: str | None = None,
+    description: str | None = None,
+) -> Declared:
+    """A `set` node: save a value, add it to a list, or put it under a computed key."""
+    return Declared("set", locals())
 
 
 def repeat(
@@ -126,12 +151,20 @@ def repeat(
     items: Value = None,
     save_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
     """Go to `body` up to `max_iterations` times, or once for each of `items`, and then to `next`."""
     return Declared("repeat", locals())
 
 
-def switch(value: Value, *, cases: dict[str, str], default: str | None = None, id: str | None = None) -> Declared:
+def switch(
+    value: Value,
+    *,
+    cases: dict[str, str],
+    default: str | None = None,
+    id: str | None = None,
+    description: str | None = None,
+) -> Declared:
     """Branch on a string."""
     return Declared("switch", locals())
 
@@ -139,22 +172,37 @@ def switch(value: Value, *, cases: dict[str, str], default: str | None = None, i
 def wait(
     signal: str | None = None,
     *,
-    next: str,
+    next: str | None = None,
     payload: Value = "any",
-    timeout_ms: int | None = None,
+    signals: dict[str, dict[str, Value]] | None = None,
+    timeout_ms: Value = None,
+    until: Value = None,
+    continues: bool | None = None,
     on_timeout: str | None = None,
     save_as: WrittenPath | None = None,
     id: str | None = None,
+    description: str | None = None,
 ) -> Declared:
-    """Wait for a signal or, with none, for a timer."""
-    return Declared("wait", locals())
+    """Wait for a signal, for the first of several or, with none, for a timer."""
+    fields = dict(locals())
+    if signals is not None and payload == "any":
+        del fields["payload"]
+    return Declared("wait", fields)
 
 
-def finish(output: Value = "state", *, id: str | None = None) -> Declared:
+def finish(output: Value = "state", *, id: str | None = None, description: str | None = None) -> Declared:
     """End with a value."""
     return Declared("complete", locals())
 
 
-def fail(reason: str, *, details: Value = None, id: str | None = None) -> Declared:
-    """End as failed, with `reason` as the error's code."""
+def fail(
+    reason: str | None = None,
+    *,
+    details: Value = None,
+    code: Value = None,
+    message: Value = None,
+    id: str | None = None,
+    description: str | None = None,
+) -> Declared:
+    """End as failed, with `reason`, or the value of `code`, as the error's code."""
     return Declared("fail", locals())

@@ -1,11 +1,13 @@
-"""Closed expressions: they read a value, hold a literal, or build a map or list, and nothing else."""
+"""Closed expressions: they read a value, hold a literal or a formula, or build a map or list, and nothing else."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from spectre.errors import Invalid, Problems, join, nearest, quote
+from spectre.formulas.formula import Formula
+from spectre.formulas.parsing import parse
 from spectre.program.templates import expression_meant_by
 from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import PATH_BYTE, Fields, a_list, a_map, one_of
@@ -14,7 +16,9 @@ from spectre.values.paths import MISSING, Path, Tree, parse_path, read
 from spectre.values.portable import Value, measure
 
 MAX_NESTING = 48
-SOURCES = ("input", "state", "last_result")
+LOOP = "loop"
+"""A name that only formulas have."""
+SOURCES = ("input", "state", "last_result", LOOP)
 ITEM_SOURCES = (*SOURCES, "item", "index")
 _READ_PART, _BUILD_PART, _FOLLOW_KEY = 6_000, 600, 400  # units of work
 _FORMS = {
@@ -22,6 +26,7 @@ _FORMS = {
     "fixed": ("kind", "value"),
     "object": ("kind", "fields"),
     "list": ("kind", "items"),
+    "formula": ("kind", "tree"),
 }
 
 
@@ -46,7 +51,7 @@ class List(Struct, frozen=True):
     items: "tuple[Expression, ...]"
 
 
-Expression: TypeAlias = Source | Fixed | Object | List
+Expression: TypeAlias = Source | Fixed | Object | List | Formula
 NULL = Fixed(None)
 
 
@@ -67,17 +72,19 @@ def read_expression(raw: Value, at: str, problems: Problems, sources: Collection
 
 def _read(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int) -> Expression:
     if type(raw) is str:
-        return _read_path(raw, at, sources)
+        return parse(raw[1:], sources, at) if raw.startswith("=") else _read_path(raw, at, paths_among(sources))
     if type(raw) is dict and type(raw.get("kind")) is str and raw["kind"] in _FORMS:
         form = Fields(raw, at, problems, _FORMS[raw["kind"]])
         match raw["kind"]:
             case "source":
-                source = form.required("source", one_of(sources), "input")
+                source = form.required("source", one_of(paths_among(sources)), "input")
                 return Source(source, form.optional("path", parse_path, ()), normalize(raw.get("default", MISSING)))
             case "fixed":
                 if "value" not in raw:
                     form.fault("value", "missing_field", "'value' is required")
                 return Fixed(normalize(raw.get("value")))
+            case "formula":
+                return Formula.from_data(raw.get("tree"), sources, join(at, "tree"))
             case "object":
                 raw, at = form.required("fields", a_map, {}), join(at, "fields")
             case _:
@@ -95,6 +102,11 @@ def _read(raw: Value, at: str, problems: Problems, sources: Collection[str], dep
     return Fixed(normalize(raw))
 
 
+def paths_among(sources: Collection[str]) -> list[str]:
+    """Those from which a plain path may begin."""
+    return [source for source in sources if source != LOOP]
+
+
 def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
     source, dot, rest = text.removesuffix("?").partition(".")
     if source not in sources:
@@ -102,6 +114,8 @@ def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
             raise Invalid.at(
                 at, "invalid_expression", f"{quote(text)} is a template, and is not filled in; write {meant}"
             )
+        if source == LOOP:
+            raise Invalid.at(at, "invalid_expression", f"only a formula reads `loop`; write {quote(f'= {text}')}")
         message = f"{quote(text)} is not a path from {', '.join(sources)}; for text, write {{fixed: {quote(text)}}}"
         raise Invalid.at(at, "invalid_expression", message + (nearest(source, sources) if dot else ""))
     return Source(source, parse_path(rest, at) if dot else (), None if text.endswith("?") else MISSING)
@@ -118,25 +132,45 @@ def expression_to_data(expression: Expression) -> dict[str, Value]:
             return {"kind": "object", "fields": {key: expression_to_data(inner) for key, inner in fields.items()}}
         case List(items):
             return {"kind": "list", "items": [expression_to_data(inner) for inner in items]}
+        case Formula():
+            return {"kind": "formula", "tree": expression.to_data()}
+
+
+def leaves_of(expression: Expression) -> Iterator[Source | Fixed | Formula]:
+    if isinstance(expression, Object | List):
+        for inner in expression.fields.values() if isinstance(expression, Object) else expression.items:
+            yield from leaves_of(inner)
+    else:
+        yield expression
+
+
+def formulas_in(expression: Expression) -> Iterator[Formula]:
+    return (leaf for leaf in leaves_of(expression) if isinstance(leaf, Formula))
 
 
 def sources_in(expression: Expression) -> Iterator[Source]:
-    if isinstance(expression, Source):
-        yield expression
-    elif not isinstance(expression, Fixed):
-        for inner in expression.fields.values() if isinstance(expression, Object) else expression.items:
-            yield from sources_in(inner)
+    """What it reads. Of a formula's paths, only as much is given as is known beforehand."""
+    for leaf in leaves_of(expression):
+        if isinstance(leaf, Source):
+            yield leaf
+        elif isinstance(leaf, Formula):
+            yield from (Source(root, path) for root, path in leaf.reads)
 
 
-def evaluate(expression: Expression, scope: Mapping[str, Value], *, checks: bool = True) -> Value:
-    """The value of an expression, which shares its parts with the scope. Refuses a missing path or a passed limit."""
-    value = _build(expression, scope)
+def evaluate(
+    expression: Expression, scope: Mapping[str, Value], computed: Iterable[Value] = (), *, checks: bool = True
+) -> Value:
+    """The value of an expression, which shares its parts with the scope. Refuses a missing path or a passed limit.
+
+    `computed` has the values of its formulas, in order.
+    """
+    value = _build(expression, scope, iter(computed))
     if checks and isinstance(expression, Object | List):
         measure(value, "expression")
     return value
 
 
-def _build(expression: Expression, scope: Mapping[str, Value]) -> Value:
+def _build(expression: Expression, scope: Mapping[str, Value], computed: Iterator[Value]) -> Value:
     if isinstance(expression, Source):
         charge(len(expression.path) * _FOLLOW_KEY)
         root = scope[expression.source]
@@ -146,6 +180,10 @@ def _build(expression: Expression, scope: Mapping[str, Value]) -> Value:
         return value
     if isinstance(expression, Fixed):
         return expression.value
+    if isinstance(expression, Formula):
+        if (value := next(computed, MISSING)) is MISSING:
+            raise LookupError("a formula has no value")
+        return value
     if isinstance(expression, Object):
-        return {key: _build(inner, scope) for key, inner in charged(expression.fields.items(), _BUILD_PART)}
-    return [_build(inner, scope) for inner in charged(expression.items, _BUILD_PART)]
+        return {key: _build(inner, scope, computed) for key, inner in charged(expression.fields.items(), _BUILD_PART)}
+    return [_build(inner, scope, computed) for inner in charged(expression.items, _BUILD_PART)]

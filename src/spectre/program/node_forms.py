@@ -1,9 +1,11 @@
 """Nodes as they are written in a document, and back."""
 
 from collections.abc import Collection
+from functools import cache
 from typing import Any, assert_never, get_args
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict, replace
 
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import (
@@ -17,8 +19,10 @@ from spectre.program.expressions import (
 )
 from spectre.program.nodes import (
     LEVELS,
+    MAX_TIMEOUT_MS,
     PRIVACIES,
     TIERS,
+    Answer,
     Complete,
     Constraints,
     Decide,
@@ -28,19 +32,23 @@ from spectre.program.nodes import (
     Kind,
     Node,
     Repeat,
+    Set,
     Step,
     Switch,
     Wait,
+    When,
 )
 from spectre.values.canonical import in_key_order
-from spectre.values.fields import Fields, Reader, a_boolean, a_map, a_name, an_integer, one_of
+from spectre.values.fields import Fields, Reader, a_boolean, a_map, a_name, a_string, an_integer, one_of
 from spectre.values.paths import Path, parse_path
 from spectre.values.portable import Value
 from spectre.values.types import Type
 
-KINDS: dict[Kind, type[Node]] = {kind.kind: kind for kind in get_args(Node)}
+KINDS: tuple[Kind, ...] = get_args(Kind)
+CLASSES: tuple[type[Node], ...] = get_args(Node)
 DEFAULT_CONCURRENCY, MAX_CONCURRENCY = 8, 1_000
-MAX_TIMEOUT_MS = 100 * 365 * 86_400_000
+MAX_SIGNALS = 100
+ITEM_ERRORS = ("fail", "collect")
 ANY = Type("any")
 
 _CONSTRAINTS: dict[str, Reader[Any]] = {
@@ -73,8 +81,16 @@ def read_node(node_id: str, data: dict[str, Value], at: str, problems: Problems)
     kind = Fields(data, at, problems, data).required("kind", one_of(KINDS), None)
     if kind is None:
         return None
-    known = ["kind", *(written_name(kind, field) for field in KINDS[kind].__struct_fields__)]
-    return _read(kind, node_id, _Form(without_aliases(data, at, known, problems), at, problems, known))
+    known = _known_fields(kind)
+    form = _Form(without_aliases(data, at, known, problems), at, problems, known)
+    node = _read(kind, node_id, form)
+    return replace(node, description=text) if (text := form.optional("description", a_string, None)) else node
+
+
+@cache
+def _known_fields(kind: Kind) -> list[str]:
+    names = [written_name(kind, field) for each in CLASSES if each.kind == kind for field in each.__struct_fields__]
+    return list(dict.fromkeys(["kind", *names]))
 
 
 class _Form(Fields):
@@ -86,6 +102,12 @@ class _Form(Fields):
     def needs(self, name: str, other: str) -> None:
         if self.has(name) and not self.has(other):
             self.fault(name, "missing_field", f"{name!r} needs {other!r}")
+
+    def replaces(self, name: str, *others: str) -> bool:
+        """Whether it has a field that stands in place of others."""
+        for other in filter(self.has, others) if self.has(name) else ():
+            self.fault(other, "conflicting_field", f"{name!r} stands in place of {other!r}; give only one")
+        return self.has(name)
 
     def name(self, name: str) -> str:
         return self.required(name, a_name, "")
@@ -104,12 +126,18 @@ class _Form(Fields):
             self.fault(name, "missing_field", f"{quote(name)} is required")
         return default or NULL
 
+    def expression_if_given(self, name: str) -> Expression | None:
+        return self.expression(name, None) if self.has(name) else None
+
 
 def _read(kind: Kind, id: str, form: _Form) -> Node:
     match kind:
         case "step":
             return Step(id=id, **_call(form, "operation_ref", _STATE), **_result(form))
         case "decide":
+            if form.replaces("when", "predicate_ref", "input"):
+                when, on_true, on_false = form.expression("when", None), form.name("on_true"), form.name("on_false")
+                return When(id=id, when=when, on_true=on_true, on_false=on_false, **_error_edge(form))
             call = _call(form, "predicate_ref", _STATE)
             return Decide(id=id, **call, on_true=form.name("on_true"), on_false=form.name("on_false"))
         case "infer":
@@ -123,6 +151,19 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
                 max_items=form.required("max_items", an_integer(), 1),
                 concurrency=form.optional("concurrency", an_integer(1, MAX_CONCURRENCY), DEFAULT_CONCURRENCY),
                 **_result(form),
+                on_item_error="collect"
+                if form.optional("on_item_error", one_of(ITEM_ERRORS), None) == "collect"
+                else None,
+            )
+        case "set":
+            return Set(
+                id=id,
+                value=form.expression("value", None),
+                save_as=form.required("save_as", parse_path, ()),
+                key=form.expression_if_given("key"),
+                append=form.optional("append", a_boolean, False),
+                next=form.name("next"),
+                **_error_edge(form),
             )
         case "repeat":
             form.needs("save_as", "items")
@@ -131,7 +172,7 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
                 body=form.name("body"),
                 next=form.name("next"),
                 max_iterations=form.required("max_iterations", an_integer(), 1),
-                items=form.expression("items", None) if form.has("items") else None,
+                items=form.expression_if_given("items"),
                 save_as=form.path("save_as"),
             )
         case "switch":
@@ -142,19 +183,28 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
         case "complete":
             return Complete(id=id, output=form.expression("output", _STATE))
         case "fail":
-            return Fail(id=id, reason=form.name("reason"), details=form.expression("details", NULL))
+            return Fail(
+                id=id,
+                reason=None if form.replaces("code", "reason") else form.name("reason"),
+                details=form.expression("details", NULL),
+                code=form.expression_if_given("code"),
+                message=form.expression_if_given("message"),
+            )
         case _:
             assert_never(kind)
 
 
 def _call(form: _Form, operation: str, input: Expression, sources: Collection[str] = SOURCES) -> dict[str, Any]:
-    form.needs("save_error_as", "on_error")
     return {
         "operation_ref": form.name(operation),
         "input": form.expression("input", input, sources),
-        "on_error": form.name_if_given("on_error"),
-        "save_error_as": form.path("save_error_as"),
+        **_error_edge(form),
     }
+
+
+def _error_edge(form: _Form) -> dict[str, Any]:
+    form.needs("save_error_as", "on_error")
+    return {"on_error": form.name_if_given("on_error"), "save_error_as": form.path("save_error_as")}
 
 
 def _result(form: _Form) -> dict[str, Any]:
@@ -176,31 +226,60 @@ def _cases(form: _Form) -> dict[str, str]:
 
 
 def _wait(id: str, form: _Form) -> Wait:
-    form.needs("on_timeout", "timeout_ms")
-    form.needs("on_timeout", "signal")
-    form.needs("save_as", "signal")
-    if not (form.has("signal") or form.has("timeout_ms")):
-        form.fault("signal", "missing_field", "a wait needs a 'signal', a 'timeout_ms' or both")
-    return Wait(
+    has_signals = form.replaces("signals", "signal", "payload", "save_as", "next")
+    has_until = form.replaces("until", "timeout_ms")
+    if not has_until:
+        form.needs("on_timeout", "timeout_ms")
+    if not has_signals:
+        for field in ("on_timeout", "save_as", "continues"):
+            form.needs(field, "signal")
+        if not (form.has("signal") or form.has("timeout_ms") or has_until):
+            form.fault("signal", "missing_field", "a wait needs a 'signal', a 'timeout_ms' or both")
+    is_computed = type(form.data.get("timeout_ms")) in (str, dict)
+    wait = Wait(
         id=id,
-        signal=form.name_if_given("signal"),
-        payload=form.optional("payload", Type, ANY),
-        timeout_ms=form.optional("timeout_ms", an_integer(1, MAX_TIMEOUT_MS), None),
-        **_result(form),
+        timeout_ms=form.expression("timeout_ms", None)
+        if is_computed
+        else form.optional("timeout_ms", an_integer(1, MAX_TIMEOUT_MS), None),
         on_timeout=form.name_if_given("on_timeout"),
+        until=form.expression_if_given("until"),
+        continues=form.optional("continues", a_boolean, False),
+    )
+    if has_signals:
+        return replace(wait, signals=_signals(form))
+    return replace(
+        wait, signal=form.name_if_given("signal"), payload=form.optional("payload", Type, ANY), **_result(form)
     )
 
 
+def _signals(form: _Form) -> dict[str, Answer]:
+    given, answers = form.optional("signals", a_map, None), {}
+    if given is None or not 0 < len(given) <= MAX_SIGNALS:
+        if given is not None:
+            form.fault("signals", "invalid_number", f"must have 1 to {MAX_SIGNALS} signals")
+        return {"": Answer(ANY, None, "")}
+    for name in in_key_order(given):
+        at = join(form.at, "signals", name)
+        own = _Form(given[name], at, form.problems, Answer.__struct_fields__)
+        answers[form.read(name, at, a_name, name)] = Answer(own.optional("payload", Type, ANY), **_result(own))
+    return answers
+
+
 def node_to_data(node: Node) -> dict[str, Value]:
-    data: dict[str, Value] = {"id": node.id, "kind": node.kind}
-    for name in node.__struct_fields__[1:]:
-        value = getattr(node, name)
-        if isinstance(value, Expression):
-            value = expression_to_data(value)
-        elif isinstance(value, Type):
-            value = value.spec
-        elif isinstance(value, Constraints):
-            value = to_builtins(value)
-        if value is not None:
-            data[written_name(node.kind, name)] = list(value) if type(value) is tuple else value
-    return data
+    fields = {written_name(node.kind, name): value for name, value in _to_data(node).items()}
+    return {"id": node.id, "kind": node.kind} | fields
+
+
+def _to_data(value: Value) -> Value:
+    """A field that is unset is left out, so that a new one changes no digest."""
+    if isinstance(value, Expression):
+        return expression_to_data(value)
+    if isinstance(value, Type):
+        return value.spec
+    if isinstance(value, Constraints):
+        return to_builtins(value)
+    if isinstance(value, Struct):
+        return {name: _to_data(each) for name, each in asdict(value).items() if each is not None and each is not False}
+    if type(value) is dict:
+        return {name: _to_data(each) for name, each in value.items()}
+    return list(value) if type(value) is tuple else value

@@ -15,6 +15,7 @@ Tier: TypeAlias = Literal["low", "medium", "high"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 PRIVACIES: tuple[Privacy, ...] = get_args(Privacy)
 TIERS: tuple[Tier, ...] = get_args(Tier)
+MAX_TIMEOUT_MS = 100 * 365 * 86_400_000
 
 
 class Constraints(Struct, frozen=True, omit_defaults=True):
@@ -49,7 +50,7 @@ class DeclaredMigration(Struct, frozen=True):
     operation_ref: str
 
 
-Kind: TypeAlias = Literal["step", "decide", "infer", "each", "repeat", "switch", "wait", "complete", "fail"]
+Kind: TypeAlias = Literal["step", "decide", "infer", "each", "set", "repeat", "switch", "wait", "complete", "fail"]
 T = TypeVar("T")
 
 
@@ -69,6 +70,7 @@ class _Node(Struct, frozen=True, kw_only=True):
 
     kind: ClassVar[Kind]
     id: str
+    description: str | None = None
 
 
 class _Call(_Node, frozen=True, kw_only=True):
@@ -135,6 +137,7 @@ class Each(_Call, frozen=True, kw_only=True):
     concurrency: int
     save_as: Path | None
     next: str
+    on_item_error: Literal["collect"] | None = None
 
     def edges(self) -> dict[str, str]:
         return _given(next=self.next, on_error=self.on_error)
@@ -149,6 +152,48 @@ class Each(_Call, frozen=True, kw_only=True):
 class _NoCall(_Node, frozen=True, kw_only=True):
     def calls(self) -> dict[str, str]:
         return {}
+
+
+class Set(_NoCall, frozen=True, kw_only=True):
+    kind = "set"
+    is_step: ClassVar[bool] = True
+    value: Expression
+    save_as: Path
+    key: Expression | None
+    append: bool
+    next: str
+    on_error: str | None
+    save_error_as: Path | None
+
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_error=self.on_error)
+
+    def reads(self) -> dict[str, Expression]:
+        return _given(value=self.value, key=self.key)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as, save_error_as=self.save_error_as)
+
+
+class When(_NoCall, frozen=True, kw_only=True):
+    """A `decide` that has an expression in place of a predicate."""
+
+    kind = "decide"
+    is_step: ClassVar[bool] = True
+    when: Expression
+    on_true: str
+    on_false: str
+    on_error: str | None
+    save_error_as: Path | None
+
+    def edges(self) -> dict[str, str]:
+        return _given(on_true=self.on_true, on_false=self.on_false, on_error=self.on_error)
+
+    def reads(self) -> dict[str, Expression]:
+        return {"when": self.when}
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_error_as=self.save_error_as)
 
 
 class Repeat(_NoCall, frozen=True, kw_only=True):
@@ -187,24 +232,46 @@ class Switch(_NoCall, frozen=True, kw_only=True):
         return {}
 
 
-class Wait(_NoCall, frozen=True, kw_only=True):
-    kind = "wait"
-    is_step: ClassVar[bool] = True
-    signal: str | None
+class Answer(Struct, frozen=True):
+    """What a wait does with one signal."""
+
     payload: Type
-    timeout_ms: int | None
     save_as: Path | None
     next: str
-    on_timeout: str | None
+
+
+class Wait(_NoCall, frozen=True, kw_only=True):
+    """With `signals`, it has no `signal`, `payload`, `save_as` or `next` of its own."""
+
+    kind = "wait"
+    is_step: ClassVar[bool] = True
+    signal: str | None = None
+    payload: Type | None = None
+    timeout_ms: int | Expression | None = None
+    save_as: Path | None = None
+    next: str | None = None
+    on_timeout: str | None = None
+    signals: dict[str, Answer] | None = None
+    until: Expression | None = None
+    continues: bool = False
+
+    @property
+    def answers(self) -> dict[str, Answer]:
+        """By signal, in either form. A timer has none."""
+        if self.signal is None or self.payload is None or self.next is None:
+            return self.signals or {}
+        return {self.signal: Answer(self.payload, self.save_as, self.next)}
 
     def edges(self) -> dict[str, str]:
-        return _given(next=self.next, on_timeout=self.on_timeout)
+        own = {f"signals.{name}.next": answer.next for name, answer in (self.signals or {}).items()}
+        return own | _given(next=self.next, on_timeout=self.on_timeout)
 
     def reads(self) -> dict[str, Expression]:
-        return {}
+        return _given(timeout_ms=None if isinstance(self.timeout_ms, int) else self.timeout_ms, until=self.until)
 
     def writes(self) -> dict[str, Path]:
-        return _given(save_as=self.save_as)
+        own = {f"signals.{name}.save_as": answer.save_as for name, answer in (self.signals or {}).items()}
+        return _given(**own, save_as=self.save_as)
 
 
 class _End(_NoCall, frozen=True, kw_only=True):
@@ -227,12 +294,14 @@ class Complete(_End, frozen=True, kw_only=True):
 
 class Fail(_End, frozen=True, kw_only=True):
     kind = "fail"
-    reason: str
+    reason: str | None
     details: Expression
+    code: Expression | None = None
+    message: Expression | None = None
 
     def reads(self) -> dict[str, Expression]:
-        return {"details": self.details}
+        return _given(details=self.details, code=self.code, message=self.message)
 
 
 CallNode: TypeAlias = Step | Decide | Infer | Each
-Node: TypeAlias = CallNode | Repeat | Switch | Wait | Complete | Fail
+Node: TypeAlias = CallNode | Set | When | Repeat | Switch | Wait | Complete | Fail

@@ -3,23 +3,28 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from spectre.errors import Problems, join, quote
-from spectre.program.expressions import Source, read_expression
+from spectre.errors import Invalid, Problems, join, quote
+from spectre.formulas.formula import Formula
+from spectre.program.expressions import LOOP, Source, formulas_in, read_expression
 from spectre.program.graph import Graph, check_graph
 from spectre.program.node_forms import ANY, read_node, without_aliases
-from spectre.program.nodes import Budget, DeclaredMigration, Infer, Node
+from spectre.program.nodes import Budget, DeclaredMigration, Each, Infer, Node, Wait
 from spectre.values.canonical import normalize
 from spectre.values.cost import cost_to_data, to_cost
 from spectre.values.fields import Fields, a_map, a_name, a_string, a_version, an_integer, one_of
+from spectre.values.meter import pace
 from spectre.values.paths import parse_path
 from spectre.values.portable import Value, kind_of
 from spectre.values.types import Type
 
 MAX_NODES = 10_000
+AUTO = "auto"
+"""As a budget: the Authority's limits."""
 FIELDS = (
     *("schema_version", "id", "version", "entry", "input", "state", "update", "initial", "nodes", "budget"),
-    *("mutable_paths", "migrations", "metadata", "digest", "security", "$schema"),
+    *("description", "output", "mutable_paths", "migrations", "metadata", "digest", "security", "$schema"),
 )
+_SEARCH_UNITS = 2_000
 _MAP = Type("map")
 
 
@@ -38,10 +43,12 @@ class Outline:
         self.version = fields.required("version", a_version, 1)
         self.entry = fields.required("entry", a_name, "")
         self.input = fields.optional("input", Type, ANY)
+        self.output = fields.optional("output", Type, ANY)
+        self.description = fields.optional("description", a_string, "")
         self.state = fields.optional("state", Type, _MAP)
         self.update = fields.optional("update", Type, _MAP)
         self.initial = (
-            read_expression(fields.data["initial"], join(at, "initial"), problems, ["input"])
+            read_expression(fields.data["initial"], join(at, "initial"), problems, ["input", LOOP])
             if "initial" in fields.data
             else Source("input")
         )
@@ -70,6 +77,43 @@ class Outline:
     def operations_from(self, node: str) -> set[str]:
         """Those that it can still call once it is at this node."""
         return {name for each in self.graph.reachable_from(node) for name in each.calls().values()}
+
+    @cached_property
+    def formulas(self) -> dict[str, dict[str, list[Formula]]]:
+        """For the nodes that have any, the formulas to evaluate before arriving, by field."""
+        found: dict[str, dict[str, list[Formula]]] = {}
+        for node in self.nodes.values():
+            for field, expression in node.reads().items():
+                if (own := list(formulas_in(expression))) and not (field == "input" and isinstance(node, Each)):
+                    found.setdefault(node.id, {})[field] = own
+        return found
+
+    @cached_property
+    def item_formulas(self) -> dict[str, list[Formula]]:
+        """For each `each` that has any, the formulas to evaluate for every item."""
+        nodes = [node for node in self.nodes.values() if isinstance(node, Each)]
+        return {node.id: own for node in nodes if (own := list(formulas_in(node.input)))}
+
+    @cached_property
+    def has_initial_formulas(self) -> bool:
+        return any(formulas_in(self.initial))
+
+    @cached_property
+    def continued_signals(self) -> frozenset[str]:
+        waits = [node for node in self.nodes.values() if isinstance(node, Wait) and node.continues]
+        return frozenset(name for wait in waits for name in wait.answers)
+
+    def next_waits(self, start: str, signal: str) -> list[Wait]:
+        """The waits for a signal that a loop can reach from a node without passing another."""
+        found, queue, seen = [], [start], {start}
+        for name in queue:
+            pace(_SEARCH_UNITS)
+            if isinstance(node := self.nodes[name], Wait) and signal in node.answers:
+                found.append(node)
+            else:
+                queue += [target for target in self.graph.successors[name] if target not in seen]
+                seen.update(self.graph.successors[name])
+        return found
 
     @cached_property
     def prompt_refs(self) -> frozenset[str]:
@@ -112,8 +156,16 @@ def _node_entries(fields: Fields) -> Iterator[tuple[str | None, Value, str]]:
 
 
 def _read_program_budget(fields: Fields) -> Budget:
-    data = fields.required("budget", a_map, None)
+    if fields.data.get("budget") == AUTO:
+        return Budget()
+    data = fields.required("budget", _a_budget, None)
     return Budget() if data is None else read_budget(data, join(fields.at, "budget"), fields.problems, whole=True)
+
+
+def _a_budget(raw: Value, at: str) -> dict[str, Value]:
+    if type(raw) is not dict:
+        raise Invalid.at(at, "wrong_type", f"must be a map or `{AUTO}`, and is {kind_of(raw)}")
+    return raw
 
 
 def read_budget(data: Value, at: str, problems: Problems, *, whole: bool) -> Budget:

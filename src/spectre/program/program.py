@@ -7,7 +7,7 @@ from spectre.errors import Invalid, Problems, join
 from spectre.program.dsl import Work, declaration
 from spectre.program.expressions import expression_to_data
 from spectre.program.node_forms import node_to_data
-from spectre.program.outline import Outline, budget_to_data
+from spectre.program.outline import AUTO, Outline, budget_to_data
 from spectre.values.admission import admission, new_document
 from spectre.values.canonical import digest_of
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
@@ -70,7 +70,7 @@ class Program(Outline, Document):
             "state": self.state.spec,
             "update": self.update.spec,
             "initial": expression_to_data(self.initial),
-            "budget": budget_to_data(self.budget),
+            "budget": budget_to_data(self.budget) or AUTO,
             "mutable_paths": [list(path) for path in self.mutable_paths],
             "migrations": [
                 {"from": migration.source, "to": migration.target, "operation_ref": migration.operation_ref}
@@ -78,4 +78,7 @@ class Program(Outline, Document):
             ],
             "metadata": self.metadata,
             "nodes": [node_to_data(node) for node in self.nodes.values()],
+            # These are left out when unset, so that a Program without them keeps its digest.
+            **({} if self.output.spec == "any" else {"output": self.output.spec}),
+            **({"description": self.description} if self.description else {}),
         }

@@ -21,6 +21,7 @@ from spectre.engine.events import (
     ENGINE,
     Amended,
     Asked,
+    Computed,
     Event,
     Held,
     Intent,
@@ -32,7 +33,7 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Loop, Signal
-from spectre.engine.transitions import Command, Transition, begin, commands, initial_state, input_of, judge, propose
+from spectre.engine.transitions import Command, Transition, begin, check_start, commands, input_of, judge, propose
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import Repeat
@@ -104,13 +105,13 @@ class Player:
                 kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
                 origin = replace(origin, counters=kept)
         if origin is None:
-            initial_state(self.program, input)
+            check_start(self.program, input)
         return begin(self.program, Started(0, ENGINE, "rehearsal", limits, input, origin=origin))
 
     def _apply(self, event: Event) -> Transition:
         """Apply an event as if the loop were paused, so that it halts between nodes, where a control may come."""
         before = self.loop
-        if isinstance(event, Proceeded):
+        if isinstance(event, Proceeded) or (isinstance(event, Computed) and event.item is None):
             event, self.loop = judge(self.program, before, event)
             self._arrivals.update(self.loop.trail)
         else:

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
+from spectre.agent.calling import details_of
 from spectre.agent.hints import to_portable
 from spectre.contracts.authority import MAX_JOURNAL_BYTES
 from spectre.engine import controls
@@ -69,6 +70,7 @@ def resolving(
     if [result is not MISSING, error is not None, bool(retry)].count(True) != 1:
         raise Invalid.at("", "invalid_resolution", "give exactly one of result, error and retry")
     code, message = _failure(error) if error is not None else ("", "")
+    details = details_of(error) if isinstance(error, OperationError) else None
     by, attempt_id = _optional_name(by, "by"), _optional_name(attempt_id, "attempt_id")
 
     def control(stored: StoredLoop, now: int) -> list[Event]:
@@ -76,7 +78,7 @@ def resolving(
         if result is not MISSING:
             value = backend.agent.check_output(call_node(stored.program, stored.loop).operation_ref, result)
         resolution = Resolved(
-            now, "retry" if retry else "ok" if error is None else "error", item, value, code, message, by
+            now, "retry" if retry else "ok" if error is None else "error", item, value, code, message, by, details
         )
         return controls.resolve(stored.loop, resolution)
 

@@ -9,9 +9,11 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Authority, check_authority
 from spectre.contracts.operations import Registry
+from spectre.engine.computing import compute_initial, first_surroundings, identity
 from spectre.engine.events import ENGINE, Origin, Started
-from spectre.engine.transitions import begin, initial_state
+from spectre.engine.transitions import begin, check_start
 from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
+from spectre.formulas.surroundings import Surroundings
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
@@ -91,8 +93,11 @@ async def route_message(
     record, definition = await _active(backend, instance)
     record.expect_generation(expected_generation)
     scope = None if scope is None else check_name(scope, "scope")
-    seal = partial(materialize_message, definition, text, meta, context, scope, record.generation)
-    return await backend.sidelane.run(Account(instance), seal)
+    now, seed = backend.store.now(), secrets.token_hex(16)
+    return await backend.sidelane.run(
+        Account(instance),
+        lambda: materialize_message(definition, text, meta, context, scope, record.generation, Surroundings(now, seed)),
+    )
 
 
 async def start_materialized(backend: Backend, instance: str, sealed: Materialization, id: str | None) -> Begun:
@@ -106,7 +111,7 @@ async def start_materialized(backend: Backend, instance: str, sealed: Materializ
         if own.narrowing:
             require_allowed(own.program, backend.agent, narrowed(definition, own.narrowing))
         own.verify_against(definition)
-        initial_state(own.program, own.input)
+        check_start(own.program, own.input)
         return own
 
     return await _launch(backend, instance, definition, own_copy, id)
@@ -239,6 +244,10 @@ def first_commit(
         max_value_bytes=value_limit,
         traceparent=traceparent,
     )
+    if program.has_initial_formulas and not origin:
+        computed, used = compute_initial(program, sealed.input, first_surroundings(nonce, now), identity(*row.key))
+        check_start(program, sealed.input, computed)
+        started = replace(started, computed=computed, used=used)
     unborn = StoredLoop(row, definition, program, started, begin(program, started))
     if value_limit:
         measure(sealed.input, "input", limit=value_limit)

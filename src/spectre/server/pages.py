@@ -137,7 +137,7 @@ async def _case(caller: Caller, view: LoopView) -> Case:
         materialization = await (await caller.grant(view.instance, "read")).instance.materialization(view.id)
         node = materialization.program.nodes[view.node]
         assert isinstance(node, Wait)
-        form = form_for(node.payload.schema)
+        form = form_for(node.answers[view.waiting.signal].payload.schema)
     elif view.status == "blocked" and view.error and view.error.details:
         contract = agent.contracts.get(view.error.details["operation"]) if agent else None
         form = form_for(contract.output_schema if contract else {})

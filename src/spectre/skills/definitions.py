@@ -7,9 +7,10 @@ from datetime import datetime
 
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
-from spectre.contracts.authority import Authority
+from spectre.contracts.authority import NO_FORMULAS, Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Conflict, Invalid, NotFound, Problems, join, nearest, quote
+from spectre.program.expressions import formulas_in
 from spectre.program.program import Program
 from spectre.skills.routes import Route, select
 from spectre.skills.skill import Skill
@@ -136,6 +137,9 @@ def check_skill(
     skill.admit(problems)
     if len(problems) > before:
         return {}
+    for route in () if authority.formulas else skill.routes.values():
+        if any(formulas_in(route.input)):
+            problems.add(join("routes", route.id, "input"), "authority_denied", NO_FORMULAS)
     if skill.digest:
         _check_examples(skill, [skill, *rivals], problems)
     bounds = {

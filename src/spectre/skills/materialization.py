@@ -7,9 +7,11 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Authority, Limits
 from spectre.contracts.inference import Plan
-from spectre.engine.transitions import initial_state
+from spectre.engine.transitions import check_start
 from spectre.errors import Invalid, quote
-from spectre.program.expressions import evaluate
+from spectre.formulas import evaluation
+from spectre.formulas.surroundings import Surroundings
+from spectre.program.expressions import evaluate, formulas_in
 from spectre.program.program import Program
 from spectre.skills import prompts
 from spectre.skills.definitions import Definition
@@ -138,7 +140,7 @@ def materialize(
 ) -> Materialization:
     measure(input, "input")
     input = copy(input)
-    initial_state(program, input)
+    check_start(program, input)
     narrowing = (authority.to_data() or None) if authority else None
     plans, receipts = {}, {}
     if program.prompt_refs:
@@ -158,11 +160,15 @@ def materialize_message(
     context: Mapping[str, Value] | None,
     scope: str | None,
     generation: int,
+    surroundings: Surroundings,
 ) -> Materialization:
     message = {"text": a_string(text, "text"), "meta": a_map(meta or {}, "meta")}
     measure(message, "message")
     skill, route, params = definition.route(text, scope)
-    input = evaluate(route.input, {"input": message | {"params": params}})
+    seen = {"input": message | {"params": params}}
+    input = evaluate(
+        route.input, seen, [evaluation.evaluate(each, seen, surroundings) for each in formulas_in(route.input)]
+    )
     evidence = {
         "kind": "route",
         "id": route.id,

@@ -20,6 +20,7 @@ FIELDS = (
     "schema_version",
     "id",
     "version",
+    "description",
     "scopes",
     "programs",
     "prompts",
@@ -41,6 +42,7 @@ class Skill(Document):
         fields.optional("schema_version", one_of([1]), 1)
         self.id = fields.required("id", _a_skill_id, "")
         self.version = fields.required("version", a_version, 1)
+        self.description = fields.optional("description", a_string, "")
         self.scopes = tuple(sorted(set(fields.each("scopes", a_name))))
         self.metadata: dict[str, Value] = normalize(fields.optional("metadata", a_map, {}))
         prompts = fields.optional("prompts", a_map, {})
@@ -99,6 +101,7 @@ class Skill(Document):
             "routes": [route.to_data() for route in self.routes.values()],
             "examples": self.examples,
             "metadata": self.metadata,
+            **({"description": self.description} if self.description else {}),
         }
 
     def _index(self, programs: Iterable[Program], problems: Problems) -> dict[str, Program]:

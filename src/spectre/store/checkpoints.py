@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spectre.engine.events import Event, Paused, Started
 from spectre.engine.state import STATUSES, Loop
-from spectre.engine.transitions import advance_all, begin, initial_state, judge_all, recovery
+from spectre.engine.transitions import advance_all, begin, check_start, judge_all, recovery
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
@@ -113,7 +113,7 @@ class _Journal:
         require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
 
         if not started.origin:
-            initial_state(program, started.input)
+            check_start(program, started.input)
         row = replace(row, program=program.digest, engine=started.engine)
         self.stored = self._unborn = StoredLoop(row, definition, program, started, begin(program, started))
         self.commits: list[Commit] = []

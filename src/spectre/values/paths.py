@@ -90,7 +90,10 @@ class Tree:
             pace((len(self._base) + 10 * len(self._written)) * _COPY_MEMBER)
             whole = self._base.copy()
             for key, tree in self._written.items():
-                whole[key if type(whole) is dict else int(key)] = tree.value
+                if type(whole) is dict:
+                    whole[key] = tree.value
+                else:
+                    whole[int(key) : int(key) + 1] = [tree.value]  # appended items come in order
             self._whole = whole
         return self._whole
 
@@ -117,10 +120,28 @@ class Tree:
                 raise Invalid.at(join("state", *path), "unwritable_path", message)
         return len(path)
 
-    def write(self, path: Path, value: Value, *, checks: bool = True) -> "Tree":
-        """A new Tree with `value` at `path`. Missing maps are created. Without `checks`, it is known to fit."""
+    def length(self, path: Path) -> int | None:
+        """That of the list at a path, or None if nothing is there. Refuses any other value."""
+        tree = self
+        for index, key in enumerate(path):
+            if key not in tree._written:
+                tree = Tree(read(tree._base, path[index:]), 0)
+                break
+            tree = tree._written[key]
+        if tree._base is MISSING:
+            return None
+        if type(tree._base) is not list:
+            raise Invalid.at(join("state", *path), "wrong_type", f"must be a list, and is {kind_of(tree._base)}")
+        return max(len(tree._base), 1 + max(map(int, tree._written), default=-1))
+
+    def write(self, path: Path, value: Value, *, checks: bool = True, appends: bool = False) -> "Tree":
+        """A new Tree with `value` at `path`. Missing maps are created. Without `checks`, it is known to fit.
+
+        With `appends`, the path ends in the `length` of the list that it adds to.
+        """
         charge((1 + len(path)) * _WRITE_KEY)
-        self.existing(path)
+        if not appends:
+            self.existing(path)
         size = measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path)) if checks else size_of(value)
         tree = self._put(path, Tree(value, size))[0] if path else Tree(value, size)
         if checks and tree.size > value_limit():
@@ -134,7 +155,9 @@ class Tree:
         if old is None and (inner := child(self._base, key)) is not MISSING:
             old = Tree(inner, 0)
         elif old is None:
-            old, growth = Tree({}, 2), len(encode(key)) + len(":{}")
+            old, growth = Tree({}, 2), len("{}")
+            if type(self._base) is dict:
+                growth += len(encode(key)) + len(":")
             if self._base or self._written:
                 growth += len(",")
         if path[1:]:

@@ -14,7 +14,7 @@ def remark(loop: LoopSummary) -> str:
         code, message = loop.error.code, loop.error.message
         return code if message in ("", code) else f"{code}: {message}"
     if waiting := loop.waiting:
-        cause = f"for the signal {waiting.signal}" if waiting.signal else "on a timer"
+        cause = f"for the signal {' or '.join(waiting.wait_ids)}" if waiting.signal else "on a timer"
         return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
     return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
 

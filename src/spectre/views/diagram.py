@@ -3,9 +3,9 @@
 import re
 from typing import assert_never
 
-from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Node, Repeat, Step, Switch, Wait
+from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Node, Repeat, Set, Step, Switch, Wait, When
 from spectre.program.program import Program
-from spectre.views.captions import caption
+from spectre.views.captions import caption, edge_label
 from spectre.views.text import printable
 
 _MISHAPS = ("on_error", "on_timeout")
@@ -23,20 +23,20 @@ def mermaid(program: Program) -> str:
         lines.append(f'    {key}{left}"{_text(name)}<br>{caption(node, _text)}"{right}')
     for name, key in keys.items():
         for edge, target in program.nodes[name].edges().items():
-            label = f"case {_text(edge.removeprefix('cases.'))}" if edge.startswith("cases.") else edge
+            label = edge_label(edge, _text)
             lines.append(f'    {key} {"-.->" if edge in _MISHAPS else "-->"}|"{label}"| {keys[target]}')
     return "\n".join(lines) + "\n"
 
 
 def _brackets(node: Node) -> tuple[str, str]:
     match node:
-        case Step():
+        case Step() | Set():
             return "[", "]"
         case Infer():
             return "(", ")"
         case Each():
             return "[[", "]]"
-        case Decide() | Switch():
+        case Decide() | When() | Switch():
             return "{", "}"
         case Repeat():
             return "{{", "}}"

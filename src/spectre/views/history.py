@@ -8,6 +8,7 @@ from typing import Any, assert_never
 from spectre.engine.events import (
     Amended,
     Asked,
+    Computed,
     Event,
     Held,
     Intent,
@@ -85,6 +86,10 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
             return {"kind": "started", "value": origin and {"rerun_of": origin.loop_id, "from_step": origin.step}}
         case Proceeded():
             return None
+        case Computed(error=error):
+            if error:
+                return {"kind": "formula_failed", "item": event.item, "code": error.code, "message": error.message}
+            return {"kind": "computed", "item": event.item, "value": event.values}
         case Intent():
             return {"kind": "intent", **_of_visit(program, after, event.item)}
         case Asked():
@@ -96,7 +101,7 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
                 "kind": _OUTCOMES.get(event.status, event.status),
                 **_of_visit(program, before, event.item),
                 **_cause(event),
-                "value": event.value,
+                "value": event.value if event.status == "ok" else event.details,
                 "by": _ANSWERED_BY.get(before.visits[event.item].phase, "late attempt"),
                 "duration_ms": event.elapsed_ms,
                 "cost": event.cost,

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from spectre.contracts.operations import Registry, Terms
-from spectre.engine.events import Event, Origin, Outcome, Proceeded, Refused, Resolved, Signalled
+from spectre.engine.events import Computed, Event, Origin, Outcome, Proceeded, Refused, Resolved, Signalled
 from spectre.engine.state import Loop
 from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, nearest, quote
-from spectre.program.nodes import Fail
+from spectre.program.nodes import Fail, Set, When
 from spectre.program.program import Program
 from spectre.values.portable import Value
 
@@ -23,6 +23,10 @@ def rerun_origin(
     latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
     effects: dict[tuple[int, int], Value] = {}
     for before, event, loop in walk(program, journal):
+        if _takes_a_step_at_once(program, before, loop):
+            latest = replace(before, visit=before.visit + 1)
+            steps[latest.node] = latest.visit
+            asked = latest if from_step in (latest.visit, latest.node) else asked
         if _fails_its_step(before, event, loop):
             failed = latest
         for stood in (*_waits_passed(program, before, event, loop), loop):
@@ -39,7 +43,11 @@ def rerun_origin(
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
     between_nodes = loop.trail or not before.arrived or before.node != loop.node
-    if between_nodes and (loop.end == "stopped" or program.nodes[loop.node].is_step):
+    if (
+        between_nodes
+        and not (loop.trail == (loop.node,) and _takes_a_step_at_once(program, before, loop))
+        and (loop.end == "stopped" or program.nodes[loop.node].is_step)
+    ):
         latest = replace(loop, visit=loop.visit + 1)  # it ended before this step could begin
         steps[latest.node] = latest.visit
         asked = latest if from_step in (latest.visit, latest.node) else asked
@@ -78,6 +86,14 @@ def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> 
             loop = advance_all(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
 
 
+def _takes_a_step_at_once(program: Program, before: Loop, after: Loop) -> bool:
+    """Whether a transition begins with a step that it also ends: one that makes no call, or whose formula failed."""
+    if before.arrived or after.trail[:1] != (before.node,) or after.visit == before.visit:
+        return False
+    node = program.nodes[before.node]
+    return isinstance(node, Set | When) or (node.is_step and before.node in program.formulas)
+
+
 def _is_risky(terms: Terms) -> bool:
     return terms.has_effect or terms.writes_skill_state
 
@@ -90,6 +106,10 @@ def _took_effect(loop: Loop, ending: Outcome | Resolved) -> bool:
 
 
 def _fails_its_step(before: Loop, event: Event, after: Loop) -> bool:
+    if isinstance(event, Computed):
+        return event.error is not None and not (before.fan and before.fan.collects)
+    if before.fan and before.fan.collects and not after.end:
+        return False
     if not isinstance(event, Outcome | Resolved | Refused) or (after.arrived and after.visit == before.visit):
         return False
     return isinstance(event, Refused) or event.status != "ok" or bool(before.fan and before.fan.failures)

@@ -22,12 +22,19 @@ class Usage(Record, frozen=True):
     duration_ms: int
 
 
-class WaitingFor(Record, frozen=True):
+class WaitingFor(Record, frozen=True, omit_defaults=True):
     """`signal` is None for a timer, and `deadline` for a wait with no timeout."""
 
     signal: str | None
     wait_id: str
     deadline: datetime | None
+    signals: dict[str, str] = {}
+    """For a wait with several signals, the `wait_id` of each. `signal` and `wait_id` are then the first's."""
+
+    @property
+    def wait_ids(self) -> dict[str, str]:
+        """By signal, however many there are."""
+        return self.signals or ({self.signal: self.wait_id} if self.signal else {})
 
 
 class LoopSummary(Record, frozen=True, kw_only=True):
@@ -66,7 +73,9 @@ def usage_of(loop: Loop) -> Usage:
 def waiting_of(loop: Loop) -> WaitingFor | None:
     if (waiting := loop.waiting) is None:
         return None
-    return WaitingFor(waiting.signal, waiting.wait_id, None if waiting.deadline is None else moment(waiting.deadline))
+    ids = {name: loop.wait_id(name, number) for name, number in waiting.numbers.items()}
+    deadline = None if waiting.deadline is None else moment(waiting.deadline)
+    return WaitingFor(waiting.signal, ids[waiting.signal or ""], deadline, ids if len(ids) > 1 else {})
 
 
 def error_of(program: Program, loop: Loop) -> Failure | None:

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.analysis.bindings import misuse
-from spectre.contracts.authority import MAX_JOURNAL_BYTES
+from spectre.contracts.authority import MAX_JOURNAL_BYTES, NO_FORMULAS
 from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
-from spectre.engine.events import Intent, Refused
-from spectre.engine.state import Loop
-from spectre.engine.transitions import input_of, propose
+from spectre.engine.computing import compute, identity, surroundings_of
+from spectre.engine.controls import journal_full
+from spectre.engine.events import Computed, Intent, Refused
+from spectre.engine.state import Failure, Loop
+from spectre.engine.transitions import argument_for, input_of, propose, stops_all
 from spectre.engine.visits import call_node
 from spectre.errors import Denied, Invalid
 from spectre.program.nodes import Infer
@@ -53,19 +55,21 @@ class Dispatcher:
         self._authority = stored.authority
         self._limits = stored.loop.limits.within(agent.authority.limits)
         authorities = (self._authority, agent.authority)
-        self.value_limit = min(each.max_value_bytes or MAX_VALUE_BYTES for each in authorities)
-        self.journal_limit = min(each.max_journal_bytes or MAX_JOURNAL_BYTES for each in authorities)
+        self._value_limit = min(each.max_value_bytes or MAX_VALUE_BYTES for each in authorities)
+        self._journal_limit = min(each.max_journal_bytes or MAX_JOURNAL_BYTES for each in authorities)
         self._calls: dict[str, _Call] = {}
         self._inputs = _InputCheck()
 
     def account(self) -> Account:
         """A step's allowance."""
-        return Account(self._stored.row.instance, STEP_ALLOWANCE, self.value_limit)
+        return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit)
 
     def operation(self, loop: Loop) -> Operation[..., Any]:
         return (self._calls.get(loop.node) or self._bind(loop)).operation
 
-    async def propose(self, loop: Loop, item: int, now: int) -> tuple[Intent | Refused, Any]:
+    async def propose(self, loop: Loop, item: int, now: int, journal_bytes: int) -> tuple[Intent | Refused, Any]:
+        if journal_bytes > self._journal_limit:
+            return Refused(now, *journal_full(self._journal_limit), item), None
         _, terms, prepare = self._calls.get(loop.node) or self._bind(loop)
         limits, checked = self._limits, self._inputs.checked
         return await self._sidelane.run(
@@ -73,6 +77,16 @@ class Dispatcher:
             lambda: propose(
                 self._program, loop, item, now, terms=terms, limits=limits, prepare=prepare, checked=checked
             ),
+        )
+
+    async def compute(self, loop: Loop, item: int | None, now: int, journal_bytes: int, account: Account) -> Computed:
+        if journal_bytes > self._journal_limit:
+            return Computed(now, item=item, error=Failure(*journal_full(self._journal_limit), loop.node))
+        if not self._agent.authority.formulas:
+            return Computed(now, item=item, error=Failure("authority_denied", NO_FORMULAS, loop.node))
+        named = identity(*self._stored.row.key)
+        return await self._sidelane.run(
+            account, lambda: compute(self._program, loop, item, surroundings_of(loop, now), named)
         )
 
     async def check_inputs(self, loop: Loop) -> int | None:
@@ -85,21 +99,26 @@ class Dispatcher:
             self._inputs = _InputCheck(loop.visit)
         inputs, prepare = self._inputs, (self._calls.get(loop.node) or self._bind(loop)).prepare
 
-        def checked_size() -> int:
-            prepare(value := input_of(self._program, loop, inputs.checked))
-            return size_of(value)
+        def checked_size() -> int | Refused:
+            def sized(value: Value) -> int:
+                prepare(value)
+                return size_of(value)
+
+            size: int | Refused = argument_for(self._program, loop, inputs.checked, 0, sized)
+            return size
 
         clock = asyncio.get_running_loop().time
         until = clock() + _SLICE_SECONDS
         while inputs.checked < len(loop.fan.items) and not inputs.found_fault:
             if clock() > until:
                 return None
-            try:
-                size = await self._sidelane.run(self.account(), checked_size)
-            except (Invalid, Denied):
+            size = await self._sidelane.run(self.account(), checked_size)
+            if not isinstance(size, Refused):
+                inputs.widest = max(inputs.widest, size)
+            elif stops_all(loop.fan, size):
                 inputs.found_fault = True  # the engine meets it again, and says what follows
-            else:
-                inputs.checked, inputs.widest = inputs.checked + 1, max(inputs.widest, size)
+                break
+            inputs.checked += 1
         return MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest
 
     def rewind(self, committed: Loop) -> None:

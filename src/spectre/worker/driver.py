@@ -12,7 +12,6 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.controls import journal_full
 from spectre.engine.events import Asked, Event, Held, Proceeded, Refused, TimedOut
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, commands, judge, recovery
@@ -212,6 +211,8 @@ class Driver:
         match command.kind:
             case "proceed":
                 await self._apply(Proceeded(now), urgent=False)
+            case "compute" | "compute_item":
+                await self._compute(command.item if command.kind == "compute_item" else None, now)
             case "time_out":
                 await self._apply(TimedOut(now))
             case "reconcile":
@@ -221,11 +222,13 @@ class Driver:
             case _:
                 assert_never(command.kind)
 
+    async def _compute(self, item: int | None, now: int) -> None:
+        event = await self._dispatcher.compute(self._loop, item, now, self.stored.journal_bytes, self._account)
+        # Another worker would read another time, so this one is committed before any operation sees it.
+        await self._apply(event, urgent="now" in event.used)
+
     async def _call(self, item: int, now: int) -> None:
-        if self.stored.journal_bytes > self._dispatcher.journal_limit:
-            await self._apply(Refused(now, *journal_full(self._dispatcher.journal_limit), item))
-            return
-        event, argument = await self._dispatcher.propose(self._loop, item, now)
+        event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes)
         if isinstance(event, Refused):
             await self._apply(event)
         elif not self.resources.closing:
