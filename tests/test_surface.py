@@ -27,9 +27,11 @@ METHODS = {
     "Materialization": ("verify", "from_data", "to_data"),
     "Handoff": ("validate_target", "event", "from_data", "to_data"),
     "Migration": ("prepare", "commit"),
+    "Observer": ("attempting", "committed"),
     **{name: [each for each in dir(getattr(spectre, name)) if each[0] != "_"] for name in ("Runtime", "Instance")},
 }
 MADE_BY_SPECTRE = ("Program", "Skill", "Context", "Instance", "AsyncInstance", "Materialization", "Migration", "Work")
+MADE_BY_SPECTRE += ("AttemptInfo", "AttemptResult", "HistoryEntry", "Observer")
 ONCE_REQUIRED = ("spectre.decide(predicate)", "spectre.fail(reason)", "spectre.wait(next)")
 """These became optional, which breaks no caller. The lines that a release had still hold."""
 

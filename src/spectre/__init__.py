@@ -20,13 +20,17 @@ from spectre.skills.materialization import Materialization
 from spectre.skills.migrations import Migration
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest
+from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary, LoopView
+from spectre.worker.observers import AttemptInfo, AttemptResult, Observer
 
 __all__ = [
     "Abandon",
     "Agent",
     "AsyncInstance",
     "AsyncRuntime",
+    "AttemptInfo",
+    "AttemptResult",
     "Authority",
     "Candidate",
     "Carry",
@@ -35,6 +39,7 @@ __all__ = [
     "Denied",
     "Fork",
     "Handoff",
+    "HistoryEntry",
     "InferenceRequest",
     "Init",
     "Instance",
@@ -46,6 +51,7 @@ __all__ = [
     "Migration",
     "NotApplied",
     "NotFound",
+    "Observer",
     "OperationError",
     "Problem",
     "Profile",

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from spectre.engine.events import Outcome
 from spectre.engine.state import FINISHED
 from spectre.errors import missing_extra
 from spectre.values.portable import Value
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary
-from spectre.worker.observers import AttemptInfo
+from spectre.worker.observers import AttemptInfo, AttemptResult
 
 try:
     from opentelemetry import context, metrics, trace
@@ -67,12 +66,12 @@ class Telemetry:
         _W3C.inject(carrier)
         return carrier.get("traceparent")
 
-    def attempting(self, attempt: AttemptInfo) -> Callable[[Outcome | None], None]:
+    def attempting(self, attempt: AttemptInfo) -> Callable[[AttemptResult | None], None]:
         name = f"reconcile {attempt.operation}" if attempt.reconciling else attempt.operation
         span = self._tracer.start_span(name, _trace_of(attempt), attributes=_identity(attempt), links=_links(attempt))
         attached = context.attach(trace.set_span_in_context(span))  # so the operation's own spans nest under it
 
-        def ended(outcome: Outcome | None) -> None:
+        def ended(outcome: AttemptResult | None) -> None:
             context.detach(attached)
             span.set_attribute("spectre.outcome", outcome.status if outcome else "cancelled")
             if outcome:
@@ -92,7 +91,7 @@ class Telemetry:
                 self._ended.add(1, work | {"spectre.status": entry.kind})
                 self._cost.record(float(loop.usage.cost), work)
 
-    def _record(self, span: trace.Span, attempt: AttemptInfo, outcome: Outcome) -> None:
+    def _record(self, span: trace.Span, attempt: AttemptInfo, outcome: AttemptResult) -> None:
         operation = {"spectre.operation": attempt.operation}
         self._latency.record(outcome.elapsed_ms / 1000, operation | {"spectre.outcome": outcome.status})
         if outcome.cost is not None:

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from spectre import LoopSummary
 from spectre.cli.output import Styled
 from spectre.cli.views import entry_row
-from spectre.engine.events import Outcome
 from spectre.views.history import HistoryEntry
 from spectre.views.text import printable
-from spectre.worker.observers import AttemptInfo
+from spectre.worker.observers import AttemptInfo, AttemptResult
 
 _RECENT = 12
 _HIDDEN_KINDS = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")
@@ -25,8 +24,8 @@ class LoopProgress:
         self._recent: deque[HistoryEntry] = deque(maxlen=_RECENT)
         self._flying: dict[str, AttemptInfo] = {}
 
-    def attempting(self, attempt: AttemptInfo) -> Callable[[Outcome | None], None]:
-        def attempt_ended(outcome: Outcome | None) -> None:
+    def attempting(self, attempt: AttemptInfo) -> Callable[[AttemptResult | None], None]:
+        def attempt_ended(outcome: AttemptResult | None) -> None:
             self._flying.pop(attempt.attempt_id, None)
 
         self._flying[attempt.attempt_id] = attempt

@@ -120,12 +120,13 @@ def judge(program: Program, before: Loop, event: Event) -> tuple[Event, Loop]:
     return replace(event, verdicts=judging.refusals) if judging.refusals or event.verdicts else event, loop
 
 
-def judge_all(program: Program, loop: Loop, events: Iterable[Event]) -> tuple[list[Event], Loop]:
-    judged = []
+def judge_all(program: Program, loop: Loop, events: Iterable[Event]) -> list[Transition]:
+    transitions = []
     for event in events:
-        event, loop = judge(program, loop, event)
-        judged.append(event)
-    return judged, loop
+        judged, after = judge(program, loop, event)
+        transitions.append((loop, judged, after))
+        loop = after
+    return transitions
 
 
 def _transition(program: Program, before: Loop, event: Event, judging: Judge) -> Loop:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
-from spectre.engine.events import Event
+from spectre.engine.transitions import Transition
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
 from spectre.skills.definitions import Definition
@@ -30,8 +30,8 @@ Drive: TypeAlias = Literal["all", "own", "none"]
 class Controlled(NamedTuple):
     """What a control did to a loop."""
 
-    before: StoredLoop
-    events: list[Event]
+    before: LoopRow
+    transitions: list[Transition]
     after: StoredLoop
 
 

@@ -132,7 +132,7 @@ def _under_lock(
 ) -> Controlled:
     """Journal the plan if it still fits the loop, or else make one. Raises `Postponed` if that is too much work."""
     row = loops.row_of(tx, key, lock=True)
-    if plan and _fence(plan.change.before.row) == _fence(row):
+    if plan and _fence(plan.change.before) == _fence(row):
         return _journal(tx, plan)
     with Meter(UNLIMITED, None if is_patient else postpone), ExitStack() as stack:
         # A busy loop must not outrun a stop for ever, so in the end engine 1 runs its checks here, as it always did.
@@ -157,17 +157,18 @@ def _decide(control: Control, expected_revision: int | None, stored: StoredLoop,
 def _plan(stored: StoredLoop, events: list[Event], now: int) -> _Plan:
     """A worker that holds the loop keeps its lease, and finds the new revision."""
     if not events:
-        return _Plan(Controlled(stored, events, stored), None)
-    events, loop = judge_all(stored.program, stored.loop, events)
+        return _Plan(Controlled(stored.row, [], stored), None)
+    transitions = judge_all(stored.program, stored.loop, events)
+    events, loop = [event for _, event, _ in transitions], transitions[-1][2]
     commit = commit_of(stored, events, loop, now, release=stored.row.worker is None or loop.end is not None)
-    return _Plan(Controlled(stored, events, commit.after), commit)
+    return _Plan(Controlled(stored.row, transitions, commit.after), commit)
 
 
 def _journal(tx: Transaction, plan: _Plan) -> Controlled:
     if plan.commit:
         commits.commit(tx, [plan.commit])
     change = plan.change
-    if change.events and change.after.row.updated_at != tx.now:
+    if change.transitions and change.after.row.updated_at != tx.now:
         return change._replace(after=replace(change.after, row=replace(change.after.row, updated_at=tx.now)))
     return change
 

@@ -35,7 +35,7 @@ from spectre.values.fields import one_of
 from spectre.values.moments import moment
 from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure
 from spectre.views.summaries import LoopSummary
-from spectre.worker.observers import Observer
+from spectre.worker.observers import Observer, check_observers
 from spectre.worker.sidelane import UNLIMITED, Account
 
 Publishable: TypeAlias = Skill | Program | type[Work]
@@ -90,7 +90,7 @@ class AsyncRuntime:
             concurrency=check_integer(options.get("concurrency", 100), "concurrency"),
             grace_ms=check_integer(options.get("grace_ms", 10_000), "grace_ms", least=0),
             deps=options.get("deps"),
-            observers=tuple(options.get("observers", ())),
+            observers=check_observers(options.get("observers", ())),
         )
 
     async def __aenter__(self) -> Self:

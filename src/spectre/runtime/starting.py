@@ -31,6 +31,7 @@ from spectre.values.canonical import digest
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
+from spectre.worker.observers import announce_start
 from spectre.worker.sidelane import UNLIMITED, Account
 from spectre.worker.tracing import current_traceparent
 
@@ -262,7 +263,8 @@ def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: boo
         raise answer
     if answer.created_us != row.created_us or answer.input_digest != row.input_digest or answer.work != row.work:
         return _existing(backend, answer, row.work, row.input_digest)
-    if not leased:
+    if not leased:  # otherwise the worker does this, before it drives the loop
+        announce_start(backend.observers, first.after)
         backend.notice(answer)
     return first.after
 

@@ -121,7 +121,7 @@ class _Journal:
         for entry in saved.journal:
             self._commit(entry.events, entry.epoch, saved.updated_at)
         if halt := _halt(self.stored.loop, saved.updated_at, now):
-            self._commit(judge_all(program, self.stored.loop, halt)[0], saved.epoch, now)
+            self._commit([event for _, event, _ in judge_all(program, self.stored.loop, halt)], saved.epoch, now)
         self.stored = replace(self.stored, row=replace(self.stored.row, epoch=saved.epoch))
 
         # Whatever is restored must be readable.

@@ -24,7 +24,7 @@ from spectre.values.portable import Value
 from spectre.views.history import HistoryEntry
 from spectre.worker.admission import Admission
 from spectre.worker.alarm import Alarm
-from spectre.worker.observers import AttemptInfo, safely
+from spectre.worker.observers import AttemptInfo, AttemptResult, safely
 from spectre.worker.resources import Resources
 
 
@@ -161,8 +161,9 @@ class Attempt:
             outcome = self._stamped(ended)
             self.deliver(self, Ending(self, outcome, self.timed_out))
         finally:
-            for watcher in watchers:
-                safely(partial(watcher, outcome or (self._timeout() if self.timed_out else None)))
+            for watcher in reversed(watchers):  # as nested `with` blocks end
+                last = outcome or (self._timeout() if self.timed_out else None)
+                safely(partial(watcher, AttemptResult(last) if last else None))
             self.admission.attempts -= 1
             self.deliver(self, None)
 
@@ -207,7 +208,7 @@ class Attempt:
             self.report,
         )
 
-    def _watchers(self) -> list[Callable[[Outcome | None], None]]:
+    def _watchers(self) -> list[Callable[[AttemptResult | None], None]]:
         info = AttemptInfo(
             instance=self.row.instance,
             loop_id=self.row.id,

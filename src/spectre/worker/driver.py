@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from spectre.engine.events import Asked, Event, Held, Proceeded, Refused, TimedOut
 from spectre.engine.state import Loop
-from spectre.engine.transitions import Command, commands, judge, recovery
+from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
 from spectre.store.records import StoredLoop, commit_of
@@ -132,6 +132,7 @@ class Driver:
     def _rewind(self) -> None:
         self._loop = self.stored.loop
         self._events: list[Event] = []
+        self._transitions: list[Transition] = []
         self._urgent = False
         self._commit_by = self._units = 0
         self._endings[:0], self._applied = self._applied, []
@@ -153,6 +154,8 @@ class Driver:
     def _record(self, event: Event, after: Loop, urgent: bool) -> None:
         if not self._events:
             self._commit_by = self.resources.store.now() + BATCH_MS
+        if self.resources.observers:
+            self._transitions.append((self._loop, event, after))
         self._loop = after
         self._events.append(event)
         self._urgent |= urgent or after.waiting is not None
@@ -315,7 +318,7 @@ class Driver:
         if not isinstance(at, int):
             self.is_stale = True
             return
-        before, events = self.stored, self._events
+        before, transitions = self.stored.row, self._transitions
         self.stored = commit.after if at == now else replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []
         self._rewind()
@@ -323,7 +326,8 @@ class Driver:
         for attempt in intended:
             if attempt.is_awaited(self._loop):
                 self._launch(attempt)
-        self._publish(before, events)
+        announce(self.resources.observers, before, transitions, self.stored)
+        self._answer_waiters()
 
     async def _remedy(self, refusal: Refusal) -> None:
         ending = next(each for each in reversed(self._applied) if each.attempt.item == refusal.item)
@@ -366,7 +370,7 @@ class Driver:
         if self._hold and self._hold[0].is_awaited(self._loop):
             self._note(Held(self.resources.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
         self._account_for_the_missing(False)
-        self._publish(before, [])
+        self._answer_waiters()
 
     def _account_for_the_missing(self, orphaned: bool) -> None:
         """An attempt that is on record as out, and is not this driver's, died with its worker."""
@@ -378,8 +382,7 @@ class Driver:
             for event in recovery(lost, self.stored.row.updated_at):
                 self._note(event)
 
-    def _publish(self, before: StoredLoop, events: list[Event]) -> None:
-        announce(self.resources.observers, before, events, self.stored)
+    def _answer_waiters(self) -> None:
         if self.stored.row.status != "running":
             self.resources.waiters.answer(self.stored.row.key, self.stored)
 

@@ -18,7 +18,7 @@ from spectre.worker.admission import Admission
 from spectre.worker.claims import Claims, OwnClaims
 from spectre.worker.driver import Driver
 from spectre.worker.leases import renew_forever
-from spectre.worker.observers import log, logger
+from spectre.worker.observers import announce_start, log, logger
 from spectre.worker.resources import Resources
 
 _LAST_COMMIT_SECONDS = 5
@@ -101,6 +101,7 @@ class Worker:
             1,
             new.created_us,
         ):
+            announce_start(self.resources.observers, first.after)
             await self._drive(self._enrol(replace(first.after, row=replace(new, branch_id=row.branch_id)), False))
 
     def _room(self) -> int:
