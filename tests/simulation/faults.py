@@ -38,7 +38,7 @@ class Faults:
     def at_commit(self, process):
         # The worst moment to thaw is just as the lease is taken over, before the new owner has written anything.
         for frozen, since in list(self.frozen.items()):
-            if asyncio.get_running_loop().time() - since > 0.75 * LEASE_MS / 1000 and self._random.random() < 0.5:
+            if asyncio.get_running_loop().time() - since > 1.25 * LEASE_MS / 1000 and self._random.random() < 0.5:
                 self._thaw(frozen)
         if process is None or self._random.random() >= self.rate:
             return None
@@ -71,4 +71,4 @@ class Faults:
 
     def _a_while(self):
         """Sometimes less than a lease, and sometimes more."""
-        return self._random.uniform(0, 2 * LEASE_MS / 1000)
+        return self._random.uniform(0, 2.5 * LEASE_MS / 1000)

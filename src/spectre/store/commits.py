@@ -27,7 +27,7 @@ _INSERT = f"""
                next BIGINT, events BYTEA, seen BYTEA)
     WHERE batch.seen IS NULL OR EXISTS (
         SELECT 1 FROM spectre.instances AS instances
-        WHERE instances.id = batch.instance AND instances.body = batch.seen FOR SHARE)
+        WHERE instances.id = batch.instance AND instances.body = batch.seen FOR SHARE SKIP LOCKED)
     ON CONFLICT DO NOTHING RETURNING instance, id"""
 
 _FENCED = """

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias, cast
+from weakref import WeakValueDictionary
 
 from spectre.errors import Denied
 from spectre.generations.instances import InstanceRecord
-from spectre.store import commits, leases
+from spectre.store import commits
 from spectre.store.commits import Answer
 from spectre.store.database import Database, Transaction, is_outage
-from spectre.store.records import Commit, Key, LoopRow
+from spectre.store.records import Commit, LoopRow
 
 _WORTH_A_ROUND_TRIP = 24
 _INSTANCES_REMEMBERED = 1_000
@@ -19,36 +20,46 @@ _Answers: TypeAlias = Sequence[Answer | LoopRow | Denied]
 
 
 class Committer:
-    """On a server, most commits share one statement. Those that need a transaction go beside them, not among them."""
+    """On a server, most commits share one statement, which never waits for an Instance's lock.
+
+    Those that need a transaction go beside them, not among them.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self._shared = _Queue(self._write_shared, database.is_remote)
-        self._announced_starts = _Queue(self._write_locked, database.is_remote)
-        self._many_rows = asyncio.Lock()
+        self._locked_starts = _Queue(self._write_locked, database.is_remote)
+        self._one_trip = asyncio.Lock()
+        self._apart: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._seen: dict[str, InstanceRecord] = {}
 
     async def drain(self) -> None:
         await self._shared.drain()
-        await self._announced_starts.drain()
+        await self._locked_starts.drain()
 
-    def start(self, first: Commit) -> "Awaitable[LoopRow | Denied]":
+    async def start(self, first: Commit) -> LoopRow | Denied:
         """Commit a loop's first revision, and answer as `commits.start` does."""
-        is_apart = self.database.is_remote and first.needs_transaction
-        return (self._announced_starts if is_apart else self._shared).add(first)
+        is_apart = self.database.is_remote and (first.needs_transaction or first.before.instance not in self._seen)
+        answer: LoopRow | Denied | None = None if is_apart else await self._shared.add(first)
+        if answer is None:
+            return cast(LoopRow | Denied, await self._locked_starts.add(first))
+        return answer
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
+        if self.database.is_remote and commit.side_writes:
+            return self.commit_apart(commit)
         if self.database.is_remote and commit.needs_transaction:
             return _only(self._write_locked([commit]))
         return _only(self._write_shared([commit])) if alone else self._shared.add(commit)
 
-    async def renew(self, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, int]:
-        async with self._many_rows:  # a shared commit locks the same rows, so the two could deadlock
-            return await self.database.run(lambda tx: leases.renew(tx, held, lease_ms), write=True, urgent=True)
+    async def commit_apart(self, commit: Commit) -> Answer:
+        """For a commit that may wait or fail. An Instance's go one at a time, so that they hold one connection."""
+        async with self._apart.setdefault(commit.before.instance, asyncio.Lock()):
+            return await _only(self._write_locked([commit]))
 
     async def _write_shared(self, shared: list[Commit]) -> _Answers:
-        async with self._many_rows:
+        async with self._one_trip:
             if any(each.needs_transaction for each in shared):
                 return await self._write_locked(shared)
             try:
@@ -58,15 +69,17 @@ class Committer:
                 raise
 
     async def _write_in_one_trip(self, shared: list[Commit]) -> _Answers:
+        """A start's answer is None if it must be made under locks: its id was taken, or its Instance is in use."""
         starts, steps = _split(shared)
-        if (unlocked := commits.start_without_locks(starts, self._seen)) is None:
+        unlocked = commits.start_without_locks(starts, self._seen)
+        if unlocked is None and not self.database.is_remote:
             return await self._write_locked(shared)
-        (insertion, rows), now = unlocked, self.database.now()
-        answers = await self.database.write_batches(insertion + commits.fenced(steps, now))
+        (insertion, rows), now = unlocked or ([], []), self.database.now()
+        batches = insertion + commits.fenced(steps, now)
+        answers = await self.database.write_batches(batches) if batches else []
+        made = set(answers[0]) if insertion else set()
         accepted = {key for keys in answers[len(insertion) :] for key in keys}
-        started: _Answers = rows
-        if starts and len(answers[0]) < len(starts):  # an id was taken or an Instance changed, so look under locks
-            started = await self._write_locked(starts)
+        started = [row if row.key in made else None for row in rows] or [None] * len(starts)
         return _merged(shared, started, [now if each.before.key in accepted else None for each in steps])
 
     async def _write_locked(self, shared: list[Commit]) -> _Answers:

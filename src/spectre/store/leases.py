@@ -38,7 +38,7 @@ def ready(
     tx.rows(
         """UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
                SELECT instance, id FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at <= ?
-               FOR UPDATE SKIP LOCKED)""",
+               AND worker IS NULL FOR UPDATE SKIP LOCKED)""",
         *(agent, tx.now),
     )
     turns: dict[str, None] = {}
@@ -76,15 +76,37 @@ def claim(tx: Transaction, rows: Sequence[LoopRow], worker: str, lease_ms: int) 
     tx.batch(query, [(*row.key, worker, tx.now + lease_ms) for row in rows])
 
 
-def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> dict[Key, int]:
-    """Extend the leases that are still held, and give those loops' revisions."""
+def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> tuple[dict[Key, int], set[Key]]:
+    """Extend the leases that are still held, and give those loops' revisions.
+
+    It waits for no lock, so it also gives the loops that are still held but were passed over.
+    """
     query = """UPDATE spectre.loops AS loops SET due_at = batch.due_at
                FROM batch(instance TEXT, id TEXT, epoch BIGINT, due_at BIGINT)
                WHERE loops.instance = batch.instance AND loops.id = batch.id
                  AND loops.epoch = batch.epoch AND loops.worker IS NOT NULL
+                 AND EXISTS (SELECT 1 FROM spectre.loops AS free
+                             WHERE free.instance = batch.instance AND free.id = batch.id FOR UPDATE SKIP LOCKED)
                RETURNING loops.instance, loops.id, loops.revision"""
-    rows = tx.batch(query, sorted((*row.key, row.epoch, tx.now + lease_ms) for row in held))
-    return {(instance, loop_id): revision for instance, loop_id, revision in rows}
+    rows = tx.batch(query, [(*row.key, row.epoch, tx.now + lease_ms) for row in held])
+    revisions = {(instance, loop_id): revision for instance, loop_id, revision in rows}
+    epochs = {row.key: row.epoch for row in held if row.key not in revisions}
+    others = among(tx, list(epochs), lock=False)
+    return revisions, {row.key for row in others if row.worker is not None and row.epoch == epochs[row.key]}
+
+
+def lapsed(tx: Transaction, agent: str) -> list[LoopRow]:
+    """Lock the loops whose leases have run out."""
+    query = f"""SELECT {COLUMNS} FROM spectre.loops AS loops
+                WHERE agent = ? AND due_at > 0 AND due_at <= ? AND worker IS NOT NULL FOR UPDATE SKIP LOCKED"""
+    return [LoopRow(*row) for row in tx.rows(query, agent, tx.now)]
+
+
+def end(tx: Transaction, keys: Sequence[Key]) -> None:
+    """Make these locked loops ready for any worker. Each keeps its worker's name, which marks it as an orphan."""
+    query = """UPDATE spectre.loops AS loops SET due_at = 0 FROM batch(instance TEXT, id TEXT)
+               WHERE loops.instance = batch.instance AND loops.id = batch.id"""
+    tx.batch(query, keys)
 
 
 def note_shortages(tx: Transaction, agent: str, missing: Mapping[str, Sequence[str]]) -> None:

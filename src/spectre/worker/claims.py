@@ -10,6 +10,7 @@ from spectre.store import catalog, leases
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow
 from spectre.worker.admission import Admission
+from spectre.worker.orphans import Orphans
 from spectre.worker.resources import Resources
 
 _UNRUNNABLE_KEPT_MS = 30_000
@@ -25,6 +26,7 @@ class Claims:
         self._unrunnable: set[str] = set()
         self._unrunnable_since = (0, 0)
         self._last_instance = ""
+        self._orphans = Orphans(resources.lease_ms, wake)
 
     def adopt(self, key: Key) -> None:
         """This Runtime started or controlled the loop."""
@@ -50,6 +52,7 @@ class Claims:
         """The rows that were claimed, as they were before."""
 
         def claim(tx: Transaction) -> list[LoopRow]:
+            self._orphans.release(tx, self.agent)
             rows = self._lock_due(tx, room)
             examples = {row.program: row for row in rows}
             missing = {program: self._lacking(tx, row) for program, row in examples.items()}
@@ -59,7 +62,9 @@ class Claims:
             leases.claim(tx, rows, self.resources.id, self.resources.lease_ms)
             return rows
 
-        return await self.resources.store.database.run(claim, write=True, urgent=True)
+        claimed = await self.resources.store.database.run(claim, write=True, urgent=True)
+        self._orphans.look_again()
+        return claimed
 
     def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
         rows = leases.ready(tx, self.agent, room, self._last_instance, self.unrunnable(), self._is_free)
@@ -135,4 +140,5 @@ class OwnClaims(Claims):
         for key in keys:
             del self._due[key]
         rows = leases.among(tx, keys, lock=True)
-        return [row for row in rows if row.due_at is not None and row.due_at <= tx.now and self._is_free(row)]
+        due = [row for row in rows if row.due_at is not None and row.due_at <= (0 if row.worker else tx.now)]
+        return list(filter(self._is_free, due))

@@ -27,6 +27,7 @@ from spectre.worker.dispatch import Dispatcher
 from spectre.worker.observers import announce, log
 from spectre.worker.resources import Resources
 from spectre.worker.sidelane import UNLIMITED, Account
+from spectre.worker.writers import WriterTurn
 
 BATCH_MS = 45
 """How long free results may wait for a commit. It leaves room, under 50 ms, for the commit itself."""
@@ -47,6 +48,7 @@ class Driver:
         self.is_stale = self.is_committing = self._was_woken = False
         self._woken: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._ring)
+        self._writer_turn: WriterTurn | None = None
 
         self._running: dict[Attempt, None] = {}
         self._intended: list[Attempt] = []
@@ -98,6 +100,7 @@ class Driver:
     def retire(self) -> None:
         self.holds_lease = False
         self.give_up()
+        self._end_writer_turn()
         del self._alarm  # it refers back to this driver, whose memory would wait for the collector
 
     async def run(self) -> None:
@@ -110,6 +113,8 @@ class Driver:
                 await self._absorb()
             wake_at = await self._obey()
             now = self.resources.store.now()
+            if self._writer_turn and self._writer_turn.is_in_use:
+                self._writer_turn.settle(self._is_writing())
             if self.is_stale:  # it was changed while the driver waited for the side lane
                 continue
             resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
@@ -128,6 +133,17 @@ class Driver:
             if attempt.is_current(self._loop):
                 return True
         return bool(self._intended or self._endings)
+
+    def _is_writing(self) -> bool:
+        """Whether an attempt may write Skill state, or has a write that is not yet committed."""
+        running = [attempt for attempt in self._running if not attempt.timed_out]
+        ended = [ending.attempt for ending in self._endings + self._applied]
+        return any(attempt.report.access == "write" for attempt in running + self._intended + ended)
+
+    def _end_writer_turn(self) -> None:
+        if self._writer_turn:
+            self._writer_turn.end()
+        self._writer_turn = None
 
     def _rewind(self) -> None:
         self._loop = self.stored.loop
@@ -208,7 +224,12 @@ class Driver:
             if out >= lanes:
                 return _TURN_MS
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        return 0 if self.admission.admits(self, suspect, first=not out, planned=len(self._intended)) else _TURN_MS
+        if not self.admission.admits(self, suspect, first=not out, planned=len(self._intended)):
+            return _TURN_MS
+        if (contract := self._dispatcher.operation(self._loop).contract).skill_state != "write":
+            return 0
+        self._writer_turn = self._writer_turn or WriterTurn(self.resources.writers, self.stored.row, self.wake)
+        return self._writer_turn.wait_ms(contract.timeout_ms)
 
     async def _carry_out(self, command: Command, now: int) -> None:
         match command.kind:
@@ -308,10 +329,8 @@ class Driver:
         else:
             commit = build()
         self.is_committing = True
-        # A commit in doubt may land at any time, so it is sent again unchanged until the store answers. The fence
-        # lets it in once, and after a refusal the loop is read again to see whether that was the reason.
         alone = len(self.admission.occupants) == 1 and not self.admission.starting
-        at = await self.resources.persist(partial(self.resources.store.committer.commit, commit, alone=alone))
+        at = await self.resources.commit(commit, alone=alone)
         if isinstance(at, Refusal):
             await self._remedy(at)
         self.is_committing = False
@@ -388,6 +407,7 @@ class Driver:
 
     async def _leave(self) -> None:
         """Without the lease, results are only evidence. This worker takes the loop again only once they are in."""
+        self._end_writer_turn()
         for attempt in list(self._running):
             attempt.report.cancelled = True
             if not attempt.is_current(self._loop) and self.stored.row.epoch == attempt.row.epoch:

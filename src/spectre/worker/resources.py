@@ -11,14 +11,18 @@ from spectre.agent.agent import Agent
 from spectre.agent.threads import Threads
 from spectre.errors import StoreUnavailable
 from spectre.program.program import Program
+from spectre.store import loops
+from spectre.store.commits import Answer
 from spectre.store.database import Transaction
-from spectre.store.records import Key, LoopRow
+from spectre.store.records import Commit, Key, LoopRow
 from spectre.store.retries import retry
 from spectre.store.store import Store
+from spectre.worker.health import Health
 from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, logger
 from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
+from spectre.worker.writers import Queues
 
 T = TypeVar("T")
 
@@ -38,12 +42,14 @@ class Resources:
     """What closing waits for."""
     loading: dict[Key, LoopRow] = field(default_factory=dict)
     """Loops that are leased, and have no driver yet."""
+    writers: Queues = field(default_factory=dict)
     closing: bool = False
     closed: bool = False
     _warned: bool = False
 
     def __post_init__(self) -> None:
         self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False))
+        self.health = Health(self.lease_ms)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -56,7 +62,7 @@ class Resources:
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Try for as long as the store is out."""
-        result = await retry(action, self._warn_once)
+        result = await retry(action, self.warn_once)
         self._warned = False
         return result
 
@@ -64,7 +70,33 @@ class Resources:
         """Persist with a transaction that is safe to repeat."""
         return await self.persist(lambda: self.store.database.run(work, write=write, urgent=True))
 
-    def _warn_once(self, error: StoreUnavailable) -> bool:
+    async def commit(self, commit: Commit, *, alone: bool) -> Answer:
+        """A commit in doubt may land at any time, so it is sent again unchanged until that is no longer possible.
+
+        The fence lets it in once. After the answer None, read the loop to see whether it did land.
+        """
+        try:
+            answer = await self.store.committer.commit(commit, alone=alone)
+        except StoreUnavailable as error:
+            self.warn_once(error)
+            self.health.failed(commit.before.key)
+            try:
+                answer = await self.persist(partial(self._commit_again, commit))
+            finally:
+                self.health.forget(commit.before.key)
+        if type(answer) is int:
+            self.health.succeeded()
+        return answer
+
+    async def _commit_again(self, commit: Commit) -> Answer:
+        before = commit.before
+        if self.health.is_stalled(before.key):
+            row = await self.store.database.run(lambda tx: loops.find(tx, before.key), write=False, urgent=True)
+            if row is None or (row.epoch, row.revision) != (before.epoch, before.revision):
+                return None
+        return await self.store.committer.commit_apart(commit)
+
+    def warn_once(self, error: StoreUnavailable) -> bool:
         if not self._warned:
             logger.warning("%s; loops will go on when it is back", error.message)
         self._warned = True

@@ -158,7 +158,7 @@ class Worker:
         return 0 if await self._claim() else poll_ms
 
     async def _claim(self) -> bool:
-        if (room := self._room()) <= 0 or self.resources.closing:
+        if (room := self.resources.health.allowed(self._room())) <= 0 or self.resources.closing:
             return False
         self._reserved = room
         try:
