@@ -78,7 +78,9 @@ async def prepare(location: str, finished: int) -> Store:
 
 
 def claim(tx: Transaction) -> None:
-    (row,) = leases.ready(tx, agent.name, CONCURRENCY, "", [], lambda _: True)
+    (needs,) = leases.needs_in_queue(tx, agent.name)
+    (instance,) = leases.instances_in_queue(tx, agent.name, needs, "", CONCURRENCY)
+    (row,) = leases.ready(tx, agent.name, needs, instance, 0, CONCURRENCY)
     leases.claim(tx, [row], "benchmark", 3_600_000)
 
 

@@ -31,7 +31,8 @@ def test_a_finished_loop_never_changes_and_each_caller_is_told(store):
             done = await instance.run(program(call("a", "peek")), id="x")
             (leased,) = seen
             assert await host.write(lambda tx: leases.renew(tx, [leased.row], 1_000)) == ({}, set())
-            assert await host.read(lambda tx: leases.next_due(tx, "test", [])) is None
+            assert await host.read(lambda tx: leases.next_timer(tx, "test")) is None
+            assert await host.read(lambda tx: leases.needs_in_queue(tx, "test")) == []
             assert await host.write(
                 lambda tx: commits.commit(tx, [commit_of(leased, [], leased.loop, 0, release=True)])
             ) == [None]

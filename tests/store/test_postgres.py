@@ -238,8 +238,11 @@ def test_queries_stay_on_their_indexes_as_the_tables_grow_from_empty(entrance, s
 
     def worker_round(tx):
         ((before,),) = tx.rows(rows_read, schema)
-        leases.next_due(tx, agent.name, [])
-        (row,) = leases.ready(tx, agent.name, 10, "", [], lambda _: True)
+        leases.next_timer(tx, agent.name)
+        leases.queue_timers(tx, agent.name)
+        (needs,) = leases.needs_in_queue(tx, agent.name)
+        (instance,) = leases.instances_in_queue(tx, agent.name, needs, "", 10)
+        (row,) = leases.ready(tx, agent.name, needs, instance, 0, 10)
         leases.among(tx, [row.key], lock=True)
         leases.renew(tx, [row], 1_000)
         loops.load(tx, loops.row_of(tx, row.key))

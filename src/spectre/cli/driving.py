@@ -100,6 +100,7 @@ def worker(
     until_idle: Annotated[bool, Option("--until-idle", help="End once no loop is running.")] = False,
     lease_ms: LeaseMs = LEASE_MS,
     concurrency: Annotated[int, Option(min=1, help="The most loops to drive at once.")] = 100,
+    memory_mb: Annotated[int, Option(min=1, help="The most memory for the values of those loops.")] = 1_024,
     grace_ms: Annotated[int, Option(min=0, help="How long operations in flight get to finish at the end.")] = 10_000,
 ) -> None:
     """Drive the Agent's loops on every Instance, and recover those whose worker died."""
@@ -112,6 +113,7 @@ def worker(
             drive="all",
             lease_ms=lease_ms,
             concurrency=concurrency,
+            memory_mb=memory_mb,
             grace_ms=grace_ms,
             observers=[log],
         ) as runtime,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
+    CLOSED,
     CRASHED,
     FORMULA_FAILED,
     TIMEOUT,
@@ -160,7 +161,11 @@ def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
 
 def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None:
     crashed, terms = outcome.code == CRASHED, visit.terms
-    visit = replace(visit, crashes=visit.crashes + 1) if crashed else replace(visit, failures=visit.failures + 1)
+    is_lost = crashed or outcome.code == CLOSED
+    if crashed:
+        visit = replace(visit, crashes=visit.crashes + 1)
+    elif not is_lost:
+        visit = replace(visit, failures=visit.failures + 1)
     visit = replace(
         visit,
         doubts=(*visit.doubts, visit.attempt) if terms.has_effect else (),
@@ -172,7 +177,7 @@ def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None
         _block(loop, outcome.item, visit, f"it was in flight through {visit.crashes} crashes", "repeated_crashes")
     elif terms.side_effect == "reconcilable":
         # What a dead worker sent may still be on its way until the attempt's timeout.
-        ready_at = outcome.at + visit.timeout_ms if crashed else outcome.at
+        ready_at = outcome.at + visit.timeout_ms if is_lost else outcome.at
         put(loop, outcome.item, replace(visit, phase="doubtful", ready_at=ready_at))
     else:
         _try_again(program, loop, visit, outcome, may=True)
@@ -191,7 +196,7 @@ def _hear(program: Program, loop: Loop, visit: Visit, answer: Outcome) -> None:
 def _try_again(program: Program, loop: Loop, visit: Visit, outcome: Outcome, may: bool) -> None:
     item, error = outcome.item, visit.error
     assert error is not None
-    if error.code == CRASHED and outcome.status != "error":
+    if error.code in (CRASHED, CLOSED) and outcome.status != "error":
         put(loop, item, replace(visit, phase="due", ready_at=0))
         return
     put(loop, item, visit)

@@ -5,14 +5,14 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
 from spectre.engine.transitions import Transition
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
-from spectre.skills.definitions import Definition
 from spectre.store.database import Transaction
+from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
 from spectre.values.portable import check_name
@@ -42,6 +42,7 @@ class Backend:
     drive: Drive
     lease_ms: int
     concurrency: int
+    memory: int
     grace_ms: int
     deps: object
     observers: Sequence[Observer]
@@ -49,7 +50,7 @@ class Backend:
     sidelane: Sidelane = field(default_factory=Sidelane)
     waiters: Waiters = field(default_factory=Waiters)
     claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
-    shortcuts: dict[Any, Definition] = field(default_factory=dict)
+    shortcuts: DefinitionCache = field(default_factory=DefinitionCache)
     state: Literal["new", "open", "closed"] = "new"
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
@@ -78,7 +79,9 @@ class Backend:
                 resources = Resources(
                     self.registered, self.store, self.waiters, self.observers, deps, self.lease_ms, self.sidelane
                 )
-                self.worker = Worker(resources, own_only=self.drive == "own", concurrency=self.concurrency)
+                self.worker = Worker(
+                    resources, own_only=self.drive == "own", concurrency=self.concurrency, memory=self.memory
+                )
             self._exits, self.state = stack.pop_all(), "open"
 
     async def close(self) -> None:

@@ -28,12 +28,13 @@ from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
 from spectre.store.checkpoints import Restoration
 from spectre.store.database import Transaction
+from spectre.store.definition_cache import DefinitionCache
 from spectre.store.locations import database_at
 from spectre.store.store import Store
 from spectre.values.documents import parse
 from spectre.values.fields import one_of
 from spectre.values.moments import moment
-from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, copy, measure
+from spectre.values.portable import MAX_DEPTH, MIB, Value, check_integer, check_name, copy, measure
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import Observer, check_observers
 from spectre.worker.sidelane import UNLIMITED, Account
@@ -49,6 +50,8 @@ class RuntimeOptions(TypedDict, total=False):
     lease_ms: int
     concurrency: int
     """The most loops that it drives at once."""
+    memory_mb: int
+    """The most that the values of the loops which it drives may take, with the Definitions that it has parsed."""
     grace_ms: int
     """How long closing waits for operations in flight."""
     create: bool
@@ -81,6 +84,8 @@ class AsyncRuntime:
         database.may_create = options.get("create", True)
         if clock := options.get("clock"):
             database.clock = lambda: round(clock() * 1000)
+        memory = check_integer(options.get("memory_mb", 1_024), "memory_mb") * MIB
+        database.definitions.memory = memory // 16
         self.agent = agent
         self._backend = Backend(
             agent,
@@ -88,6 +93,8 @@ class AsyncRuntime:
             drive=one_of(get_args(Drive))(options.get("drive", "all"), "drive"),
             lease_ms=check_integer(options.get("lease_ms", 15_000), "lease_ms"),
             concurrency=check_integer(options.get("concurrency", 100), "concurrency"),
+            memory=memory,
+            shortcuts=DefinitionCache(memory // 16),
             grace_ms=check_integer(options.get("grace_ms", 10_000), "grace_ms", least=0),
             deps=options.get("deps"),
             observers=check_observers(options.get("observers", ())),
@@ -130,7 +137,9 @@ class AsyncRuntime:
         backend = self._backend
 
         def is_busy(tx: Transaction) -> bool:
-            return leases.is_busy(tx, backend.agent.name, backend.worker.claims.unrunnable() if backend.worker else [])
+            return leases.is_busy(
+                tx, backend.agent.name, backend.worker.claims.can_meet if backend.worker else lambda _: True
+            )
 
         while await backend.read(is_busy):
             await asyncio.sleep(0.05)

@@ -38,7 +38,6 @@ from spectre.worker.tracing import current_traceparent
 Startable: TypeAlias = str | Program | type[Work] | Skill
 Begun: TypeAlias = StoredLoop | Key
 """A new loop, or the key of the one that was there."""
-_CACHED_SHORTCUTS = 256
 _RACES = 5
 
 
@@ -187,10 +186,8 @@ async def _shortcut(
             Account(instance, UNLIMITED), lambda: mount([as_skill(work)], backend.agent, authority, shortcut=True)
         )
         await backend.write(lambda tx: catalog.save_definition(tx, mounted))
-        if len(backend.shortcuts) >= _CACHED_SHORTCUTS:
-            del backend.shortcuts[next(iter(backend.shortcuts))]
-        backend.shortcuts[key] = definition
-        catalog.remember(backend.store.database.definitions, definition)
+        backend.shortcuts.remember(key, definition)
+        backend.store.database.definitions.remember(definition.ref, definition)
     elif backend.state != "open":
         await backend.open()
     return definition

@@ -4,6 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property
 
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
@@ -17,7 +18,10 @@ from spectre.skills.skill import Skill
 from spectre.values.admission import new_document, stored_document
 from spectre.values.canonical import digest_of
 from spectre.values.fields import a_string
-from spectre.values.portable import MAX_DEPTH, Record, Value, measure
+from spectre.values.portable import MAX_DEPTH, Record, Value, measure, size_of
+
+MEMORY_PER_BYTE = 40
+"""What a parsed Definition takes at most, for each byte of its JSON."""
 
 
 class Definition:
@@ -27,6 +31,11 @@ class Definition:
         self.agent, self.authority, self.shortcut = agent, authority, shortcut
         self.skills = {skill.id: skill for skill in sorted(skills, key=lambda skill: skill.id)}
         self.ref = digest_of(self._heading() | {"skills": [skill.digest for skill in self.skills.values()]})
+
+    @cached_property
+    def memory(self) -> int:
+        """About how many bytes it takes."""
+        return size_of(self.to_data()) * MEMORY_PER_BYTE
 
     def _heading(self) -> dict[str, Value]:
         return {

@@ -4,14 +4,13 @@ import msgspec
 
 from spectre.errors import Conflict, Invalid, NotFound, quote
 from spectre.program.program import Program
-from spectre.skills.definitions import Candidate, Definition
+from spectre.skills.definitions import MEMORY_PER_BYTE, Candidate, Definition
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
 from spectre.values.meter import pace
 from spectre.values.moments import microseconds
 from spectre.values.portable import check_name, decode, encode
 
-_CACHED_DEFINITIONS = 256
 _PARSE_BYTE = 100  # units of work
 
 
@@ -23,7 +22,8 @@ def save_definition(tx: Transaction, definition: Definition) -> None:
 def definition(tx: Transaction, ref: str) -> Definition:
     if found := tx.database.definitions.get(check_name(ref, "definition_ref")):
         return found
-    remember(tx.database.definitions, found := parse_definition(ref, definition_body(tx, ref)))
+    found = parse_definition(ref, definition_body(tx, ref))
+    tx.database.definitions.remember(ref, found)
     return found
 
 
@@ -46,11 +46,12 @@ def program_of(tx: Transaction, row: LoopRow) -> Program:
     return definition(tx, row.definition_ref).skills[row.skill_id].programs[row.work]
 
 
-def remember(cache: dict[str, Definition], definition: Definition) -> None:
-    """Only a Definition whose row is committed may be cached."""
-    if len(cache) >= _CACHED_DEFINITIONS:
-        cache.pop(next(iter(cache.copy())), None)
-    cache[definition.ref] = definition
+def memory_of(tx: Transaction, ref: str) -> int:
+    """What a Definition takes in memory, or will once it is parsed."""
+    if found := tx.database.definitions.get(ref):
+        return found.memory
+    row = tx.row("SELECT length(body) FROM spectre.definitions WHERE ref = ?", ref)
+    return row[0] * MEMORY_PER_BYTE if row else 0
 
 
 def save_candidate(tx: Transaction, candidate: Candidate) -> None:

@@ -19,7 +19,7 @@ Answer: TypeAlias = int | Refusal | None
 """The time of a commit, why a side write refused it, or None if its epoch or revision was stale."""
 
 _KEY = itemgetter(0, 1)
-_TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine"], "BIGINT")
+_TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine", "memory"], "BIGINT")
 _TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
@@ -32,19 +32,19 @@ _INSERT = f"""
 
 _FENCED = """
     UPDATE spectre.loops AS loops
-    SET revision = batch.next, progress = batch.progress, updated_at = batch.now {changes}
+    SET revision = batch.next, progress = batch.progress, updated_at = batch.now, memory = batch.memory {changes}
     FROM batch(instance TEXT, id TEXT, epoch BIGINT, revision BIGINT, next BIGINT, progress BYTEA, now BIGINT,
-               events BYTEA {columns})
+               events BYTEA, memory BIGINT {columns})
     WHERE loops.instance = batch.instance AND loops.id = batch.id
       AND loops.epoch = batch.epoch AND loops.revision = batch.revision
     RETURNING loops.instance, loops.id"""
 # Most commits change no indexed column, and are cheaper for not naming one.
 _STEP = _FENCED.format(changes="", columns="")
 _MOVE = _FENCED.format(
-    changes=""", status = batch.status, signal = batch.signal,
+    changes=""", status = batch.status, signal = batch.signal, needs = batch.needs,
         worker = CASE WHEN batch.released THEN NULL ELSE loops.worker END,
         due_at = CASE WHEN batch.released THEN batch.due_at ELSE loops.due_at END""",
-    columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT",
+    columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT, needs TEXT",
 )
 _APPEND = """
     INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
@@ -141,9 +141,9 @@ def fenced(commits: Sequence[Commit], now: int) -> list[Batch]:
     moves: list[Row] = []
     for each in commits:
         old, new = each.before, each.after.row
-        fence = (old.instance, old.id, old.epoch, old.revision, new.revision, new.progress, now, each.events)
+        fence = (*old.key, old.epoch, old.revision, new.revision, new.progress, now, each.events, new.memory)
         if each.moves:
-            moves.append((*fence, new.status, new.signal, each.release, new.due_at))
+            moves.append((*fence, new.status, new.signal, each.release, new.due_at, new.needs))
         else:
             steps.append(fence)
     return [(query, sorted(rows, key=_KEY), [_APPEND]) for query, rows in ((_STEP, steps), (_MOVE, moves)) if rows]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from spectre.errors import NotFound, StoreUnavailable
-from spectre.skills.definitions import Definition
+from spectre.store.definition_cache import DefinitionCache
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
@@ -72,7 +72,7 @@ class Database(ABC):
     """How messages name it, without any password."""
 
     def __init__(self) -> None:
-        self.definitions: dict[str, Definition] = {}
+        self.definitions = DefinitionCache()
         self.clock: Callable[[], int] = self.time
 
     def now(self) -> int:

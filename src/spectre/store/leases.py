@@ -1,64 +1,85 @@
 """Finding loops that are due, claiming them under a new epoch, and keeping the lease."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import starmap
 
 from spectre.engine.events import ENGINE
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, Key, LoopRow
 from spectre.values.portable import encode
 
-_READY = "FROM spectre.loops AS loops WHERE agent = ? AND due_at = 0"
+TIMERS_AT_A_TIME = 1_000
+_MOST_COUNTED = 100
+_READY = "FROM spectre.loops AS loops WHERE loops.agent = ? AND loops.due_at = 0"
+_IN_ORDER = "ORDER BY loops.needs, loops.instance, loops.created_us"
+
+# These two go from each distinct value in the index straight to the next, however many loops lie between.
+_NEEDS = f"""
+    WITH RECURSIVE found(needs) AS (
+        SELECT (SELECT loops.needs {_READY} {_IN_ORDER} LIMIT 1)
+        UNION ALL SELECT (SELECT loops.needs {_READY} AND loops.needs > found.needs {_IN_ORDER} LIMIT 1)
+        FROM found WHERE found.needs IS NOT NULL)
+    SELECT needs FROM found WHERE needs IS NOT NULL"""
+_INSTANCE = f"SELECT loops.instance {_READY} AND loops.needs = ? AND loops.instance"
+_INSTANCES = f"""
+    WITH RECURSIVE found(instance, number) AS (
+        SELECT ({_INSTANCE} > ? {_IN_ORDER} LIMIT 1), 1
+        UNION ALL SELECT ({_INSTANCE} > found.instance {_IN_ORDER} LIMIT 1), number + 1
+        FROM found WHERE found.instance IS NOT NULL AND number < ?)
+    SELECT instance, (SELECT COUNT(*) FROM ({_INSTANCE} = found.instance {_IN_ORDER} LIMIT {_MOST_COUNTED}) AS due)
+    FROM found WHERE instance IS NOT NULL"""
 
 
-def _runnable(unrunnable: Collection[str]) -> str:
-    known = f"AND engine <= {ENGINE}"
-    return f"{known} AND program NOT IN ({marks(list(unrunnable))})" if unrunnable else known
-
-
-def next_due(tx: Transaction, agent: str, unrunnable: Collection[str]) -> int | None:
-    """When an Agent's next loop is due or a lease ends: 0 if one is ready, None if nothing is pending."""
-    query = f"""SELECT COALESCE(
-        (SELECT 0 {_READY} {_runnable(unrunnable)} ORDER BY instance, created_us LIMIT 1),
-        (SELECT MIN(due_at) FROM spectre.loops WHERE agent = ? AND due_at > 0))"""
-    due_at: int | None = tx.rows(query, agent, *unrunnable, agent)[0][0]
+def next_timer(tx: Transaction, agent: str, after: int = 0) -> int | None:
+    """When an Agent's next timer falls due, or a lease ends."""
+    query = "SELECT MIN(due_at) FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at > ?"
+    due_at: int | None = tx.rows(query, agent, after)[0][0]
     return due_at
 
 
-def is_busy(tx: Transaction, agent: str, unrunnable: Collection[str]) -> bool:
-    """Whether an Agent has a loop that is running, or due to."""
-    due_at = next_due(tx, agent, unrunnable)
-    query = f"SELECT 1 FROM spectre.loops WHERE status = 'running' AND agent = ? {_runnable(unrunnable)} LIMIT 1"
-    return due_at is not None and (due_at <= tx.now or bool(tx.rows(query, agent, *unrunnable)))
+def queue_timers(tx: Transaction, agent: str) -> int:
+    """Make ready a batch of the loops whose timers have run out, and say how many."""
+    query = f"""UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
+                    SELECT instance, id FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at <= ?
+                    AND worker IS NULL ORDER BY due_at LIMIT {TIMERS_AT_A_TIME} FOR UPDATE SKIP LOCKED)
+                RETURNING 1"""
+    return len(tx.rows(query, agent, tx.now))
 
 
-def ready(
-    tx: Transaction, agent: str, room: int, after: str, unrunnable: Collection[str], wanted: Callable[[LoopRow], bool]
-) -> list[LoopRow]:
-    """Lock up to `room` due loops, shared evenly among Instances, in turn from the one that follows `after`."""
-    tx.rows(
-        """UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
-               SELECT instance, id FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at <= ?
-               AND worker IS NULL FOR UPDATE SKIP LOCKED)""",
-        *(agent, tx.now),
-    )
-    turns: dict[str, None] = {}
-    query = f"SELECT instance {_READY} {_runnable(unrunnable)} AND instance > ? ORDER BY instance, created_us LIMIT 1"
-    for position in (after, ""):
-        while len(turns) < room and (row := tx.row(query, agent, *unrunnable, position)) and row[0] not in turns:
-            position = row[0]
-            turns[position] = None
-    query = f"""SELECT {COLUMNS} {_READY} {_runnable(unrunnable)} AND instance = ? AND created_us >= ?
-                ORDER BY created_us LIMIT ? FOR UPDATE SKIP LOCKED"""
-    found: list[LoopRow] = []
-    for index, instance in enumerate(turns):
-        share, since = (room - len(found)) // (len(turns) - index), 0
-        while share and (rows := [LoopRow(*row) for row in tx.rows(query, agent, *unrunnable, instance, since, share)]):
-            taken = list(filter(wanted, rows))
-            found += taken
-            if len(rows) < share:
-                break
-            share, since = share - len(taken), rows[-1].created_us + 1
-    return found
+def needs_in_queue(tx: Transaction, agent: str) -> list[str]:
+    """The distinct `needs` of an Agent's ready loops."""
+    return [needs for (needs,) in tx.rows(_NEEDS, agent, agent)]
+
+
+def instances_in_queue(tx: Transaction, agent: str, needs: str, after: str, most: int) -> dict[str, int]:
+    """Each Instance's ready loops with these needs, counted up to 100. Of many, it gives those after `after`."""
+
+    def following(name: str) -> dict[str, int]:
+        return dict(tx.rows(_INSTANCES, agent, needs, name, agent, needs, most, agent, needs))
+
+    found = following("")
+    if len(found) < most or not after:
+        return found
+    later = following(after)
+    return later if len(later) == most else later | found
+
+
+def ready(tx: Transaction, agent: str, needs: str, instance: str, since_us: int, most: int) -> list[LoopRow]:
+    """Lock an Instance's oldest ready loops with these needs."""
+    query = f"""SELECT {COLUMNS} {_READY} AND needs = ? AND instance = ? AND created_us >= ?
+                {_IN_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"""
+    return list(starmap(LoopRow, tx.rows(query, agent, needs, instance, since_us, most)))
+
+
+def is_busy(tx: Transaction, agent: str, can_meet: Callable[[str], bool]) -> bool:
+    """Whether an Agent has a loop that is running or due to, but for those whose needs cannot be met."""
+    if (due_at := next_timer(tx, agent)) is not None and due_at <= tx.now:
+        return True
+    query = f"SELECT 1 {_READY} AND needs = ? AND engine <= {ENGINE} {_IN_ORDER} LIMIT 1"
+    if any(tx.rows(query, agent, needs) for needs in needs_in_queue(tx, agent) if can_meet(needs)):
+        return True
+    query = f"SELECT 1 FROM spectre.loops WHERE status = 'running' AND agent = ? AND due_at <> 0 AND engine <= {ENGINE}"
+    return due_at is not None and bool(tx.rows(f"{query} LIMIT 1", agent))
 
 
 def among(tx: Transaction, keys: Sequence[Key], lock: bool) -> list[LoopRow]:
@@ -70,10 +91,20 @@ def among(tx: Transaction, keys: Sequence[Key], lock: bool) -> list[LoopRow]:
 
 def claim(tx: Transaction, rows: Sequence[LoopRow], worker: str, lease_ms: int) -> None:
     """The rows must be locked."""
-    query = """UPDATE spectre.loops AS loops SET epoch = loops.epoch + 1, worker = batch.worker, due_at = batch.due_at
+    query = """UPDATE spectre.loops AS loops
+               SET epoch = loops.epoch + 1, worker = batch.worker, due_at = batch.due_at, needs = ''
                FROM batch(instance TEXT, id TEXT, worker TEXT, due_at BIGINT)
                WHERE loops.instance = batch.instance AND loops.id = batch.id"""
     tx.batch(query, [(*row.key, worker, tx.now + lease_ms) for row in rows])
+
+
+def pass_over(tx: Transaction, rows: Sequence[LoopRow]) -> None:
+    """Put loops in the queue for their rows' `needs`, with their rows' `worker`, unless they have a later epoch."""
+    query = """UPDATE spectre.loops AS loops SET needs = batch.needs, worker = batch.worker, due_at = 0
+               FROM batch(instance TEXT, id TEXT, epoch BIGINT, needs TEXT, worker TEXT)
+               WHERE loops.instance = batch.instance AND loops.id = batch.id
+                 AND loops.epoch = batch.epoch AND (loops.worker IS NOT NULL OR loops.due_at IS NOT NULL)"""
+    tx.batch(query, [(*row.key, row.epoch, row.needs, row.worker) for row in rows])
 
 
 def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> tuple[dict[Key, int], set[Key]]:

@@ -17,6 +17,7 @@ from spectre.skills.definitions import Definition
 from spectre.store import catalog
 from spectre.store.database import Transaction
 from spectre.store.records import COLUMNS, PRUNED, Key, LoopRow, StoredLoop, decode_events
+from spectre.values.footprint import footprint
 from spectre.values.meter import meter_in_use, pace
 from spectre.values.portable import Value, decode
 from spectre.views.summaries import LoopSummary
@@ -99,7 +100,8 @@ class Fetched(Struct, frozen=True):
             loop = replace(cached, input=started.input)
         else:
             return None
-        return StoredLoop(self.row, definition, program, started, loop, 0, len(self.snapshot), 0, self.journal_bytes)
+        sizes = (0, len(self.snapshot), 0, self.journal_bytes, footprint(self.first))
+        return StoredLoop(self.row, definition, program, started, loop, *sizes)
 
 
 def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use_snapshot: bool = True) -> Fetched:

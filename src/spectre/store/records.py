@@ -16,6 +16,7 @@ from spectre.program.program import Program
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization, narrowed
 from spectre.store.side_writes import SideWrite
+from spectre.values.footprint import footprint
 from spectre.values.moments import moment
 from spectre.values.portable import copy, decoder, encode
 from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
@@ -55,6 +56,9 @@ class LoopRow(Struct, frozen=True):
     worker: str | None = None
     due_at: int | None = None
     engine: int = ENGINE
+    memory: int = 0
+    """The footprint of what loading reads: the first commit, the snapshot and the journal since."""
+    needs: str = ""
 
     @property
     def key(self) -> Key:
@@ -99,6 +103,8 @@ class StoredLoop(Struct, frozen=True):
     tail_units: int = 0
     """The work that loading does over that part of the journal."""
     journal_bytes: int = 0
+    first_memory: int = 0
+    """The footprint of the first commit."""
 
     @property
     def authority(self) -> Authority:
@@ -170,9 +176,11 @@ def commit_of(
     release: bool,
     side_writes: Sequence[SideWrite] = (),
     units: int = 0,
+    needs: str = "",
 ) -> Commit:
     """The commit of `events`, which cost `units` and led to `loop`. With `release`, any worker may take it when due."""
     body = encode(events) if events else None
+    added = footprint(body) if body else 0
     row = replace(
         stored.row,
         status=status_of(loop),
@@ -180,16 +188,19 @@ def commit_of(
         progress=Progress.of(stored.program, loop).encode(),
         revision=stored.row.revision + 1 if events else stored.row.revision,
         updated_at=now,
+        memory=stored.row.memory + added,
     )
     if release:
         due_at = wake_at(stored.program, loop)
-        row = replace(row, worker=None, due_at=0 if due_at is not None and due_at <= now else due_at)
+        row = replace(row, worker=None, needs=needs, due_at=0 if due_at is not None and due_at <= now else due_at)
     # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
     tail_bytes = stored.tail_bytes + len(body) if body and stored.row.revision else stored.tail_bytes
+    first_memory = stored.first_memory if stored.row.revision else added
     tail_units, snapshot = stored.tail_units + units, None
     is_long = not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, loop.state.size, stored.snapshot_bytes)
     if is_long or tail_units > SNAPSHOT_AFTER_UNITS + max(loop.state.size, stored.snapshot_bytes) * _UNITS_PER_BYTE:
         snapshot, tail_bytes, tail_units = to_snapshot(loop), 0, 0
+        row = replace(row, memory=first_memory + footprint(snapshot))
     after = replace(
         stored,
         row=row,
@@ -197,6 +208,7 @@ def commit_of(
         tail_bytes=tail_bytes,
         snapshot_bytes=len(snapshot) if snapshot else stored.snapshot_bytes,
         tail_units=tail_units,
+        first_memory=first_memory,
         journal_bytes=stored.journal_bytes + len(body or b""),
     )
     return Commit(stored.row, after, body, snapshot, release, side_writes)

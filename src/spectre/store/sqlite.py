@@ -34,7 +34,12 @@ _POSTGRES_ONLY = re.compile(r'FOR (UPDATE|SHARE)( OF \w+)?( SKIP LOCKED)?|COLLAT
 
 @lru_cache(maxsize=512)
 def _translate(query: str) -> str:
-    return _POSTGRES_ONLY.sub("", query).replace("spectre.", "spectre_").replace("BYTEA", "BLOB")
+    return (
+        _POSTGRES_ONLY.sub("", query)
+        .replace("spectre.spectre_", "spectre_")
+        .replace("spectre.", "spectre_")
+        .replace("BYTEA", "BLOB")
+    )
 
 
 @lru_cache(maxsize=64)

@@ -22,7 +22,7 @@ from spectre.values.moments import moment
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value
 from spectre.views.history import HistoryEntry
-from spectre.worker.admission import Admission
+from spectre.worker.admission import Admission, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.observers import AttemptInfo, AttemptResult, safely
 from spectre.worker.resources import Resources
@@ -39,11 +39,14 @@ class Attempt:
     """`loop` is the state just after its intent. `deliver` gets each ending, and then None once nothing of it runs."""
 
     traceparent: str | None = None
+    size = 0
+    """The bytes that its argument and its result are taken to hold."""
 
     def __init__(
         self,
         resources: Resources,
         admission: Admission,
+        seat: Seat,
         row: LoopRow,
         loop: Loop,
         item: int,
@@ -51,7 +54,7 @@ class Attempt:
         argument: Any,
         deliver: Callable[["Attempt", Ending | None], None],
     ) -> None:
-        self.resources, self.admission = resources, admission
+        self.resources, self.admission, self.seat = resources, admission, seat
         self.row, self.loop, self.item = row, loop, item
         self.operation, self.argument, self.deliver = operation, argument, deliver
         self.visit = visit = loop.visits[item]
@@ -114,12 +117,14 @@ class Attempt:
 
     def launch(self, alarm: Alarm) -> None:
         """Whoever owns the alarm calls `check_timeout` when it rings."""
-        self.admission.attempts += 1
+        self.admission.began(self.seat, self.size)
         self._alarm = alarm
         self._task = alarm.events.create_task(self._run())
 
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
+        if not self._unwanted:
+            self.admission.became_overdue(self.seat, self.operation.name)
         self.report.cancelled = self._unwanted = True
         if self._is_awaiting:
             self._task.cancel()
@@ -164,7 +169,7 @@ class Attempt:
             for watcher in reversed(watchers):  # as nested `with` blocks end
                 last = outcome or (self._timeout() if self.timed_out else None)
                 safely(partial(watcher, AttemptResult(last) if last else None))
-            self.admission.attempts -= 1
+            self.admission.ended(self.seat, self.operation.name, self.size, was_overdue=self._unwanted)
             self.deliver(self, None)
 
     async def _read_skill_state(self, branch_id: str) -> None:

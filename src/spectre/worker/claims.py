@@ -1,20 +1,41 @@
-"""Which loops a worker takes on: any of its Agent's, or only its own."""
+"""Finding the loops that wait for a worker, and claiming those that it has room for."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spectre.engine.events import ENGINE
-from spectre.engine.state import UNFINISHED
-from spectre.errors import Invalid, NotFound
+from spectre.skills.definitions import Definition
 from spectre.store import catalog, leases
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow
 from spectre.worker.admission import Admission
+from spectre.worker.memory import Room
+from spectre.worker.needs import can_meet, needs_of, tag
 from spectre.worker.orphans import Orphans
 from spectre.worker.resources import Resources
 
-_UNRUNNABLE_KEPT_MS = 30_000
-_OWN_AT_A_TIME = 200
+_POOR_INSTANCES_AT_A_TIME = 100
+_PAGE = 200
+_MOST_PASSED_OVER = 1_000
+"""In one transaction."""
+
+
+class Queue(NamedTuple):
+    """An Instance's ready loops that have the same needs."""
+
+    needs: str
+    instance: str
+    length: int
+
+
+class Claim(NamedTuple):
+    row: LoopRow
+    """As it was before."""
+    definition_size: int
 
 
 class Claims:
@@ -22,9 +43,8 @@ class Claims:
 
     def __init__(self, resources: Resources, admission: Admission, wake: Callable[[], None]) -> None:
         self.resources, self.admission, self.wake = resources, admission, wake
-        self.agent = resources.agent.name
-        self._unrunnable: set[str] = set()
-        self._unrunnable_since = (0, 0)
+        self.agent, self._database = resources.agent.name, resources.store.database
+        self._queues: list[Queue] = []
         self._last_instance = ""
         self._orphans = Orphans(resources.lease_ms, wake)
 
@@ -33,112 +53,151 @@ class Claims:
 
     def covers(self, row: LoopRow) -> bool:
         """Whether the worker would take the loop, once it is due."""
-        return row.agent == self.agent and row.engine <= ENGINE and row.program not in self.unrunnable()
+        return row.agent == self.agent and row.engine <= ENGINE and self.can_meet(row.needs)
 
-    def unrunnable(self) -> list[str]:
-        """The Programs that need operations which this worker lacks. It looks again now and then."""
-        moment = (self.resources.store.now() // _UNRUNNABLE_KEPT_MS, len(self.resources.agent.contracts))
-        if moment != self._unrunnable_since:
-            self._unrunnable, self._unrunnable_since = set(), moment
-        return sorted(self._unrunnable)
+    def can_meet(self, needs: str) -> bool:
+        return can_meet(needs, self.resources.agent.contracts)
 
-    async def next_due(self) -> int | None:
-        unrunnable = self.unrunnable()
-        return await self.resources.store.database.run(
-            lambda tx: leases.next_due(tx, self.agent, unrunnable), write=False, urgent=True
-        )
-
-    async def take(self, room: int) -> list[LoopRow]:
-        """The rows that were claimed, as they were before."""
-
-        def claim(tx: Transaction) -> list[LoopRow]:
-            self._orphans.release(tx, self.agent)
-            rows = self._lock_due(tx, room)
-            examples = {row.program: row for row in rows}
-            missing = {program: self._lacking(tx, row) for program, row in examples.items()}
-            self._unrunnable.update(filter(missing.get, missing))
-            leases.note_shortages(tx, self.agent, missing)
-            rows = [row for row in rows if row.program not in self._unrunnable]
-            leases.claim(tx, rows, self.resources.id, self.resources.lease_ms)
-            return rows
-
-        claimed = await self.resources.store.database.run(claim, write=True, urgent=True)
+    async def survey(self) -> int | None:
+        """Tell admission who waits, even if there is no room, and say when the next timer falls due."""
+        queues, due_at = await self._find_queues()
         self._orphans.look_again()
-        return claimed
+        # Instances come in turn, and of each the loops that have been passed over come first.
+        self._queues = sorted(queues, key=lambda q: (q.instance <= self._last_instance, q.instance, not q.needs))
+        self.admission.expect((needs_of(needs), instance, length) for needs, instance, length in self._queues)
+        return due_at
 
-    def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
-        rows = leases.ready(tx, self.agent, room, self._last_instance, self.unrunnable(), self._is_free)
-        self._last_instance = rows[-1].instance if rows else self._last_instance
-        return rows
-
-    def _is_free(self, row: LoopRow) -> bool:
-        return not self.admission.holds(row.key)
-
-    def _lacking(self, tx: Transaction, row: LoopRow) -> list[str]:
+    async def take(self) -> tuple[list[Claim], bool]:
+        """Claim loops for the free slots, and say whether the queues moved. The caller seats them at once."""
+        slots = self.admission.slots
+        if not (shares := slots.take_shares()):
+            return [], False
+        wanted = Counter(islice(shares.elements(), self.resources.health.allowed(shares.total())))
+        queues = [each for each in self._queues if each.instance in wanted]
+        queues = [each for each in queues if self.admission.can_serve(needs_of(each.needs), each.instance)]
+        room = self.admission.memory.room.copy()
         try:
-            return self.resources.lacking(catalog.program_of(tx, row))
-        except (Invalid, NotFound):
-            return []  # loading the loop reports the damage, and other loops go on
-
-
-class OwnClaims(Claims):
-    """Claims only loops that this Runtime started or controlled, looking at a few hundred at a time."""
-
-    def __init__(self, resources: Resources, admission: Admission, wake: Callable[[], None]) -> None:
-        super().__init__(resources, admission, wake)
-        self._fresh: dict[Key, None] = {}
-        self._resting: dict[Key, None] = {}
-        self._due: dict[Key, None] = {}
-
-    def adopt(self, key: Key) -> None:
-        self._fresh[key] = None
-
-    def covers(self, row: LoopRow) -> bool:
-        return super().covers(row) and any(
-            row.key in keys for keys in (self._fresh, self._resting, self.admission.occupants)
-        )
-
-    async def next_due(self) -> int | None:
-        if self._due:
-            return 0
-        keys = list(
-            {
-                **dict.fromkeys(islice(self._fresh, _OWN_AT_A_TIME)),
-                **dict.fromkeys(islice(self._resting, _OWN_AT_A_TIME)),
-            }
-        )
-        for key in keys:  # to the back of the queue, before the read, so that a control during it is not missed
-            self._fresh.pop(key, None)
-            self._resting.pop(key, None)
-            self._resting[key] = None
-        rows = (
-            await self.resources.store.database.run(
-                lambda tx: leases.among(tx, keys, lock=False), write=False, urgent=True
+            if not queues:
+                return [], False
+            choice = await self._database.run(
+                lambda tx: self._claim(_Choice(tx, self.resources, self.admission, room.copy()), queues, wanted),
+                write=True,
+                urgent=True,
             )
-            if keys
-            else []
-        )
-        for row in rows:
-            if row.status not in UNFINISHED or row.agent != self.agent or row.engine > ENGINE:
-                del self._resting[row.key]
-        unrunnable, now = self.unrunnable(), self.resources.store.now()
-        times = {
-            row.key: row.due_at
-            for row in rows
-            if row.due_at is not None
-            and row.key in self._resting
-            and row.program not in unrunnable
-            and self._is_free(row)
-        }
-        self._due = {key: None for key, due_at in times.items() if due_at <= now}
-        if self._fresh:
-            self.wake()
-        return min(times.values(), default=None)
+        finally:
+            for instance, share in shares.items():
+                slots.free(instance, share)
+        poor = [instance for instance in wanted if not slots.held[instance]]
+        self._last_instance = poor[-1] if poor else self._last_instance
+        return choice.claims, bool(choice.claims or choice.passed_over)
 
-    def _lock_due(self, tx: Transaction, room: int) -> list[LoopRow]:
-        keys = list(islice(self._due, room))
-        for key in keys:
-            del self._due[key]
-        rows = leases.among(tx, keys, lock=True)
-        due = [row for row in rows if row.due_at is not None and row.due_at <= (0 if row.worker else tx.now)]
-        return list(filter(self._is_free, due))
+    async def give_back(self, before: LoopRow, missing: list[str]) -> None:
+        """Undo the claim of a loop whose Definition has turned out to need operations that this worker lacks."""
+
+        def write(tx: Transaction) -> None:
+            leases.pass_over(tx, [replace(_lacking(before, missing), epoch=before.epoch + 1)])
+            leases.note_shortages(tx, self.agent, {before.program: missing})
+
+        await self.resources.transact(write, write=True)
+
+    def _claim(self, choice: "_Choice", queues: list[Queue], shares: Counter[str]) -> "_Choice":
+        wanted = shares.copy()
+        for queue in queues:
+            for row in self._lock_due(choice.tx, queue, wanted[queue.instance]):
+                if choice.consider(row):
+                    wanted[queue.instance] -= 1
+                elif needs_of(queue.needs).memory and not self.admission.holds(row.key):
+                    break  # the rest are as large
+                if not wanted[queue.instance] or len(choice.passed_over) >= _MOST_PASSED_OVER:
+                    break
+        leases.pass_over(choice.tx, choice.passed_over)
+        leases.note_shortages(choice.tx, self.agent, choice.missing)
+        leases.claim(choice.tx, [claim.row for claim in choice.claims], self.resources.id, self.resources.lease_ms)
+        return choice
+
+    async def _find_queues(self) -> tuple[list[Queue], int | None]:
+        most = len(self.admission.slots.held) + _POOR_INSTANCES_AT_A_TIME
+
+        def look(tx: Transaction) -> list[Queue]:
+            return [
+                Queue(needs, *found)
+                for needs in filter(self.can_meet, leases.needs_in_queue(tx, self.agent))
+                for found in leases.instances_in_queue(tx, self.agent, needs, self._last_instance, most).items()
+            ]
+
+        def read(tx: Transaction) -> tuple[list[Queue] | None, int | None]:
+            due_at = leases.next_timer(tx, self.agent)
+            return look(tx) if due_at is None or due_at > tx.now else None, due_at
+
+        def write(tx: Transaction) -> tuple[list[Queue], int | None]:
+            self._orphans.release(tx, self.agent)
+            has_more = leases.queue_timers(tx, self.agent) == leases.TIMERS_AT_A_TIME
+            return look(tx), tx.now if has_more else leases.next_timer(tx, self.agent, tx.now)
+
+        queues, due_at = await self._database.run(read, write=False, urgent=True)
+        return await self._database.run(write, write=True, urgent=True) if queues is None else (queues, due_at)
+
+    def _lock_due(self, tx: Transaction, queue: Queue, wanted: int) -> Iterator[LoopRow]:
+        """A queue's loops, oldest first. It reads past the first `wanted` only if it is asked to."""
+        since_us, most = 0, wanted
+        while most:
+            rows = leases.ready(tx, self.agent, queue.needs, queue.instance, since_us, most)
+            yield from rows
+            if len(rows) < most:
+                return
+            since_us, most = rows[-1].created_us + 1, _PAGE
+
+
+class _Choice:
+    """What one transaction makes of the loops that it has locked. It parses no Definition."""
+
+    def __init__(self, tx: Transaction, resources: Resources, admission: Admission, room: Room) -> None:
+        self.tx, self._resources, self._admission, self._room = tx, resources, admission, room
+        self.claims: list[Claim] = []
+        self.passed_over: list[LoopRow] = []
+        self.missing: dict[str, list[str]] = {}
+        """The operations that the worker is known to lack, by Program."""
+        self._definition_sizes: dict[str, int] = {}
+        self._paid_for: set[str] = set()
+
+    def consider(self, row: LoopRow) -> bool:
+        """Whether the loop is claimed."""
+        if self._admission.holds(row.key):
+            return False
+        needs, ref = needs_of(row.needs), row.definition_ref
+        if row.engine > ENGINE:
+            return self._pass_over(row, replace(row, needs=needs._replace(engine=row.engine).to_text()))
+        if row.program not in self.missing:
+            self.missing[row.program] = lacking(self._resources, self.tx.database.definitions.get(ref), row)
+        if missing := self.missing[row.program]:
+            return self._pass_over(row, _lacking(row, missing))
+        if ref not in self._definition_sizes:
+            self._definition_sizes[ref] = catalog.memory_of(self.tx, ref)
+        size = row.memory
+        if not (ref in self._paid_for or self._admission.memory.holds_definition(ref)):
+            size += self._definition_sizes[ref]
+        size = max(size, needs.memory)
+        if not self._room.fits(row.instance, size):
+            return self._pass_over(row, replace(row, needs=needs._replace(memory=size).to_text()))
+        self._room.admit(row.instance, size)
+        self._paid_for.add(ref)
+        self.claims.append(Claim(row, self._definition_sizes[ref]))
+        return True
+
+    def _pass_over(self, before: LoopRow, after: LoopRow) -> bool:
+        if after.needs != before.needs:
+            self.passed_over.append(after)
+        return False
+
+
+def lacking(resources: Resources, definition: Definition | None, row: LoopRow) -> list[str]:
+    """None are known to be lacking without the Definition, or if the row is damaged. Loading reports the damage."""
+    skill = definition.skills.get(row.skill_id) if definition else None
+    program = skill.programs.get(row.work) if skill else None
+    return resources.lacking(program) if program else []
+
+
+def _lacking(row: LoopRow, missing: list[str]) -> LoopRow:
+    """What other workers lacked is kept, so that two of them do not hand a loop to and fro."""
+    needs = needs_of(row.needs)
+    return replace(row, needs=needs._replace(operations=needs.operations | {tag(missing[0])}).to_text())

@@ -60,20 +60,22 @@ class Dispatcher:
         self._calls: dict[str, _Call] = {}
         self._inputs = _InputCheck()
 
-    def account(self) -> Account:
+    def account(self, require_room: Callable[[], None] | None = None) -> Account:
         """A step's allowance."""
-        return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit)
+        return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit, require_room=require_room)
 
     def operation(self, loop: Loop) -> Operation[..., Any]:
         return (self._calls.get(loop.node) or self._bind(loop)).operation
 
-    async def propose(self, loop: Loop, item: int, now: int, journal_bytes: int) -> tuple[Intent | Refused, Any]:
+    async def propose(
+        self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
+    ) -> tuple[Intent | Refused, Any]:
         if journal_bytes > self._journal_limit:
             return Refused(now, *journal_full(self._journal_limit), item), None
         _, terms, prepare = self._calls.get(loop.node) or self._bind(loop)
         limits, checked = self._limits, self._inputs.checked
         return await self._sidelane.run(
-            self.account(),
+            account,
             lambda: propose(
                 self._program, loop, item, now, terms=terms, limits=limits, prepare=prepare, checked=checked
             ),

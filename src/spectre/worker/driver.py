@@ -20,7 +20,7 @@ from spectre.errors import Invalid, NotFound
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal
 from spectre.values.meter import SLICE
-from spectre.worker.admission import Admission
+from spectre.worker.admission import UNITS_PER_BYTE, Admission, NoRoom, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.attempts import Attempt, Ending
 from spectre.worker.dispatch import Dispatcher
@@ -33,13 +33,16 @@ BATCH_MS = 45
 """How long free results may wait for a commit. It leaves room, under 50 ms, for the commit itself."""
 HOLD_MS = 1_000
 """Through a back-off longer than this, the loop is given back."""
-_TURN_MS = 20
+_TURN_MS, _LONG_TURN_MS = 20, 250
+"""When to ask admission again."""
 _ATTEMPTS = ("call", "reconcile")
 
 
 class Driver:
-    def __init__(self, resources: Resources, admission: Admission, stored: StoredLoop, orphaned: bool) -> None:
-        self.resources, self.admission = resources, admission
+    def __init__(
+        self, resources: Resources, admission: Admission, seat: Seat, stored: StoredLoop, orphaned: bool
+    ) -> None:
+        self.resources, self.admission, self.seat = resources, admission, seat
         self.stored, self.program = stored, stored.program
         self.holds_lease = True
         self._dispatcher = Dispatcher(resources.agent, resources.sidelane, stored)
@@ -59,7 +62,7 @@ class Driver:
         self._hold: tuple[Attempt, Refusal] | None = None
         """An attempt whose side write was refused for good, until the loop has that on record."""
         self._rewind()
-        self._account_for_the_missing(orphaned)
+        self._account_for_the_missing(orphaned, was_given_back=not orphaned)
 
     @property
     def is_running(self) -> bool:
@@ -118,7 +121,7 @@ class Driver:
             if self.is_stale:  # it was changed while the driver waited for the side lane
                 continue
             resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
-            if resting and not self._has_work_in_flight():
+            if (resting or self.seat.leaving is not None) and not self._has_work_in_flight():
                 await self._commit(now, release=True)
             elif self._urgent or self._intended or (self._events and now >= self._commit_by):
                 await self._commit(now, release=False)
@@ -151,6 +154,7 @@ class Driver:
         self._transitions: list[Transition] = []
         self._urgent = False
         self._commit_by = self._units = 0
+        self.admission.weigh(self.seat, self.stored.row.memory)
         self._endings[:0], self._applied = self._applied, []
 
     async def _apply(self, event: Event, urgent: bool = True) -> None:
@@ -158,7 +162,8 @@ class Driver:
         before, account = self._loop, self._account
         spent = account.spent
         event, after = await self.resources.sidelane.run(account, partial(judge, self.program, before, event))
-        self._units += account.spent - spent
+        self._units += (units := account.spent - spent)
+        self.admission.grow(self.seat, units // UNITS_PER_BYTE)
         if after.activity or after.steps != before.steps:
             account.spent = 0
         self._record(event, after, urgent)
@@ -186,11 +191,13 @@ class Driver:
             else:
                 usable = attempt.is_awaited(self._loop)
             if usable:
+                units = self._units
                 if self._loop.fan or attempt.report.access:
                     check = partial(checked_for_room, self.program, self._loop, outcome)
                     outcome = await self.resources.sidelane.run(self._dispatcher.account(), check)
                 self._applied.append(replace(ending, outcome=outcome))
                 await self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
+                self.admission.note_result(self.seat, attempt.operation.name, self._units - units)
             elif ending.late:
                 attempt.keep_evidence(ending)
 
@@ -203,10 +210,9 @@ class Driver:
                     later.append(command.ready_at)
                 elif command.kind not in _ATTEMPTS and self._events and now >= self._commit_by:
                     return now  # steps that make no call must also be committed now and then
-                elif command.kind in _ATTEMPTS and (wait_ms := await self._wait_ms(command)):
+                elif wait_ms := await self._wait_ms(command) or await self._try(command, now):
                     later.append(now + wait_ms)
                 else:
-                    await self._carry_out(command, now)
                     break
             else:
                 return min(later) if later else None
@@ -216,20 +222,36 @@ class Driver:
         """How long to put off a command that is due. Any attempt's end wakes the driver sooner."""
         visit = self._loop.visits.get(command.item)
         if visit and any(each.item == command.item and each.is_current(self._loop) for each in self._running):
-            return _TURN_MS  # its earlier attempt is past its timeout, but alive
-        out = len(self._running) + len(self._intended)
+            return HOLD_MS  # its earlier attempt is past its timeout, but alive
+        is_idle = not self._has_work_in_flight()
+        if not self.admission.may_step(self.seat, is_idle):
+            return _LONG_TURN_MS
+        if command.kind not in _ATTEMPTS:
+            return 0
         if self._loop.fan:
             if (lanes := await self._dispatcher.check_inputs(self._loop)) is None:
                 return 1
-            if out >= lanes:
+            if len(self._running) + len(self._intended) >= lanes:
                 return _TURN_MS
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        if not self.admission.admits(self, suspect, first=not out, planned=len(self._intended)):
+        contract = self._dispatcher.operation(self._loop).contract
+        if not self.admission.may_attempt(self.seat, contract.name, suspect, is_idle, len(self._intended)):
             return _TURN_MS
-        if (contract := self._dispatcher.operation(self._loop).contract).skill_state != "write":
+        if contract.skill_state != "write":
             return 0
         self._writer_turn = self._writer_turn or WriterTurn(self.resources.writers, self.stored.row, self.wake)
         return self._writer_turn.wait_ms(contract.timeout_ms)
+
+    async def _try(self, command: Command, now: int) -> int:
+        """Carry out a command, or say how long to put it off because its work is large and memory is short."""
+        try:
+            await self._carry_out(command, now)
+        except NoRoom:
+            return _LONG_TURN_MS
+        return 0
+
+    def _require_room(self) -> None:
+        self.admission.require_room(self.seat, is_idle=not self._has_work_in_flight())
 
     async def _carry_out(self, command: Command, now: int) -> None:
         match command.kind:
@@ -247,17 +269,23 @@ class Driver:
                 assert_never(command.kind)
 
     async def _compute(self, item: int | None, now: int) -> None:
-        event = await self._dispatcher.compute(self._loop, item, now, self.stored.journal_bytes, self._account)
+        account = self._dispatcher.account(self._require_room)
+        account.spent = self._account.spent
+        event = await self._dispatcher.compute(self._loop, item, now, self.stored.journal_bytes, account)
+        self.admission.grow(self.seat, (account.spent - self._account.spent) // UNITS_PER_BYTE)
+        self._account.spent = account.spent
         # Another worker would read another time, so this one is committed before any operation sees it.
         await self._apply(event, urgent="now" in event.used)
 
     async def _call(self, item: int, now: int) -> None:
-        event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes)
+        account = self._dispatcher.account(self._require_room)
+        event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes, account)
         if isinstance(event, Refused):
             await self._apply(event)
         elif not self.resources.closing:
             self._note(event, urgent=False)
             attempt = self._attempt(item, argument)
+            attempt.size = self.admission.plan(self.seat, attempt.operation.name, account.spent)
             if attempt.is_free and not self._urgent and now < self._commit_by:
                 self._launch(attempt)
             else:
@@ -277,7 +305,15 @@ class Driver:
     def _attempt(self, item: int, argument: object) -> Attempt:
         operation = self._dispatcher.operation(self._loop)
         attempt = Attempt(
-            self.resources, self.admission, self.stored.row, self._loop, item, operation, argument, self._receive
+            self.resources,
+            self.admission,
+            self.seat,
+            self.stored.row,
+            self._loop,
+            item,
+            operation,
+            argument,
+            self._receive,
         )
         attempt.traceparent = self.stored.started.traceparent
         return attempt
@@ -305,6 +341,8 @@ class Driver:
         self.wake()
 
     def _sleep(self, ms: int | None) -> asyncio.Future[None]:
+        if self._running and not self.is_busy:  # all are past their timeouts, and may never end
+            self.admission.free_slot(self.seat)
         if ms is not None:
             self._alarm.set(self._alarm.time() + max(ms, 1) / 1000)
         self._woken = asyncio.Future(loop=self._alarm.events)
@@ -323,14 +361,14 @@ class Driver:
             release=release,
             side_writes=writes,
             units=self._units,
+            needs=self.seat.leaving.to_text() if self.seat.leaving else "",
         )
         if self._units > SLICE:  # its values are large, so encoding them takes a while
             commit = await self.resources.sidelane.run_aside(Account(self.stored.row.instance, UNLIMITED), build)
         else:
             commit = build()
         self.is_committing = True
-        alone = len(self.admission.occupants) == 1 and not self.admission.starting
-        at = await self.resources.commit(commit, alone=alone)
+        at = await self.resources.commit(commit, alone=len(self.admission.seats) == 1)
         if isinstance(at, Refusal):
             await self._remedy(at)
         self.is_committing = False
@@ -357,7 +395,7 @@ class Driver:
             case "repeat":
                 self._applied.remove(ending)
                 self._rewind()
-                rivals = min(self.admission.attempts + len(self.admission.occupants), 100)
+                rivals = min(self.admission.in_flight.total + len(self.admission.seats), 100)
                 await asyncio.sleep(random.uniform(0, rivals / 500))
                 if attempt.is_awaited(self._loop):
                     argument = await self._dispatcher.argument(self._loop, attempt.item)
@@ -391,14 +429,14 @@ class Driver:
         self._account_for_the_missing(False)
         self._answer_waiters()
 
-    def _account_for_the_missing(self, orphaned: bool) -> None:
-        """An attempt that is on record as out, and is not this driver's, died with its worker."""
+    def _account_for_the_missing(self, orphaned: bool, was_given_back: bool = False) -> None:
+        """An attempt that is on record as out, and is not this driver's, was lost when its worker died or closed."""
         own = [*self._running, *self._intended, *(ending.attempt for ending in self._endings)]
         accounted = {attempt.item for attempt in own if attempt.is_awaited(self._loop)}
         lost = [item for item, visit in self._loop.visits.items() if visit.is_out and item not in accounted]
         if lost or orphaned:
             log(logging.INFO, self.stored.row, self._loop.node, "is being recovered")
-            for event in recovery(lost, self.stored.row.updated_at):
+            for event in recovery(lost, self.stored.row.updated_at, closed=was_given_back):
                 self._note(event)
 
     def _answer_waiters(self) -> None:

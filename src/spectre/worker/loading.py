@@ -39,5 +39,5 @@ class Loader:
     def _parse_once(self, ref: str, body: bytes) -> Definition:
         """Many loops may have queued for the same Definition."""
         if (found := self._definitions.get(ref)) is None:
-            catalog.remember(self._definitions, found := catalog.parse_definition(ref, body))
+            self._definitions.remember(ref, found := catalog.parse_definition(ref, body))
         return found

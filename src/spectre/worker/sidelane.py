@@ -37,6 +37,8 @@ class Account:
     allowance: int = STEP_ALLOWANCE
     value_limit: int = MAX_VALUE_BYTES
     spent: int = 0
+    require_room: Callable[[], None] | None = None
+    """Called when large work's turn has come. It may raise, and the work is then not begun."""
 
 
 def postpone() -> NoReturn:
@@ -71,6 +73,8 @@ class Sidelane:
     async def run_aside(self, account: Account, work: Callable[[], T]) -> T:
         """Run work in a thread, and only once."""
         async with self._queues.setdefault(account.instance, asyncio.Lock()):
+            if account.require_room:
+                account.require_room()
             turns = _Turns(self._baton)
             try:
                 await turns.take()

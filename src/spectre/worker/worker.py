@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 
@@ -14,24 +13,23 @@ from spectre.store.database import Transaction
 from spectre.store.loops import Fetched
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import patiently
-from spectre.worker.admission import Admission
-from spectre.worker.claims import Claims, OwnClaims
+from spectre.worker.admission import Admission, Seat
+from spectre.worker.claims import Claims, lacking
 from spectre.worker.driver import Driver
 from spectre.worker.leases import renew_forever
 from spectre.worker.observers import announce_start, log, logger
+from spectre.worker.own_claims import OwnClaims
 from spectre.worker.resources import Resources
 
 _LAST_COMMIT_SECONDS = 5
 
 
 class Worker:
-    def __init__(self, resources: Resources, *, own_only: bool, concurrency: int) -> None:
-        self.resources, self.store, self.concurrency = resources, resources.store, concurrency
+    def __init__(self, resources: Resources, *, own_only: bool, concurrency: int, memory: int) -> None:
+        self.resources, self.store = resources, resources.store
         self.drivers: dict[Key, Driver] = {}
-        self.admission = Admission(self.drivers)
+        self.admission = Admission(self.drivers, concurrency, memory, self.wake)
         self.claims = (OwnClaims if own_only else Claims)(resources, self.admission, self.wake)
-        self._reserved = 0
-        self._backlog = False
         self._woken = asyncio.Event()
         resources.spawn(self._claim_until_closed())
         services = renew_forever(resources, self.drivers), self.store.database.listen(self.wake)
@@ -69,7 +67,7 @@ class Worker:
     def has_room_for(self, stored: StoredLoop) -> bool:
         """Whether to lease a new loop in its first commit. It does not pass loops that are already queued."""
         fit = stored.row.agent == self.resources.agent.name and not self.resources.lacking(stored.program)
-        return fit and self._room() > 0 and not (self._backlog or self.resources.closing)
+        return fit and not self.resources.closing and self.admission.has_room_for(stored.row, stored.definition.memory)
 
     def start(self, first: Commit) -> "asyncio.Future[LoopRow | Denied]":
         """Commit a new loop under this worker's lease and drive it, even if the caller stops waiting."""
@@ -77,35 +75,29 @@ class Worker:
             first.after.row, worker=self.resources.id, epoch=1, due_at=self.store.now() + self.resources.lease_ms
         )
         answer: asyncio.Future[LoopRow | Denied] = asyncio.get_running_loop().create_future()
-        self.admission.starting[row.key] += 1
-        self.resources.spawn(self._start(replace(first, after=replace(first.after, row=row), release=False), answer))
+        seat = self.admission.enter(row, first.after.definition.memory)
+        first = replace(first, after=replace(first.after, row=row), release=False)
+        self.resources.spawn(self._start(seat, first, answer))
         return answer
 
-    async def _start(self, first: Commit, answer: "asyncio.Future[LoopRow | Denied]") -> None:
+    async def _start(self, seat: Seat, first: Commit, answer: "asyncio.Future[LoopRow | Denied]") -> None:
         new = first.after.row
         try:
             row = await patiently(lambda: self.store.committer.start(first))
         except Exception as error:
+            self.admission.leave(seat)
             if not answer.done():
                 answer.set_exception(error)
             return
-        finally:
-            self.admission.starting[new.key] -= 1
-            if not self.admission.starting[new.key]:
-                del self.admission.starting[new.key]
         if not answer.done():
             answer.set_result(row)
         # After a lost acknowledgement the row is found, not made; and a control may have come since.
-        if isinstance(row, LoopRow) and (row.worker, row.epoch, row.created_us) == (
-            self.resources.id,
-            1,
-            new.created_us,
-        ):
+        ours = (self.resources.id, 1, new.created_us)
+        if isinstance(row, LoopRow) and (row.worker, row.epoch, row.created_us) == ours:
             announce_start(self.resources.observers, first.after)
-            await self._drive(self._enrol(replace(first.after, row=replace(new, branch_id=row.branch_id)), False))
-
-    def _room(self) -> int:
-        return self.concurrency - len(self.drivers) - len(self.admission.starting) - self._reserved
+            await self._drive(self._enrol(seat, replace(first.after, row=replace(new, branch_id=row.branch_id)), False))
+        else:
+            self.admission.leave(seat)
 
     async def _finish(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -113,8 +105,8 @@ class Worker:
                 while self.resources.tasks:
                     await asyncio.wait(self.resources.tasks)
 
-    def _enrol(self, stored: StoredLoop, orphaned: bool) -> Driver:
-        driver = self.drivers[stored.row.key] = Driver(self.resources, self.admission, stored, orphaned)
+    def _enrol(self, seat: Seat, stored: StoredLoop, orphaned: bool) -> Driver:
+        driver = self.drivers[stored.row.key] = Driver(self.resources, self.admission, seat, stored, orphaned)
         return driver
 
     async def _drive(self, driver: Driver) -> None:
@@ -127,10 +119,11 @@ class Worker:
             driver.retire()
             row = driver.stored.row
             del self.drivers[row.key]
+            self.admission.leave(driver.seat)
             self.resources.waiters.answer(row.key, None)
             if not driver.stored.loop.end:
                 self.claims.adopt(row.key)
-            if self._backlog or row.due_at is not None or driver.is_stale:
+            if row.due_at is not None or driver.is_stale:
                 self.wake()
 
     async def _claim_until_closed(self) -> None:
@@ -145,47 +138,74 @@ class Worker:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause_ms / 1000):
                         await self._woken.wait()
+            else:
+                await asyncio.sleep(0)  # a quick transaction never yields
 
     async def _claim_or_wait(self) -> int:
         """Claim what is due, and say how many milliseconds to wait before looking again."""
         if self.resources.closing:
             return 0
-        poll_ms, due_at = self.store.database.poll_ms, await self.claims.next_due()
-        ahead_ms = poll_ms if due_at is None else due_at - self.store.now()
-        self._backlog = ahead_ms <= 0
-        if not self._backlog:
-            return min(poll_ms, ahead_ms)
-        return 0 if await self._claim() else poll_ms
+        poll_ms, due_at = self.store.database.poll_ms, await self.claims.survey()
+        if not self.resources.closing and await self._claim():
+            return 0
+        return poll_ms if due_at is None else min(poll_ms, max(0, due_at - self.store.now()))
 
     async def _claim(self) -> bool:
-        if (room := self.resources.health.allowed(self._room())) <= 0 or self.resources.closing:
-            return False
-        self._reserved = room
-        try:
-            rows = await self.claims.take(room)
-            fetched = await self.resources.transact(partial(_fetch, rows), write=False) if rows else []
-        finally:
-            self._reserved = 0
-        for row, found in zip(rows, fetched, strict=True):
-            if found and (found.row.worker, found.row.epoch) == (self.resources.id, row.epoch + 1):
-                self.resources.loading[row.key] = found.row
-                self.admission.starting[row.key] += 1
-                self.resources.spawn(self._resume(found, orphaned=row.worker is not None))
-        self._backlog = len(rows) == room
-        return bool(rows)
+        """Whether the queues moved. It does not wait for loading, so a large loop holds up no later claim."""
+        claims, has_moved = await self.claims.take()
+        small = []
+        for before, definition_size in claims:
+            seat = self.admission.enter(before, definition_size)
+            self.resources.loading[before.key] = replace(before, epoch=before.epoch + 1, worker=self.resources.id)
+            if before.memory > self.admission.memory.room.small:
+                self.resources.spawn(self._fetch([(seat, before)], long=True))
+            else:
+                small.append((seat, before))
+        if small:
+            self.resources.spawn(self._fetch(small, long=False))
+        return has_moved
 
-    async def _resume(self, fetched: Fetched, orphaned: bool) -> None:
-        row = fetched.row
+    async def _fetch(self, claimed: list[tuple[Seat, LoopRow]], long: bool) -> None:
+        read = partial(_fetch, [before for _, before in claimed])
         try:
-            stored = await self.resources.loader.rebuild(fetched)
+            fetched = await self.resources.persist(
+                partial(self.store.database.run, read, write=False, long=long, urgent=True)
+            )
+        except Exception:  # their leases run out
+            logger.exception("loading loops failed")
+            fetched = [None] * len(claimed)
+        for (seat, before), found in zip(claimed, fetched, strict=True):
+            self.resources.spawn(self._resume(seat, before, [found] if found else []))
+
+    async def _resume(self, seat: Seat, before: LoopRow, fetched: list[Fetched]) -> None:
+        """It empties `fetched`, so that the bytes are not held for as long as the loop runs."""
+        driver = None
+        try:
+            if fetched and (stored := await self._load(before, fetched.pop())):
+                driver = self._enrol(seat, stored, orphaned=before.worker is not None)
+                del stored
         except SpectreError as error:
-            log(logging.ERROR, row, None, "cannot be loaded: %s", error.code)
-            return
+            log(logging.ERROR, before, None, "cannot be loaded: %s", error.code)
         finally:
-            del self.resources.loading[row.key]
-            self.admission.starting -= Counter([row.key])
-        if stored.row.epoch == row.epoch and stored.row.worker:
-            await self._drive(self._enrol(stored, orphaned))
+            del self.resources.loading[before.key]
+            if driver is None:
+                self.admission.leave(seat)
+                self.claims.adopt(before.key)
+        if driver:
+            await self._drive(driver)
+
+    async def _load(self, before: LoopRow, fetched: Fetched) -> StoredLoop | None:
+        """None if the loop is not this worker's to drive after all."""
+        ours = (self.resources.id, before.epoch + 1)
+        if (fetched.row.worker, fetched.row.epoch) != ours:
+            return None
+        definition = await self.resources.loader.definition(before.instance, before.definition_ref)
+        if missing := lacking(self.resources, definition, before):
+            await self.claims.give_back(before, missing)
+            self.wake()
+            return None
+        stored = await self.resources.loader.rebuild(fetched)
+        return stored if (stored.row.worker, stored.row.epoch) == ours else None
 
 
 def _fetch(rows: list[LoopRow], tx: Transaction) -> list[Fetched | None]:

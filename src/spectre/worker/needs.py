@@ -1,0 +1,61 @@
+"""Why a due loop was passed over.
+
+The reasons stand in the loop's row, as words such as `engine:3`, and loops with the same words share a queue. So a
+worker skips a whole queue that it cannot serve, however long it is. A claim or a control clears the words.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from hashlib import sha256
+from typing import NamedTuple
+
+from spectre.engine.events import ENGINE
+
+
+class Needs(NamedTuple):
+    engine: int = 0
+    memory: int = 0
+    """Room for so many bytes. It is stored as a power of two, so that there are few queues."""
+    operations: frozenset[str] = frozenset()
+    """The `tag` of each operation that some worker lacked."""
+    threads: str = ""
+    """The `tag` of an operation that had too many overdue calls."""
+
+    def to_text(self) -> str:
+        words = [f"operation:{name}" for name in sorted(self.operations)]
+        if self.engine:
+            words.append(f"engine:{self.engine}")
+        if self.memory:
+            words.append(f"memory:{1 << (self.memory - 1).bit_length()}")
+        if self.threads:
+            words.append(f"threads:{self.threads}")
+        return " ".join(words)
+
+
+@lru_cache(maxsize=256)
+def needs_of(text: str) -> Needs:
+    """A word that cannot be read is ignored. The loop is then looked at again."""
+    needs = Needs()
+    for word in text.split():
+        match word.split(":"):
+            case "operation", name:
+                needs = needs._replace(operations=needs.operations | {name})
+            case "engine", number if number.isdecimal():
+                needs = needs._replace(engine=int(number))
+            case "memory", number if number.isdecimal():
+                needs = needs._replace(memory=int(number))
+            case "threads", name:
+                needs = needs._replace(threads=name)
+    return needs
+
+
+def can_meet(text: str, operations: Iterable[str]) -> bool:
+    """Whether a worker with these operations can run such loops, once it has room."""
+    needs = needs_of(text)
+    return needs.engine <= ENGINE and (not needs.operations or needs.operations <= set(map(tag, operations)))
+
+
+@lru_cache(maxsize=4_096)
+def tag(operation: str) -> str:
+    """A short word for a name, which may be too long for an index."""
+    return sha256(operation.encode()).hexdigest()[:12]

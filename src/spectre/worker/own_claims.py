@@ -1,0 +1,88 @@
+"""Claiming for a Runtime that drives only its own loops."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+
+from spectre.engine.events import ENGINE
+from spectre.engine.state import UNFINISHED
+from spectre.store import leases
+from spectre.store.database import Transaction
+from spectre.store.records import Key, LoopRow
+from spectre.worker.admission import Admission
+from spectre.worker.claims import Claim, Claims, Queue
+from spectre.worker.resources import Resources
+
+_AT_A_TIME = 200
+
+
+class OwnClaims(Claims):
+    """Claims only loops that this Runtime started or controlled, looking at a few hundred at a time."""
+
+    def __init__(self, resources: Resources, admission: Admission, wake: Callable[[], None]) -> None:
+        super().__init__(resources, admission, wake)
+        self._fresh: dict[Key, None] = {}
+        self._resting: dict[Key, None] = {}
+        self._due: dict[tuple[str, str], dict[Key, None]] = {}
+        """By their needs and their Instance."""
+        self._queue_of: dict[Key, tuple[str, str]] = {}
+        self._tried: list[Key] = []
+
+    def adopt(self, key: Key) -> None:
+        self._fresh[key] = None
+
+    def covers(self, row: LoopRow) -> bool:
+        places = (self._fresh, self._resting, self._queue_of, self.admission.seats)
+        return super().covers(row) and any(row.key in keys for keys in places)
+
+    async def take(self) -> tuple[list[Claim], bool]:
+        self._tried = []
+        claims, _ = await super().take()
+        for key in self._tried:
+            self._dequeue(key)
+            self._resting[key] = None
+        for claim in claims:  # it is adopted again if it is given back
+            del self._resting[claim.row.key]
+        return claims, bool(claims) or (bool(self._tried) and bool(self._due))
+
+    async def _find_queues(self) -> tuple[list[Queue], int | None]:
+        keys = list(dict.fromkeys([*islice(self._fresh, _AT_A_TIME), *islice(self._resting, _AT_A_TIME)]))
+        for key in keys:  # to the back of the line, before the read, so that a control during it is not missed
+            self._fresh.pop(key, None)
+            self._resting.pop(key, None)
+            self._dequeue(key)
+            self._resting[key] = None
+        rows = []
+        if keys:
+            rows = await self._database.run(lambda tx: leases.among(tx, keys, lock=False), write=False, urgent=True)
+        now, timers = self.resources.store.now(), []
+        if any(row.worker and row.due_at and row.due_at <= now for row in rows):
+            await self._database.run(partial(self._orphans.release, agent=self.agent), write=True, urgent=True)
+        for row in sorted(rows, key=lambda row: row.created_us):
+            if row.status not in UNFINISHED or row.agent != self.agent or row.engine > ENGINE:
+                del self._resting[row.key]
+            elif row.due_at is None or self.admission.holds(row.key):
+                continue
+            elif not self._is_due(row, now):
+                timers.append(row.due_at if row.due_at > now else now + self._database.poll_ms)
+            elif self.can_meet(row.needs):
+                del self._resting[row.key]
+                self._queue_of[row.key] = (row.needs, row.instance)
+                self._due.setdefault((row.needs, row.instance), {})[row.key] = None
+        if self._fresh:
+            self.wake()
+        return [Queue(*which, len(due)) for which, due in self._due.items()], min(timers, default=None)
+
+    def _lock_due(self, tx: Transaction, queue: Queue, wanted: int) -> Iterator[LoopRow]:
+        keys = list(islice(self._due[queue.needs, queue.instance], wanted))
+        self._tried += keys
+        return (row for row in leases.among(tx, keys, lock=True) if self._is_due(row, tx.now))
+
+    def _is_due(self, row: LoopRow, now: int) -> bool:
+        return row.due_at is not None and row.due_at <= (0 if row.worker else now)
+
+    def _dequeue(self, key: Key) -> None:
+        if which := self._queue_of.pop(key, None):
+            del self._due[which][key]
+            if not self._due[which]:
+                del self._due[which]
