@@ -3,7 +3,19 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from spectre.engine.events import CRASHED, TIMEOUT, Amended, Asked, Event, Intent, Outcome, Resolved, Resumed, Signalled
+from spectre.engine.events import (
+    CLOSED,
+    CRASHED,
+    TIMEOUT,
+    Amended,
+    Asked,
+    Event,
+    Intent,
+    Outcome,
+    Resolved,
+    Resumed,
+    Signalled,
+)
 from spectre.engine.state import Loop
 from spectre.engine.transitions import status_of, walk
 from spectre.store import catalog, instances, loops
@@ -196,8 +208,10 @@ def ends_for_a_true_reason(case):
 
 def _is_true(case, entry, start):
     outcome = entry.event
-    if outcome.code == CRASHED:  # the loop changed hands, or its worker was closing and ran out of grace
-        return entry.epoch > start.epoch or bool(case.of("deploy"))
+    if outcome.code == CRASHED:
+        return entry.epoch > start.epoch
+    if outcome.code == CLOSED:
+        return bool(case.of("deploy"))
     if outcome.code == TIMEOUT:
         allowed_ms = start.event.timeout_ms if isinstance(start.event, Intent) else 0
         return outcome.at - start.event.at + _CLOCK_SLACK_MS >= allowed_ms
@@ -259,8 +273,8 @@ def _experiences(case):
     yield from (f"requests to {fact.name}" for fact in case.of("answered"))
     yield from ("reconciliations" for _ in case.having(Asked))
     for entry in case.having(Outcome):
-        if entry.event.code in (CRASHED, TIMEOUT):
-            yield "attempts lost with a worker" if entry.event.code == CRASHED else "attempts timed out"
+        if entry.event.code in (CLOSED, CRASHED, TIMEOUT):
+            yield "attempts timed out" if entry.event.code == TIMEOUT else "attempts lost with a worker"
         elif entry.is_result and entry.name == "count":
             yield "writes of Skill state"
     if case.loop.error and case.loop.error.code == "budget_exhausted":

@@ -62,7 +62,7 @@ class Driver:
         self._hold: tuple[Attempt, Refusal] | None = None
         """An attempt whose side write was refused for good, until the loop has that on record."""
         self._rewind()
-        self._account_for_the_missing(orphaned, was_given_back=not orphaned)
+        self._account_for_the_missing(orphaned, closed=not orphaned)
 
     @property
     def is_running(self) -> bool:
@@ -426,17 +426,17 @@ class Driver:
         self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]
         if self._hold and self._hold[0].is_awaited(self._loop):
             self._note(Held(self.resources.store.now(), self._hold[1].code, self._hold[1].message, self._hold[0].item))
-        self._account_for_the_missing(False)
+        self._account_for_the_missing(orphaned=False, closed=self.resources.closing)
         self._answer_waiters()
 
-    def _account_for_the_missing(self, orphaned: bool, was_given_back: bool = False) -> None:
+    def _account_for_the_missing(self, orphaned: bool, closed: bool) -> None:
         """An attempt that is on record as out, and is not this driver's, was lost when its worker died or closed."""
         own = [*self._running, *self._intended, *(ending.attempt for ending in self._endings)]
         accounted = {attempt.item for attempt in own if attempt.is_awaited(self._loop)}
         lost = [item for item, visit in self._loop.visits.items() if visit.is_out and item not in accounted]
         if lost or orphaned:
             log(logging.INFO, self.stored.row, self._loop.node, "is being recovered")
-            for event in recovery(lost, self.stored.row.updated_at, closed=was_given_back):
+            for event in recovery(lost, self.stored.row.updated_at, closed=closed):
                 self._note(event)
 
     def _answer_waiters(self) -> None:
