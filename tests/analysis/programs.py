@@ -8,7 +8,7 @@ from spectre import Agent, Authority, Invalid, Program, Retry
 from spectre.contracts.authority import Limits
 from spectre.engine.events import Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
 from spectre.engine.state import Signal
-from spectre.engine.transitions import advance, begin, commands, propose
+from spectre.engine.transitions import advance, begin, check_start, commands, propose
 from spectre.program.nodes import Decide
 
 ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}
@@ -116,6 +116,7 @@ def in_skill(program):
 
 
 def start(program, input=INPUT, limits=NO_LIMITS):
+    check_start(program, input)
     return begin(program, Started(0, 1, "nonce", limits, input))
 
 
