@@ -106,6 +106,10 @@ def backtracking(text: str) -> None:
     run(document(input={"type": "string", "pattern": "^(a+)+$"}, initial={"text": "input"}), input=text)
 
 
+def counting(text: str) -> None:
+    run(document(input={"type": "string", "pattern": "a[ab]{2000}c"}, initial={"text": "input"}), input=text)
+
+
 LARGE, DEEP, UNSAFE = "MiB", "deeper than", "unsafe_schema"
 VALUES: list[tuple[str, str, Callable[[], Any]]] = [
     ("a string past 16 MiB", LARGE, lambda: "x" * 16 * MIB),
@@ -148,6 +152,14 @@ CASES = [
         lambda: nested(25, lambda inner: {"allOf": [inner], "unevaluatedProperties": False}, {}),
         typed,
     ),
+    Case("A pattern of 2,000 `\\s`", "16 MiB", lambda: {"pattern": r"\s" * 2_000}, typed),
+    Case(
+        "Sixty patterns of 200 Unicode letters",
+        "48 MiB",
+        lambda: {"allOf": [{"pattern": rf"\p{{L}}{{200}}{at}"} for at in range(60)]},
+        typed,
+    ),
+    Case("1 MiB of text against a pattern with 2,000 live states", "too_costly", lambda: "ab" * (MIB // 2), counting),
     Case("1 MiB of text against a pattern made to backtrack", "wrong_type", lambda: "a" * MIB + "!", backtracking),
 ]
 

@@ -21,7 +21,7 @@ from benchmarks.speed.sample import RSS_UNITS_IN_MB
 from spectre.values.meter import STEP_ALLOWANCE
 
 ADDRESS_SPACE, PATIENCE = 4 * 2**30, 600
-PROGRAM_SECONDS = 30
+PROGRAM_SECONDS = 20
 """A Program of many costly steps is followed only so long."""
 CHECK_SECONDS, CHECK_MB = 2, 256
 LEAST_SECONDS = 0.05
@@ -75,8 +75,14 @@ def report_programs(seeds: range, scale: float, named: bool, verbose: bool) -> N
     print(f"| {len(found)} Programs, of which {refused} ended `too_costly` | | |\n| --- | --- | --- |")
     if rates:
         spread = f"{rates[0]:.2f} to {rates[-1]:.2f} ns; median {median(rates):.2f}"
-        print(f"| CPU time per unit | {spread} | The {len(rates)} that took {LEAST_SECONDS * 1000:.0f} ms or more |")
-    for heading, figure in [("The costliest step", "step_seconds"), ("The longest with no pause", "stretch_seconds")]:
+        print(
+            f"| CPU time per unit | {spread} | Over the {len(rates)} that took {LEAST_SECONDS * 1000:.0f} ms or more |"
+        )
+    for heading, figure in [
+        ("The costliest step", "step_seconds"),
+        ("The longest with no pause", "stretch_seconds"),
+        ("The longest garbage collection", "collection_seconds"),
+    ]:
         title, report = max(found, key=lambda each: getattr(each[1], figure))
         print(f"| {heading} | {getattr(report, figure):.2f} s | {title}: `{report.verdict}` |")
 
@@ -104,7 +110,7 @@ def report_honest_work(steps: int, verbose: bool) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["programs", "checks", "honest"])
-    parser.add_argument("--seeds", type=int, default=78, help="how many Programs, and how many documents")
+    parser.add_argument("--seeds", type=int, default=56, help="how many Programs, and how many documents")
     parser.add_argument("--first-seed", type=int, default=0, help="from 0, the named worst Programs run too")
     parser.add_argument("--scale", type=float, default=1, help="of the Programs' values; 1 reaches the limits")
     parser.add_argument("--steps", type=int, default=10, help="that each large honest value goes through")

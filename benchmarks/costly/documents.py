@@ -146,9 +146,24 @@ def prompts(random: Random, size: int) -> Data:
     return skill(program({}), 1, prompts={f"p{at}": fragment for at in range(min(size, 350))})
 
 
+def formulas(random: Random, size: int) -> Data:
+    text = random.choice(
+        [
+            "[" + "state.a.b," * 300 + "]",
+            "+".join(["state.a"] * 40),
+            "[[[x for x in y] for y in z] for z in state.a]",
+            "f'" + "{state.a:>9}" * 150 + "'",
+            "[" + "stat," * 400 + "]",
+            "{" + ",".join(f"'k{at}':state.k{at}" for at in range(200)) + "}",
+        ]
+    )
+    node = {"kind": "set", "value": f"= {text}", "save_as": "a"}
+    return skill(program({f"n{at}": node for at in range(random.choice([10, 300]))}), size // 300 + 1)
+
+
 FAMILIES: list[Callable[[Random, int], Data]] = [
     *(many_programs, large_expressions, large_literals, long_keys, many_types, different_patterns, hints),
-    *(unknown_fields, data_flow, nested_repeats, dense_switches, routes, prompts),
+    *(unknown_fields, data_flow, nested_repeats, dense_switches, routes, prompts, formulas),
 ]
 
 

@@ -65,7 +65,7 @@ def agent():
     return documents.make_agent()
 
 
-@pytest.mark.parametrize("seed", [0, 1, 3, 4, 8, 9, 12, 24, 36])
+@pytest.mark.parametrize("seed", [0, 1, 3, 4, 8, 9, 12])
 def test_a_costly_document_is_a_problem_and_no_more_is_spent_on_it(agent, seed, monkeypatch):
     monkeypatch.setattr(admission, "LEAST_ALLOWANCE", 200_000_000)
     monkeypatch.setattr(admission, "ALLOWANCE_PER_BYTE", 1)

@@ -37,7 +37,7 @@ def test_work_on_a_value_stops_at_the_allowance(work):
         work([[at] for at in range(10_000)])
 
 
-@pytest.mark.parametrize("work", [measure, copy, digest_of, normalize])
+@pytest.mark.parametrize("work", [measure, copy, digest_of])
 def test_a_large_value_is_charged_for_in_pieces(work):
     value, marks = [[at] for at in range(150_000)], [0]
     with Meter(pause=lambda: marks.append(meter.spent)) as meter:

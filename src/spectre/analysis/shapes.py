@@ -17,7 +17,7 @@ MAX_LISTED = 64
 """How many of a list's items, or of a string's possible values, are told apart."""
 ABSENT = frozenset({"missing", "unsaid"})
 _LEVELS = 3
-_STEP, _KEY, _ENTRY = 3_000, 2_000, 1_000  # units of work
+_STEP, _KEY, _ENTRY = 4_000, 2_000, 1_000  # units of work
 _SCALARS = {type(None): "null", bool: "boolean", int: "integer", float: "fraction"}
 
 Trie: TypeAlias = dict[Any, Any]

@@ -10,7 +10,7 @@ from spectre.formulas.formula import Formula
 from spectre.values.meter import charge
 
 MAX_LENGTH = 10_000
-_CHARACTER_COST = 15_000
+_CHARACTER_COST = 5_000
 _SYNTAX_HINTS = {
     "&&": "write `and` for &&",
     "||": "write `or` for ||",

@@ -24,6 +24,8 @@ from spectre.values.portable import (
 # Units of work.
 _SORTED_BYTE, _SORTED_PART = 10, 250
 _REWRITE_CONTAINER, _REWRITE_MEMBER, _REWRITE_FLOAT, _SORT_KEY = 1_000, 120, 1_500, 500
+_KEEP_CONTAINER = 2_000
+"""A normalized value is kept, so each run of the garbage collector goes through it."""
 _KEYS_SORTED_AT_ONCE = 50_000
 _REWRITTEN = frozenset({dict, list, float})
 
@@ -76,6 +78,9 @@ def _has_float(text: bytes) -> bool:
 
 def normalize(value: Value) -> Value:
     """The one value that stands for all those with this digest: keys in order, and 1 for 1.0."""
+    if type(value) in (dict, list):
+        text = json_of(value)
+        charge((text.count(b"[") + text.count(b"{")) * _KEEP_CONTAINER)
     return _rewrite(value, _normal_number)
 
 
