@@ -1,34 +1,65 @@
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from spectre import digest, rehearse
-from spectre.engine.events import Started
-from spectre.engine.transitions import walk
+from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.snapshots import from_snapshot, to_snapshot
+from spectre.engine.transitions import advance, walk
 from spectre.rehearsal.export import export
 from spectre.rehearsal.replay import compare
 from spectre.rehearsal.replayer import ProgramChange
+from spectre.values.portable import decoder, encode
+from spectre.views.history import history
 from spectre.views.reruns import rerun_origin
-from tests.rehearsal.interleaved import random_journal
+from tests.rehearsal.interleaved import NAMED, random_journal
 from tests.rehearsal.varied import make_agent, random_input, random_skill
 
 AGENT = make_agent()
+decode_journal = decoder(list[Event])
 
 
 @pytest.fixture(scope="module")
-def finished():
-    """A thousand journals, each with the loop that it ends in. One that went wrong is often rerun."""
+def judged():
+    """Journals of both engines, each with its states as first judged. One that went wrong is often rerun."""
     rng, found = Random(5), []
-    for program in random_skill(rng, 50).programs.values():
-        limits, origin, input = AGENT.authority.limits.overridden_by(program.budget), None, None
-        for _ in range(20):
-            input = input if origin else random_input(rng)
-            journal = random_journal(program, Started(0, 1, "nonce", limits, input, origin=origin), AGENT, rng)
-            *_, (_, _, loop) = walk(program, journal)
-            found.append((program, journal, loop))
-            again = loop.end != "completed" and loop.steps and rng.random() < 0.5
-            origin = rerun_origin(program, "first", journal, None)[0] if again else None
+    for engine, programs, loops in [(1, 40, 15), (ENGINE, 100, 10)]:
+        for program in random_skill(rng, programs, with_formulas=0 if engine == 1 else 0.9).programs.values():
+            limits, origin, input = AGENT.authority.limits.overridden_by(program.budget), None, None
+            for _ in range(loops):
+                if not origin:
+                    input, value_limit = random_input(rng), 250 if engine > 1 and rng.random() < 0.2 else None
+                started = Started(rng.randrange(2**41), engine, f"nonce {len(found)}", limits, input, origin=origin)
+                journal, states = random_journal(program, replace(started, max_value_bytes=value_limit), AGENT, rng)
+                found.append((program, journal, states))
+                again = states[-1].end != "completed" and states[-1].steps and rng.random() < 0.5
+                origin = rerun_origin(program, "first", journal, None)[0] if again else None
     return found
+
+
+@pytest.fixture(scope="module")
+def finished(judged):
+    return [(program, journal, states[-1]) for program, journal, states in judged]
+
+
+def test_a_stored_journal_gives_the_states_first_judged_also_from_any_snapshot(judged):
+    for program, journal, states in judged:
+        stored = decode_journal(encode(journal))
+        snapshots = [to_snapshot(loop) for loop in states]
+        assert [to_snapshot(after) for _, _, after in walk(program, stored)] == snapshots
+        for before, event, after in zip(snapshots, stored[1:], snapshots[1:], strict=False):
+            assert to_snapshot(advance(program, replace(from_snapshot(before), input=stored[0].input), event)) == after
+
+
+def test_a_rerun_can_begin_at_any_step(finished):
+    for program, journal, _ in finished[::3]:
+        for entry in history(program, journal):
+            node = program.nodes[entry.node]
+            may_be_empty = node.kind == "each" and node.id not in program.formulas
+            if entry.kind == "arrived" and entry.step and not may_be_empty:
+                origin, _ = rerun_origin(program, "first", journal, entry.step)
+                assert (origin.step, origin.node) == (entry.step, entry.node)
 
 
 @pytest.mark.parametrize("agent", [None, AGENT], ids=["alone", "with an Agent"])
@@ -37,6 +68,8 @@ def test_any_journal_rehearses_to_its_own_end(finished, agent):
         report = rehearse(program, loop.input, export(program, journal), agent=agent)
         assert (report.status, report.final_state_digest) == (loop.end, digest(loop.state.value))
         assert sum(entry["kind"] == "intent" for entry in report.trace) == loop.attempts
+        ending = {"status": loop.end, "code": loop.error and loop.error.code, "node": loop.node}
+        assert report.outcome_digest == digest(loop.output if loop.end == "completed" else ending)
 
 
 def test_any_journal_replays_as_the_same_under_its_own_program(finished):
@@ -44,7 +77,7 @@ def test_any_journal_replays_as_the_same_under_its_own_program(finished):
         unchanged = ProgramChange(
             old=program, new=program, reworded=frozenset(), limits=loop.limits, registry=AGENT, computed={}
         )
-        assert compare(unchanged, journal) == ((), None)
+        assert compare(replace(unchanged, max_value_bytes=loop.max_value_bytes), journal, NAMED) == ((), None)
 
 
 def test_the_journals_hold_every_kind_of_recording(finished):
@@ -55,4 +88,7 @@ def test_the_journals_hold_every_kind_of_recording(finished):
         *("start", "signal", "timeout", "amendment", "stop", "refusal", "resolution"),
         *("ok", "error", "unknown", "invalid", "not_applied", "retry", "reconciler", "late"),
         *("worker_crashed", "result_discarded", "authority_denied", "budget_exhausted"),
+        *("computation", "formula_failed", "journal_too_large"),
     }
+    assert {"now", "seed", "loop", "before_item", "max_value_bytes"} <= {name for each in recordings for name in each}
+    assert {loop.error.code for _, _, loop in finished if loop.error} >= {"formula_failed", "too_large"}

@@ -27,6 +27,7 @@ def test_a_finished_loop_rehearses_to_its_own_end_in_a_process_whose_operations_
     wanted = {
         *("completed", "failed", "stopped", "budget_exhausted", "ok", "error", "unknown", "invalid", "retry"),
         *("reconciler", "late", "resolution", "signal", "amendment", "stop", "refusal", "start"),
+        *("computation", "formula_failed"),
     }
     finished = asyncio.run(run_loops(store, skill, 250, seed=1, enough=lambda finished: variety(finished) >= wanted))
     cases = [(skill.programs[view.work].to_data(), view.input, recordings) for view, recordings in finished]
@@ -73,7 +74,17 @@ def test_replay_gives_every_loop_a_verdict_whatever_its_program_became(sqlite_st
 
 ODDITIES = [None, True, -1, 0, 1, 2, 2**63, 0.5, "", "NaN", "1e999", "-5", "n2", "\0", [], {}, [[]], {"code": "x"}]
 WORDS = ["ok", "error", "unknown", "invalid", "not_applied", "retry", "late", "reconciler", "attempt", "none"]
-WORDS += ["call", "resolution", "signal", "timeout", "stop", "refusal", "result_discarded", "worker_crashed"]
+WORDS += [
+    "call",
+    "resolution",
+    "signal",
+    "timeout",
+    "stop",
+    "computation",
+    "refusal",
+    "result_discarded",
+    "worker_crashed",
+]
 
 
 def mutate(rng, value):

@@ -10,9 +10,11 @@ from random import Random
 from spectre import Agent, AsyncRuntime, Authority, NotApplied, OperationError, Program, Retry, Skill, SpectreError
 from spectre import rehearse as rehearse_loop
 from tests.analysis.programs import in_skill, random_program
+from tests.rehearsal.computing import add_formulas
 
 EFFECTS = {"look": "none", "put": "idempotent", "send": "reconcilable", "pay": "non_idempotent"}
 VALUES = [1, 1.0, "a", "b", None, [1, 1], {"z": 1, "a": 2}, 7]
+SIGNALS = ["go", "go", "cancel"]
 TIMEOUT_MS = 250
 
 
@@ -23,7 +25,8 @@ async def behave(ctx, result):
         ctx.report(cost=rng.choice([0, "0.05", 2]), receipt={"number": rng.randrange(99)})
     fate = rng.random()
     if fate < 0.1:
-        raise OperationError("declined", f"declined {rng.randrange(99)}", retryable=rng.random() < 0.7)
+        details = rng.choice([None, {"short": rng.randrange(9)}])
+        raise OperationError("declined", f"declined {rng.randrange(99)}", retryable=rng.random() < 0.7, details=details)
     if fate < 0.18:
         raise RuntimeError("the line dropped")
     if fate < 0.2:
@@ -96,10 +99,17 @@ def _decorate(rng, document):
             node |= {"predicate": "core.less", "input": ["state.note", 5]}
 
 
-def random_skill(rng, programs):
+def _decorate_with_formulas(rng, document):
+    _decorate(rng, document)
+    add_formulas(rng, document)
+
+
+def random_skill(rng, programs, with_formulas=0.5):
+    """`with_formulas` is the share of its Programs that have formulas and the nodes that go with them."""
     agent, found = make_agent(), []
     while len(found) < programs:
-        data = random_program(rng, rng.randint(5, 11), _decorate).to_data() | {"id": f"p{len(found)}", "digest": None}
+        decorate = _decorate_with_formulas if rng.random() < with_formulas else _decorate
+        data = random_program(rng, rng.randint(5, 11), decorate).to_data() | {"id": f"p{len(found)}", "digest": None}
         if agent.check(in_skill(data)).ok:
             found.append(data)
     return Skill.from_data(in_skill(found[0]) | {"programs": found})
@@ -134,7 +144,7 @@ async def _meddle(instance, view, rng):
     elif whim < 0.25:
         await instance.pause_loop(id)
     elif whim < (0.8 if view.status == "waiting" else 0.4):
-        await instance.signal_loop(id, "go", rng.choice(VALUES))
+        await instance.signal_loop(id, rng.choice(SIGNALS), rng.choice(VALUES))
 
 
 async def _see_through(instance, view, rng):

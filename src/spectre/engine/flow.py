@@ -37,8 +37,9 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
         node = program.nodes[loop.node]
         if not error and needs_values(program, loop):
             break
-        # A step that makes no call begins a transition, so that a rerun can begin at the state before it.
-        if (trail and isinstance(node, Set | When)) or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE):
+        if trail and (
+            begins_a_transition(program, loop) or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE)
+        ):
             break
         trail.append(loop.node)
         try:
@@ -51,6 +52,11 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
             fail_node(program, loop, Failure(fault.code, fault.message, loop.node), is_fatal)
         error = None
     loop.trail = tuple(trail)
+
+
+def begins_a_transition(program: Program, loop: Loop) -> bool:
+    """A step that makes no call does, so that a rerun can begin at the state before it."""
+    return isinstance(program.nodes[loop.node], Set | When)
 
 
 def needs_values(program: Program, loop: Loop) -> bool:

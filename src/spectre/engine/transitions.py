@@ -183,7 +183,7 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             assert_never(event)
     if loop.stopping and not loop.end:
         visits.wind_down(loop)
-    elif onward and not loop.paused:
+    elif onward and not loop.paused and not (before.arrived and flow.begins_a_transition(program, loop)):
         flow.flow(program, loop, event.at, error)
     loop.judge = IDLE_JUDGE
     return loop

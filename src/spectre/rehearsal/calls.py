@@ -58,7 +58,7 @@ def outcome_of(call: Call, item: int, asking: bool, registry: Registry | None) -
     )
     if status != "ok":
         error = call.error or RecordedError(status)
-        return replace(outcome, code=error.code, message=error.text, retryable=error.retryable)
+        return replace(outcome, code=error.code, message=error.text, retryable=error.retryable, details=error.details)
     try:
         return replace(outcome, value=result_of(call, registry))
     except Invalid as fault:

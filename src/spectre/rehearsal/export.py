@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import count
 from typing import Any
 
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
+from spectre.engine.computing import Identity, first_surroundings, surroundings_of
 from spectre.engine.events import (
     Amended,
     Asked,
+    Computed,
     Event,
     Held,
     Intent,
@@ -24,12 +25,14 @@ from spectre.engine.events import (
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Transition, input_of, walk
 from spectre.engine.visits import call_node
+from spectre.program.nodes import Wait
 from spectre.program.program import Program
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
     Call,
     CallSource,
+    Computation,
     RecordedError,
     RecordedSignal,
     RecordedUsage,
@@ -43,8 +46,11 @@ from spectre.rehearsal.recordings import (
 )
 from spectre.rehearsal.tape import Place
 from spectre.values.canonical import digest_of
+from spectre.values.moments import moment
 from spectre.values.portable import Value
 
+HOST_REFUSALS = ("authority_denied", "no_profile", "journal_too_large")
+"""The refusals that do not follow from the Program and its values."""
 _SOURCES: dict[str, CallSource] = {"flying": "attempt", "asking": "reconciler"}
 
 
@@ -58,36 +64,49 @@ class Recorder:
         self._arrivals: Counter[str] = Counter()
         self._occurrences: Counter[tuple[str, str]] = Counter()
         self._began: dict[int, int] = {}
+        self._identity: Identity | None = None
+        self.times: list[int] = []
+        """What the clock read at each moment."""
 
     def record(self, transitions: Iterable[Transition]) -> Iterator[Recording]:
-        moments = count()
         for before, event, after in transitions:
             if isinstance(event, Intent | Asked):
-                self._began[event.item] = next(moments)
+                self._began[event.item] = self._next_moment(event)
             elif recording := self._of_event(before, event):
-                yield replace(recording, moment=next(moments))
+                yield replace(recording, moment=self._next_moment(event))
             # A signal counts from when a wait took it, which may be long after it came.
             for signal in after.signals[len(before.signals) :]:
-                yield RecordedSignal(name=signal.name, payload=signal.payload, moment=next(moments))
-            self._arrivals.update(after.trail)
+                yield RecordedSignal(name=signal.name, payload=signal.payload, moment=self._next_moment(event))
+            yield from self._arrive(event, after.trail)
+
+    def _next_moment(self, event: Event) -> int:
+        self.times.append(event.at)
+        return len(self.times) - 1
+
+    def _arrive(self, event: Event, trail: tuple[str, ...]) -> list[Recording]:
+        self._arrivals.update(trail)
+        return []
 
     def _of_event(self, loop: Loop, event: Event) -> Recording | None:
         match event:
             case Started():
-                limits = event.limits if self._must_be_recorded(event.limits) else None
-                return Start(origin=event.origin, limits=limits) if event.origin or limits else None
+                start = self._start(event)
+                return None if start == Start() else start
+            case Computed():
+                return self._computation(loop, event)
             case Outcome():
                 return self._call(loop, event)
             case Held(item=int(item)):
                 return self._call(loop, Outcome(0, "unknown", item, code=DISCARDED))
             case Resolved():
-                error = RecordedError(event.code, event.message) if event.code else None
+                error = RecordedError(event.code, event.message, details=event.details) if event.code else None
                 visit = self._visit(loop, event.item)
                 return Resolution(**visit, status=event.status, value=event.value, error=error)
             case TimedOut() if loop.waiting and loop.waiting.signal:
-                return Timeout(name=loop.waiting.signal)
+                names = list(loop.waiting.numbers)
+                return Timeout(name=names if len(names) > 1 else names[0])
             case Refused():
-                error = RecordedError(event.code, event.message)
+                error = RecordedError(event.code, event.message, details=event.details)
                 return Refusal(**self._place(loop), item=event.item, error=error, fatal=event.fatal)
             case Amended():
                 changes = {".".join(path): value for path, value in event.changes}
@@ -96,6 +115,36 @@ class Recorder:
                 return Stop(**self._place(loop))
             case _:
                 return None
+
+    def _start(self, event: Started) -> Start:
+        used = self._used_at_start(event)
+        if any(isinstance(node, Wait) and node.until is not None for node in self._program.nodes.values()):
+            used = used | {"now": event.at}  # such a wait fails if its deadline is too far ahead
+        limits = event.limits if self._must_be_recorded(event.limits) else None
+        return Start(origin=event.origin, limits=limits, max_value_bytes=event.max_value_bytes, **self._setting(used))
+
+    def _computation(self, loop: Loop, event: Computed) -> Computation | None:
+        setting, error = self._setting(self._used(loop, event)), event.error
+        refusal = RecordedError(error.code, error.message) if error and error.code in HOST_REFUSALS else None
+        if not (setting or refusal):
+            return None
+        node, arrival, _ = Place.of(loop, self._arrivals)
+        return Computation(node=node, arrival=arrival, item=event.item, error=refusal, **setting)
+
+    def _used_at_start(self, event: Started) -> dict[str, Value]:
+        return event.used
+
+    def _used(self, loop: Loop, event: Computed) -> dict[str, Value]:
+        return event.used
+
+    def _setting(self, used: dict[str, Value]) -> dict[str, Any]:
+        """`loop` is recorded only when it is first read, or has changed."""
+        setting = {"seed": used["seed"]} if "seed" in used else {}
+        if "now" in used:
+            setting["now"] = moment(used["now"])
+        if used.get("loop", self._identity) != self._identity:
+            setting["loop"] = self._identity = used["loop"]
+        return setting
 
     def _must_be_recorded(self, limits: Limits) -> bool:
         """Whether a rehearsal under the default limits could go differently.
@@ -107,11 +156,12 @@ class Recorder:
 
     def _call(self, loop: Loop, outcome: Outcome) -> Call:
         visit = loop.visits[outcome.item]
+        error = RecordedError(outcome.code, outcome.message, outcome.retryable, outcome.details)
         return Call(
             **self._visit(loop, outcome.item),
             status=outcome.status,
             value=outcome.value,
-            error=RecordedError(outcome.code, outcome.message, outcome.retryable) if outcome.code else None,
+            error=error if outcome.code else None,
             receipt=outcome.receipt,
             usage=RecordedUsage(outcome.cost, outcome.elapsed_ms, outcome.jitter),
             terms=visit.terms,
@@ -131,4 +181,34 @@ class Recorder:
         }
 
     def _place(self, loop: Loop) -> dict[str, Any]:
-        return Place.of(loop, self._arrivals)._asdict()
+        place = Place.of(loop, self._arrivals)._asdict()
+        if (fan := loop.fan) and fan.inputs and fan.inputs.length < len(fan.items):
+            place["before_item"] = fan.inputs.length
+        return place
+
+
+class FullRecorder(Recorder):
+    """For replay: it also records what the formulas of a changed Program could read, and the old ones did not."""
+
+    def __init__(self, program: Program, changed: Program, named: Identity) -> None:
+        super().__init__(program)
+        self._changed, self._named = changed, named
+
+    def _used_at_start(self, event: Started) -> dict[str, Value]:
+        return {
+            "now": event.at,
+            "seed": first_surroundings(event.nonce, event.at).seed,
+            "loop": self._named,
+        } | event.used
+
+    def _used(self, loop: Loop, event: Computed) -> dict[str, Value]:
+        return {"now": event.at, "seed": surroundings_of(loop, event.at).seed} | event.used
+
+    def _arrive(self, event: Event, trail: tuple[str, ...]) -> list[Recording]:
+        """A node that has gained a formula reads the time at which the past loop arrived there."""
+        found: list[Recording] = []
+        for node in trail:
+            self._arrivals[node] += 1
+            if node in self._changed.formulas and node not in self._program.formulas:
+                found.append(Computation(node=node, arrival=self._arrivals[node], now=moment(event.at)))
+        return found

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
 from spectre.engine import controls
+from spectre.engine.computing import compute, compute_initial
 from spectre.engine.events import (
     ENGINE,
     Amended,
@@ -29,34 +30,53 @@ from spectre.engine.events import (
     Refused,
     Resolved,
     Resumed,
+    Signalled,
     Started,
     TimedOut,
 )
-from spectre.engine.state import Loop, Signal
-from spectre.engine.transitions import Command, Transition, begin, check_start, commands, input_of, judge, propose
+from spectre.engine.state import Failure, Loop, Signal, Waiting
+from spectre.engine.transitions import (
+    Command,
+    Transition,
+    argument_for,
+    begin,
+    check_start,
+    commands,
+    input_of,
+    judge,
+    propose,
+    stops_all,
+)
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import Repeat
 from spectre.program.program import Program
+from spectre.rehearsal.allowance import Allowance
 from spectre.rehearsal.calls import outcome_of, result_of, terms_of
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
     Call,
+    Computation,
     Intervention,
     RecordedError,
     RecordedSignal,
     Recording,
     Refusal,
     Resolution,
+    Start,
     Stop,
     Timeout,
 )
-from spectre.rehearsal.tape import Place, Question, Tape
+from spectre.rehearsal.setting import Setting
+from spectre.rehearsal.tape import Place, Question, Tape, describe_signals
 from spectre.values.canonical import digest_of
-from spectre.values.portable import Value
+from spectre.values.meter import uncounted
+from spectre.values.portable import Value, measure
 
 _CONTROL, _DISPATCH, _RESULT, _FAILURE, _LAST = -4, -3, -2, -1, inf
+_BEFORE_ANY_DEADLINE = -1
+"""When a recorded signal is sent. It may have come early, so it also answers a wait that is due at once."""
 
 
 class Move(NamedTuple):
@@ -74,9 +94,20 @@ class Need(Struct, frozen=True):
 
 
 class Player:
-    def __init__(self, program: Program, input: Value, limits: Limits, tape: Tape, registry: Registry | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        input: Value,
+        limits: Limits,
+        max_value_bytes: int | None,
+        tape: Tape,
+        registry: Registry | None,
+    ) -> None:
         self.program, self.tape, self.registry = program, tape, registry
-        self.loop = self._begin(input, limits)
+        start = tape.start() or Start()
+        self._setting, self._allowance = Setting(start), Allowance(max_value_bytes)
+        started = Started(self._setting.now, ENGINE, "rehearsal", limits, input, max_value_bytes=max_value_bytes)
+        self.loop = self._allowance.apart(partial(self._begin, started, start))
         self.need: Need | None = None
         self._arrivals: Counter[str] = Counter()
         self._in_flight: dict[int, Call] = {}
@@ -88,35 +119,45 @@ class Player:
         while not (self.loop.end or self.need) and (moves := list(self._moves())):
             move = min(moves, key=lambda move: move.order)
             try:
-                for event in move.make():
+                for event in self._allowance.apart(move.make):
                     yield self._apply(event)
             except (Invalid, Conflict) as error:
                 assert move.recording is not None
                 self._reject(move.recording, error.message)
 
-    def _begin(self, input: Value, limits: Limits) -> Loop:
-        origin, nodes = None, self.program.nodes
-        if start := self.tape.start():
+    def _begin(self, started: Started, start: Start) -> Loop:
+        program, nodes, input = self.program, self.program.nodes, started.input
+        if self.tape.start():
             self.tape.use(start)
-            if origin := start.origin:
-                if origin.node not in nodes:
-                    raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
-                # Drop the counters of repeats that a changed Program has lost: the engine expects each to exist.
-                kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
-                origin = replace(origin, counters=kept)
-        if origin is None:
-            check_start(self.program, input)
-        return begin(self.program, Started(0, ENGINE, "rehearsal", limits, input, origin=origin))
+        if origin := start.origin:
+            if origin.node not in nodes:
+                raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
+            # Drop the counters of repeats that a changed Program has lost: the engine expects each to exist.
+            kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
+            started = replace(started, origin=replace(origin, counters=kept))
+        else:
+            check_start(program, input)
+            if program.has_initial_formulas:
+                computed, _ = compute_initial(program, input, self._setting.of_start(), self._setting.identity)
+                check_start(program, input, computed)
+                started = replace(started, computed=computed)
+        loop = begin(program, started)
+        if started.max_value_bytes:
+            measure(input, "input")
+            measure(loop.state.value, "the initial state")
+        return loop
 
     def _apply(self, event: Event) -> Transition:
         """Apply an event as if the loop were paused, so that it halts between nodes, where a control may come."""
-        before = self.loop
+        before, allowance = self.loop, self._allowance
+        metered = allowance.apart if isinstance(event, Amended | Signalled | Resolved) else allowance.within_step
         if isinstance(event, Proceeded) or (isinstance(event, Computed) and event.item is None):
-            event, self.loop = judge(self.program, before, event)
+            event, self.loop = metered(partial(judge, self.program, before, event))
             self._arrivals.update(self.loop.trail)
         else:
-            event, halted = judge(self.program, replace(before, paused=True), event)
+            event, halted = metered(partial(judge, self.program, replace(before, paused=True), event))
             self.loop = replace(halted, paused=False)
+        allowance.renew(before, self.loop)
         if not self.loop.arrived or isinstance(event, Amended):  # until its first intent, a visit's input may change
             self._questions.clear()
         return before, event, self.loop
@@ -124,28 +165,38 @@ class Player:
     def _reject(self, recording: Recording, reason: str) -> None:
         raise self.tape.fault(recording, reason)
 
+    def _refusal_of(self, computation: Computation) -> RecordedError | None:
+        return computation.error
+
+    def _use(self, recording: Recording) -> None:
+        self.tape.use(recording)
+
     # What could happen next.
 
     def _moves(self) -> Iterator[Move]:
-        loop = self.loop
-        if intervention := self.tape.intervention(Place.of(loop, self._arrivals)):
+        loop, asked = self.loop, commands(self.program, self.loop)
+        uncomputed = asked[0].item if asked and asked[0].kind == "compute_item" else None
+        intervention = self.tape.intervention(Place.of(loop, self._arrivals))
+        if intervention and uncomputed in (None, intervention.before_item):
             yield self._recorded_move(intervention, _CONTROL, partial(self._intervene, intervention))
-        if not loop.arrived:
-            yield Move(_LAST, None, lambda: [Proceeded(0)])
-        elif loop.waiting:
-            yield self._wait_move(loop.waiting.signal)
+        if loop.waiting:
+            yield self._wait_move(loop.waiting)
         else:
-            yield from map(self._command_move, commands(self.program, loop))
+            yield from map(self._command_move, asked)
             yield from filter(None, map(self._visit_move, loop.visits))
 
-    def _wait_move(self, signal: str | None) -> Move:
-        if signal is None:
-            return Move(_LAST, None, lambda: [TimedOut(0)])
-        if ending := self.tape.end_of_wait(signal):
+    def _wait_move(self, waiting: Waiting) -> Move:
+        if waiting.signal is None:
+            return Move(_LAST, None, self._time_out)
+        if ending := self.tape.end_of_wait(waiting.numbers):
             return self._recorded_move(ending, _RESULT, partial(self._end_wait, ending))
-        return Move(_LAST, None, partial(self._note_need, f"the signal {quote(signal)}"))
+        return Move(_LAST, None, partial(self._note_need, describe_signals(waiting.numbers)))
 
     def _command_move(self, command: Command) -> Move:
+        if command.kind == "proceed":
+            return Move(_LAST, None, lambda: [Proceeded(self._setting.now)])
+        if command.kind in ("compute", "compute_item"):
+            return Move(_LAST, None, partial(self._compute, command.item if self.loop.fan else None))
         if call := _call_answering(command, self._answers(command.item)):
             return Move(_DISPATCH if call.began is None else call.began, call, partial(self._dispatch, command, call))
         return Move(_LAST, None, partial(self._obey_unrecorded, command))
@@ -165,12 +216,24 @@ class Player:
 
     def _recorded_move(self, recording: Recording, default_order: int, events: Callable[[], list[Event]]) -> Move:
         def make() -> list[Event]:
-            self.tape.use(recording)
+            self._use(recording)
             return events()
 
         return Move(default_order if recording.moment is None else recording.moment, recording, make)
 
     # The events of each move.
+
+    def _compute(self, item: int | None) -> list[Event]:
+        loop, setting, seed = self.loop, self._setting, None
+        node, arrival, _ = Place.of(loop, self._arrivals)
+        if recording := self.tape.computation(node, arrival, item):
+            self.tape.use(recording)
+            setting.take(recording)
+            if error := self._refusal_of(recording):
+                return [Computed(setting.now, item=item, error=Failure(error.code, error.text, node, error.details))]
+            seed = recording.seed
+        surroundings = setting.of_computation(node, arrival, item, seed)
+        return [self._allowance.within_step(partial(compute, self.program, loop, item, surroundings, setting.identity))]
 
     def _dispatch(self, command: Command, call: Call) -> list[Event]:
         event = self._propose(command)
@@ -199,13 +262,18 @@ class Player:
 
     def _resolve(self, item: int, resolution: Resolution) -> list[Event]:
         value, error = result_of(resolution, self.registry), resolution.error or RecordedError("")
-        return controls.resolve(self.loop, Resolved(0, resolution.status, item, value, error.code, error.text))
+        resolved = Resolved(0, resolution.status, item, value, error.code, error.text, details=error.details)
+        return controls.resolve(self.loop, resolved)
 
     def _end_wait(self, ending: RecordedSignal | Timeout) -> list[Event]:
         if isinstance(ending, RecordedSignal):
-            return controls.signal(self.program, self.loop, 0, Signal(ending.name, ending.payload))
-        if not commands(self.program, self.loop):
+            return controls.signal(self.program, self.loop, _BEFORE_ANY_DEADLINE, Signal(ending.name, ending.payload))
+        return self._time_out()
+
+    def _time_out(self) -> list[Event]:
+        if not (asked := commands(self.program, self.loop)):
             raise Invalid("this wait has no timeout")
+        self._setting.pass_until(asked[0].ready_at)
         return [TimedOut(0)]
 
     def _intervene(self, intervention: Intervention) -> list[Event]:
@@ -218,12 +286,13 @@ class Player:
                 return self._refuse(intervention)
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
-        fan = self.loop.fan
+        fan, error = self.loop.fan, refusal.error
+        refused = Refused(0, error.code, error.text, refusal.item, refusal.fatal, error.details)
         # An `each` checks every item's input before it starts one, so until then any item may be refused.
-        unchecked = fan and not fan.started and refusal.item < len(fan.items)
+        unchecked = fan and not fan.started and refusal.item < len(fan.items) and stops_all(fan, refused)
         if not (unchecked or self._call_command(refusal.item)):
             raise Invalid("there is no such dispatch to refuse")
-        return [Refused(0, refusal.error.code, refusal.error.text, refusal.item, refusal.fatal)]
+        return [refused]
 
     # What the engine asks.
 
@@ -238,7 +307,22 @@ class Player:
             return Asked(0, command.item)
         loop, item = self.loop, command.item
         terms = terms_of(call_node(self.program, loop), self._answers(item), self.registry)
-        return propose(self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=self._check_input)[0]
+        checked, prepare = self._sound_inputs(), self._check_input
+        return self._allowance.apart(
+            lambda: propose(
+                self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare, checked=checked
+            )
+        )[0]
+
+    def _sound_inputs(self) -> int:
+        """How many items come before the first that keeps an `each` from starting. Each has its own allowance."""
+        if not (fan := self.loop.fan) or fan.started:
+            return 0
+        for item in range(len(fan.items)):
+            argument = self._allowance.apart(partial(argument_for, self.program, self.loop, item, 0, self._check_input))
+            if isinstance(argument, Refused) and stops_all(fan, argument):
+                return item
+        return len(fan.items)
 
     def _check_input(self, input: Value) -> None:
         operation = call_node(self.program, self.loop).operation_ref
@@ -253,8 +337,10 @@ class Player:
 
     def _question(self, item: int) -> Question:
         if item not in self._questions:
-            operation, input = call_node(self.program, self.loop).operation_ref, input_of(self.program, self.loop, item)
-            self._questions[item] = Question(operation, digest_of(input), item if self.loop.fan else None)
+            operation = call_node(self.program, self.loop).operation_ref
+            input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
+            with uncounted():  # a worker takes no digest
+                self._questions[item] = Question(operation, digest_of(input), item if self.loop.fan else None)
         return self._questions[item]
 
 

@@ -3,6 +3,7 @@
 Exported ones have a `moment`, which gives their order, so their position in the list does not matter.
 """
 
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated, Literal, TypeAlias
 
@@ -12,6 +13,7 @@ from msgspec.structs import astuple
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
+from spectre.engine.computing import Identity, identity
 from spectre.engine.events import Origin, OutcomeStatus
 from spectre.errors import Invalid, Problems, join
 from spectre.values.canonical import digest_of
@@ -29,7 +31,10 @@ from spectre.values.portable import (
 
 DISCARDED = "result_discarded"
 """The code of an attempt whose result could not be committed, and that ran again."""
+EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+"""The range of a rehearsal's clock."""
 
+_Time = Annotated[datetime, Meta(tz=True)]
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
 CallSource: TypeAlias = Literal["attempt", "reconciler", "late"]
 """What gave a Call's ending: the attempt, its reconciler, or the attempt after it had timed out."""
@@ -39,6 +44,7 @@ class RecordedError(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
     code: str
     message: str | None = None
     retryable: bool = False
+    details: Value = None
 
     @property
     def text(self) -> str:
@@ -86,9 +92,22 @@ class RecordedSignal(_Recording, frozen=True, kw_only=True, tag="signal"):
 
 
 class Timeout(_Recording, frozen=True, kw_only=True, tag="timeout"):
-    """A wait for this signal timed out. A plain timer needs no recording."""
+    """A wait for this signal, or for these, timed out. A plain timer needs no recording."""
 
-    name: str
+    name: str | Annotated[list[str], Meta(min_length=1)]
+
+
+class Computation(_Recording, frozen=True, kw_only=True, tag="computation"):
+    """What the formulas read at the loop's nth `arrival` at a node or, with an `item`, for that item's input."""
+
+    node: str
+    arrival: _Count = 1
+    item: _Count | None = None
+    now: _Time | None = None
+    seed: str | None = None
+    loop: Identity = {}
+    error: RecordedError | None = None
+    """Why the worker refused to evaluate them."""
 
 
 class _Placed(_Recording, frozen=True, kw_only=True):
@@ -97,6 +116,8 @@ class _Placed(_Recording, frozen=True, kw_only=True):
     node: str
     arrival: _Count = 1
     arrived: bool = False
+    before_item: _Count | None = None
+    """In an `each` that was still computing its items' inputs, the first that it had not."""
 
 
 class Amendment(_Placed, frozen=True, kw_only=True, tag="amendment"):
@@ -117,14 +138,18 @@ class Refusal(_Placed, frozen=True, kw_only=True, tag="refusal"):
 
 
 class Start(_Recording, frozen=True, kw_only=True, tag="start"):
-    """Where a rerun began, and the Authority's limits. Neither follows from the Program and its input."""
+    """Where a rerun began, the Authority's limits, and what formulas read until a Computation says otherwise."""
 
     origin: Origin | None = None
     limits: Limits | None = None
+    max_value_bytes: Annotated[int, Meta(ge=1, le=MAX_VALUE_BYTES)] | None = None
+    now: _Time | None = None
+    seed: str | None = None
+    loop: Identity = {}
 
 
 Intervention: TypeAlias = Amendment | Stop | Refusal
-Recording: TypeAlias = Call | Resolution | RecordedSignal | Timeout | Intervention | Start
+Recording: TypeAlias = Call | Resolution | RecordedSignal | Timeout | Intervention | Computation | Start
 _decoder = msgspec.json.Decoder(Recording)
 
 
@@ -160,8 +185,11 @@ def _read(raw: Value) -> Recording:
     recording: Recording = _decoder.decode(encode(_without_shorthands(raw)))
     if isinstance(recording, Call | Resolution):
         _check_ending(recording, has_value="value" in raw)
-    if isinstance(recording, Call | Resolution | Refusal) and recording.error:
+    if isinstance(recording, Call | Resolution | Refusal | Computation) and recording.error:
         check_name(recording.error.code, "error.code")
+        measure(recording.error.details, "error.details")
+    if isinstance(recording, Start | Computation):
+        _check_setting(recording)
     if isinstance(recording, Call):
         _check_call(recording)
     if isinstance(recording, Start):
@@ -196,6 +224,14 @@ def _check_call(call: Call) -> None:
     if call.usage.cost is not None:
         to_cost(call.usage.cost, "usage.cost")
     _check_amounts(call.terms, "terms")
+
+
+def _check_setting(recording: Start | Computation) -> None:
+    if recording.now and not EARLIEST <= recording.now <= LATEST:
+        raise Invalid(f"`now` must be between the years {EARLIEST.year} and {LATEST.year}")
+    known = identity("", "")
+    if not all(name in known and isinstance(value, str | None) for name, value in recording.loop.items()):
+        raise Invalid(f"`loop` may give a string for each of {', '.join(known)}")
 
 
 def _check_start(start: Start) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from spectre.contracts.authority import Limits
+from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.engine.state import Loop, Status
 from spectre.engine.transitions import status_of
@@ -10,7 +10,7 @@ from spectre.errors import Invalid
 from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.rehearsal.player import Player
-from spectre.rehearsal.recordings import read_recordings
+from spectre.rehearsal.recordings import Start, read_recordings
 from spectre.rehearsal.tape import Tape
 from spectre.skills.materialization import Materialization
 from spectre.values.canonical import digest_of, sealed
@@ -43,20 +43,23 @@ def rehearse(
     Exported recordings carry each operation's effect class, retries and cost. Others take them from `agent`.
     """
     measure(input, "input")
+    authority = agent.authority if agent else Authority()
     if isinstance(subject, Materialization):
         subject.verify()
         if input is not None and digest_of(input) != subject.projection["input_digest"]:
             raise Invalid.at("input", "materialization_drift", "differs from the Materialization's own")
         program, input, limits = subject.program, subject.input, subject.limits
+        authority = authority.narrowed_by(Authority.from_data(subject.narrowing or {}))
     else:
         if not isinstance(subject, Program | type):
             raise Invalid.at("subject", "wrong_type", "must be a Program, a Work class or a Materialization")
         program = subject if isinstance(subject, Program) else Program.from_compiled(subject)
-        limits = (agent.authority.limits if agent else Limits()).overridden_by(program.budget)
+        limits = authority.limits.overridden_by(program.budget)
     tape = Tape(read_recordings(recordings))
-    if (start := tape.start()) and start.limits:
+    start = tape.start() or Start()
+    if start.limits:
         limits = start.limits.overridden_by(program.budget)
-    player = Player(program, input, limits, tape, agent)
+    player = Player(program, input, limits, start.max_value_bytes or authority.max_value_bytes, tape, agent)
     trace = [_traced(entry) for transition in player.play() for entry in entries(program, *transition)]
     if need := player.need:
         input_named = f", with the input digest {need.input_digest}" if need.input_digest else ""

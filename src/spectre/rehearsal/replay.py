@@ -8,13 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spectre.engine.computing import Identity
 from spectre.engine.events import Event, Intent
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Transition, input_of, status_of, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
-from spectre.rehearsal.export import Recorder
+from spectre.rehearsal.export import FullRecorder
 from spectre.rehearsal.replayer import ProgramChange, Replayer
 from spectre.rehearsal.tape import Tape
 from spectre.values.canonical import digest_of
@@ -101,12 +102,15 @@ class _Run:
         return f"{status_of(self.loop)} ({error.code})" if error else status_of(self.loop)
 
 
-def compare(change: ProgramChange, journal: Iterable[Event]) -> tuple[tuple[Difference, ...], str | None]:
-    """How a loop would differ, and what it would need that was not recorded."""
+def compare(
+    change: ProgramChange, journal: Iterable[Event], named: Identity
+) -> tuple[tuple[Difference, ...], str | None]:
+    """How a loop would differ, and what it would need that was not recorded. Formulas read `named` as `loop`."""
     past, present = _Run(change.old), _Run(change.new)
-    tape = Tape(Recorder(change.old).record(past.follow(walk(change.old, journal))))
+    recorder = FullRecorder(change.old, change.new, named)
+    tape = Tape(recorder.record(past.follow(walk(change.old, journal))))
     try:
-        replayer = Replayer(change, past.loop.input, tape)
+        replayer = Replayer(change, past.loop.input, tape, recorder.times)
     except Invalid as error:  # the new Program refuses the input, or has lost the node that a rerun began at
         code = "unknown_node" if error.code == "malformed_recording" else error.code
         return (Difference("outcome", past.ending, f"refused ({code})"),), None

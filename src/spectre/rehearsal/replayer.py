@@ -1,6 +1,7 @@
 """A player for a Program that may have changed since its recordings were made."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -12,13 +13,12 @@ from spectre.engine.visits import call_node
 from spectre.errors import Invalid, OperationError
 from spectre.program.nodes import Infer
 from spectre.program.program import Program
+from spectre.rehearsal.export import HOST_REFUSALS
 from spectre.rehearsal.player import Player
-from spectre.rehearsal.recordings import Call, Recording, Refusal, Resolution
+from spectre.rehearsal.recordings import Call, Computation, RecordedError, Recording, Refusal, Resolution
 from spectre.rehearsal.tape import Tape
 from spectre.skills.skill import Skill
 from spectre.values.portable import Value, measure
-
-_HOST_REFUSALS = ("authority_denied", "no_profile")
 
 
 class ProgramChange(Struct, frozen=True, kw_only=True):
@@ -29,6 +29,7 @@ class ProgramChange(Struct, frozen=True, kw_only=True):
     reworded: frozenset[str]
     """The `infer` nodes whose operation, prompt or constraints changed, so that past answers do not apply."""
     limits: Limits
+    max_value_bytes: int | None = None
     registry: Registry
     computed: Mapping[str, Callable[[Value], Value]]
     """The pure operations that may be run when there is no recording for them."""
@@ -49,9 +50,21 @@ def reworded(old: Skill, new: Skill, work: str) -> frozenset[str]:
 class Replayer(Player):
     """Unlike a Player, it skips recordings that no longer apply, and runs the pure operations in `computed`."""
 
-    def __init__(self, change: ProgramChange, input: Value, tape: Tape) -> None:
-        super().__init__(change.new, input, change.limits, tape, change.registry)
-        self._change = change
+    def __init__(self, change: ProgramChange, input: Value, tape: Tape, times: Sequence[int]) -> None:
+        """`times` has what the clock read at each moment of the tape."""
+        super().__init__(change.new, input, change.limits, change.max_value_bytes, tape, change.registry)
+        self._change, self._times = change, times
+
+    def _use(self, recording: Recording) -> None:
+        super()._use(recording)
+        assert recording.moment is not None
+        self._setting.now = self._times[recording.moment]
+
+    def _refusal_of(self, computation: Computation) -> RecordedError | None:
+        return computation.error if self._is_unchanged(computation.node) else None
+
+    def _is_unchanged(self, node: str) -> bool:
+        return self._change.old.nodes[node] == self.program.nodes[node]
 
     def _reject(self, recording: Recording, reason: str) -> None:
         """Do nothing: the changed Program would have refused this signal or amendment, and gone on without it."""
@@ -66,7 +79,8 @@ class Replayer(Player):
         if self.loop.node in self._change.reworded or isinstance(event := self._propose(command), Refused):
             return super()._obey_unrecorded(command)
         if compute := self._change.computed.get(call_node(self.program, self.loop).operation_ref):
-            return [event, _computed(compute, input_of(self.program, self.loop, item), item)]
+            input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
+            return [event, self._allowance.apart(partial(_computed, compute, input, item))]
         if self._borrow_recordings(item):
             return []
         return super()._obey_unrecorded(command)
@@ -82,10 +96,7 @@ class Replayer(Player):
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
         """Repeat the host's refusal if the node is unchanged. Budgets and inputs are checked again."""
-        if (
-            refusal.error.code in _HOST_REFUSALS
-            and self._change.old.nodes[refusal.node] == self.program.nodes[refusal.node]
-        ):
+        if refusal.error.code in HOST_REFUSALS and self._is_unchanged(refusal.node):
             return super()._refuse(refusal)
         command = self._call_command(refusal.item)
         return [event] if command and isinstance(event := self._propose(command), Refused) else []

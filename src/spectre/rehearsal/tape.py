@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from spectre.engine.state import Loop
 from spectre.errors import Invalid, Problems, join, quote
 from spectre.rehearsal.recordings import (
     Call,
+    Computation,
     Intervention,
     RecordedSignal,
     Recording,
@@ -52,6 +54,7 @@ class Tape:
         self._visits_of_any_item: dict[tuple[str, str], deque[OfVisit]] = defaultdict(deque)
         self._waits: dict[str, deque[RecordedSignal | Timeout]] = defaultdict(deque)
         self._interventions: dict[Place, deque[Intervention]] = defaultdict(deque)
+        self._computations: dict[tuple[str, int, int | None], Computation] = {}
         for recording in sorted(self._recordings, key=_queue_order):
             self._enqueue(recording)
 
@@ -69,8 +72,13 @@ class Tape:
     def answers_for_any_item(self, question: Question) -> Iterator[OfVisit]:
         return self._unused(self._visits_of_any_item.get(question[:2]))
 
-    def end_of_wait(self, signal: str) -> RecordedSignal | Timeout | None:
-        return next(self._unused(self._waits.get(signal)), None)
+    def end_of_wait(self, signals: Iterable[str]) -> RecordedSignal | Timeout | None:
+        """The earliest for any of these signals."""
+        endings = [ending for name in signals if (ending := next(self._unused(self._waits.get(name)), None))]
+        return min(endings, key=lambda ending: (_queue_order(ending), self._positions[id(ending)]), default=None)
+
+    def computation(self, node: str, arrival: int, item: int | None) -> Computation | None:
+        return self._computations.get((node, arrival, item))
 
     def intervention(self, place: Place) -> Intervention | None:
         return next(self._unused(self._interventions.get(place)), None)
@@ -101,7 +109,13 @@ class Tape:
                 queue.append(recording)
                 self._visits_of_any_item[recording.operation_ref, recording.input_digest].append(recording)
             case RecordedSignal() | Timeout():
-                self._waits[recording.name].append(recording)
+                for name in _signals(recording):
+                    self._waits[name].append(recording)
+            case Computation():
+                place = recording.node, recording.arrival, recording.item
+                if self._computations.setdefault(place, recording) is not recording:
+                    message = f"several are for one computation at {quote(recording.node)}; give each an `arrival`"
+                    raise self.fault(recording, message, "ambiguous_recording")
             case Start():
                 self._starts.append(recording)
             case _:
@@ -119,12 +133,20 @@ def _queue_order(recording: Recording) -> int:
     return -1 if number is None else number
 
 
+def _signals(ending: RecordedSignal | Timeout) -> list[str]:
+    return [ending.name] if isinstance(ending.name, str) else ending.name
+
+
+def describe_signals(names: Iterable[str]) -> str:
+    return f"the signal {' or '.join(map(quote, islice(names, 10)))}"
+
+
 def _describe(recording: Recording) -> str:
     match recording:
         case Call() | Resolution():
             return f"{quote(recording.operation_ref)} with the input digest {recording.input_digest}"
         case RecordedSignal() | Timeout():
-            return f"the signal {quote(recording.name)}"
+            return describe_signals(_signals(recording))
         case Start():
             return "a second start"
         case _:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from spectre.agent.core import CORE
+from spectre.engine.computing import identity
 from spectre.engine.events import Started
 from spectre.engine.state import FINISHED, Status
 from spectre.errors import Invalid, NotFound
@@ -87,10 +88,11 @@ def _replay(tx: Transaction, backend: Backend, definition: Definition, row: Loop
         new=program,
         reworded=reworded(old_skill, skill, row.work),
         limits=authority.limits.overridden_by(program.budget),
+        max_value_bytes=authority.max_value_bytes,
         registry=backend.agent,
         computed=_COMPUTED,
     )
-    return ReplayedLoop(*row.key, row.work, *compare(change, chain([started], journal)))
+    return ReplayedLoop(*row.key, row.work, *compare(change, chain([started], journal), identity(*row.key)))
 
 
 def _successor(definition: Definition, row: LoopRow) -> tuple[Skill, Program]:

@@ -10,7 +10,7 @@ from spectre.engine.state import Loop
 from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, nearest, quote
-from spectre.program.nodes import Fail, Set, When
+from spectre.program.nodes import Fail
 from spectre.program.program import Program
 from spectre.values.portable import Value
 
@@ -23,7 +23,7 @@ def rerun_origin(
     latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
     effects: dict[tuple[int, int], Value] = {}
     for before, event, loop in walk(program, journal):
-        if _takes_a_step_at_once(program, before, loop):
+        if _begins_with_a_step(program, before, loop):
             latest = replace(before, visit=before.visit + 1)
             steps[latest.node] = latest.visit
             asked = latest if from_step in (latest.visit, latest.node) else asked
@@ -43,12 +43,10 @@ def rerun_origin(
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
     between_nodes = loop.trail or not before.arrived or before.node != loop.node
-    if (
-        between_nodes
-        and not (loop.trail == (loop.node,) and _takes_a_step_at_once(program, before, loop))
-        and (loop.end == "stopped" or program.nodes[loop.node].is_step)
-    ):
-        latest = replace(loop, visit=loop.visit + 1)  # it ended before this step could begin
+    if between_nodes and (loop.end == "stopped" or program.nodes[loop.node].is_step):
+        # It ended before this step could begin, or as it did.
+        counted = loop.trail and loop.visit - before.visit == sum(program.nodes[node].is_step for node in loop.trail)
+        latest = loop if counted else replace(loop, visit=loop.visit + 1)
         steps[latest.node] = latest.visit
         asked = latest if from_step in (latest.visit, latest.node) else asked
     if from_step is None and loop.end != "completed":
@@ -86,12 +84,11 @@ def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> 
             loop = advance_all(program, loop, [Signalled(event.at, signal), Proceeded(event.at)])
 
 
-def _takes_a_step_at_once(program: Program, before: Loop, after: Loop) -> bool:
-    """Whether a transition begins with a step that it also ends: one that makes no call, or whose formula failed."""
+def _begins_with_a_step(program: Program, before: Loop, after: Loop) -> bool:
+    """Such a step may end in the same transition: it makes no call, has no items, or its formula failed."""
     if before.arrived or after.trail[:1] != (before.node,) or after.visit == before.visit:
         return False
-    node = program.nodes[before.node]
-    return isinstance(node, Set | When) or (node.is_step and before.node in program.formulas)
+    return program.nodes[before.node].is_step
 
 
 def _is_risky(terms: Terms) -> bool:

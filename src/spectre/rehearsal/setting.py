@@ -1,0 +1,37 @@
+"""What a rehearsal's formulas read beyond the loop's values: the clock, the seed of their ids, and `loop`."""
+
+from datetime import UTC, datetime
+
+from spectre.engine.computing import identity
+from spectre.engine.state import derive
+from spectre.formulas.surroundings import Surroundings
+from spectre.rehearsal.recordings import LATEST, Computation, Start
+from spectre.values.moments import microseconds
+
+_NAME = "rehearsal"
+_FIRST_MS = microseconds(datetime(2030, 1, 1, tzinfo=UTC)) // 1000
+_LATEST_MS = microseconds(LATEST) // 1000
+
+
+class Setting:
+    """The clock and `loop` stay as a recording last set them, except that a timeout moves the clock to its deadline."""
+
+    def __init__(self, start: Start) -> None:
+        self.now, self.identity = _FIRST_MS, identity(_NAME, _NAME)
+        self._seed = _NAME if start.seed is None else start.seed
+        self.take(start)
+
+    def take(self, recording: Start | Computation) -> None:
+        if recording.now is not None:
+            self.now = microseconds(recording.now) // 1000
+        self.identity = self.identity | recording.loop
+
+    def pass_until(self, deadline: int) -> None:
+        self.now = min(max(self.now, deadline), _LATEST_MS)
+
+    def of_start(self) -> Surroundings:
+        return Surroundings(self.now, self._seed)
+
+    def of_computation(self, node: str, arrival: int, item: int | None, seed: str | None) -> Surroundings:
+        """With no recorded seed, the ids follow from the place, so a change elsewhere in the Program keeps them."""
+        return Surroundings(self.now, derive(self._seed, f"{arrival} {item} {node}") if seed is None else seed)
