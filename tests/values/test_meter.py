@@ -1,5 +1,8 @@
+from threading import Thread
+
 import pytest
 
+from spectre.values.caching import cached_property
 from spectre.values.meter import SLICE, Meter, TooCostly, at_most, charge
 
 
@@ -43,3 +46,22 @@ def test_paced_work_pauses_and_is_not_counted():
         for _ in range(30):
             meter.pace(SLICE + 1)
     assert pauses == [0] * 30
+
+
+def test_a_thread_that_pauses_inside_a_cached_property_holds_up_no_other():
+    class Costly:
+        @cached_property
+        def value(self):
+            charge(2 * SLICE)
+            return object()
+
+    first, second, found = Costly(), Costly(), []
+
+    def pause():
+        other = Thread(target=lambda: found.append(second.value), daemon=True)
+        other.start()
+        other.join(10)
+        assert found
+
+    with Meter(pause=pause):
+        assert first.value is first.value is not second.value

@@ -1,11 +1,12 @@
 """An operation's declared types: how a value becomes its argument, and its result a value."""
 
 from collections.abc import Iterable
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from spectre.contracts.operations import Caveat
 from spectre.errors import Invalid
+from spectre.values.caching import cached_property
 from spectre.values.canonical import canonical
 from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, copy, measure

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from decimal import Decimal
-from functools import cached_property, update_wrapper
+from functools import update_wrapper
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar
 
 from spectre.agent.callee import Callee
@@ -14,6 +14,7 @@ from spectre.contracts.authority import SIDE_EFFECTS, SideEffect
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, SKILL_STATE_ACCESS, Contract, Retry, SkillStateAccess
 from spectre.errors import Invalid, join, nearest
 from spectre.program.program import Program
+from spectre.values.caching import cached_property
 from spectre.values.cost import to_cost
 from spectre.values.fields import one_of
 from spectre.values.portable import Value, check_integer, check_name

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 from math import isfinite
 from typing import Any
 
@@ -18,6 +17,7 @@ from spectre.analysis.core_schemas import type_key
 from spectre.analysis.declared import LENIENT
 from spectre.analysis.hinted import AnswerSchema, FaithfulSchema
 from spectre.errors import Invalid, Problem, join
+from spectre.values.caching import cached_property
 from spectre.values.meter import TooCostly, charge
 from spectre.values.portable import Value, decode, encode, measure
 

@@ -49,7 +49,7 @@ def check_unenforced(program: Program, warnings: Problems) -> None:
         for path, inner in subschemas_of(schema):
             visit(inner, join(at, *path))
 
-    types = [part for part in vars(program).values() if isinstance(part, Type)]
+    types = [part for part in vars(program).copy().values() if isinstance(part, Type)]
     types += [found for node in program.nodes.values() if isinstance(node, Wait) for found in _types_in(node)]
     for found in types:
         visit(found.spec, found.at)

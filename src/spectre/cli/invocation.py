@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Unpack
@@ -19,6 +18,7 @@ from spectre.cli.output import Output
 from spectre.errors import quote
 from spectre.runtime.runtime import RuntimeOptions
 from spectre.store.locations import without_password
+from spectre.values.caching import cached_property
 
 DEFAULT_STORE, DEFAULT_INSTANCE = "spectre.db", "default"
 

@@ -1,12 +1,12 @@
 """A formula as a Program holds it. The rest of this package is imported on first use, since many hosts have none."""
 
 from collections.abc import Collection
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from spectre.errors import Problems
+from spectre.values.caching import cached_property
 from spectre.values.paths import Path
 from spectre.values.portable import Value, decode, encode
 

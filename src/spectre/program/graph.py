@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import TypeAlias
 
 from spectre.errors import Problems, join, quote
 from spectre.program.dominators import immediate_dominators
 from spectre.program.nodes import Node, Repeat
+from spectre.values.caching import cached_property
 from spectre.values.meter import charge
 
 Links: TypeAlias = Mapping[str, Sequence[str]]

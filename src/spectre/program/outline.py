@@ -1,7 +1,6 @@
 """Reading a Program's document, as far as it can be read."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 from spectre.errors import Invalid, Problems, join, quote
 from spectre.formulas.formula import Formula
@@ -9,6 +8,7 @@ from spectre.program.expressions import LOOP, Source, formulas_in, read_expressi
 from spectre.program.graph import Graph, check_graph
 from spectre.program.node_forms import ANY, read_node, without_aliases
 from spectre.program.nodes import Budget, DeclaredMigration, Each, Infer, Node, Wait
+from spectre.values.caching import cached_property
 from spectre.values.canonical import normalize
 from spectre.values.cost import cost_to_data, to_cost
 from spectre.values.fields import Fields, a_map, a_name, a_string, a_version, an_integer, one_of

@@ -1,6 +1,5 @@
 """The Program: an Outline with no faults, identified by its digest."""
 
-from functools import cached_property
 from typing import Self
 
 from spectre.errors import Invalid, Problems, join
@@ -9,6 +8,7 @@ from spectre.program.expressions import expression_to_data
 from spectre.program.node_forms import node_to_data
 from spectre.program.outline import AUTO, Outline, budget_to_data
 from spectre.values.admission import admission, new_document
+from spectre.values.caching import cached_property
 from spectre.values.canonical import digest_of
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
 from spectre.values.meter import TooCostly

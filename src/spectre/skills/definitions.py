@@ -4,7 +4,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from functools import cached_property
 
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
@@ -16,6 +15,7 @@ from spectre.program.program import Program
 from spectre.skills.routes import Route, select
 from spectre.skills.skill import Skill
 from spectre.values.admission import new_document, stored_document
+from spectre.values.caching import cached_property
 from spectre.values.canonical import digest_of
 from spectre.values.fields import a_string
 from spectre.values.portable import MAX_DEPTH, Record, Value, measure, size_of

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Literal, TypeVar
 
 from msgspec import Struct
 
 from spectre.errors import Conflict, Invalid, NotFound, Problems, join, quote
 from spectre.program.expressions import Expression, expression_to_data, read_expression
+from spectre.values.caching import cached_property
 from spectre.values.fields import Fields, a_boolean, a_name, a_string
 from spectre.values.meter import batches, charge, charge_search
 from spectre.values.portable import Value

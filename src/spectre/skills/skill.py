@@ -1,7 +1,6 @@
 """The Skill: Programs, prompt fragments and routes, as one document."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Self
 
 from spectre.errors import Invalid, Problems, join, quote
@@ -11,6 +10,7 @@ from spectre.program.program import Program
 from spectre.skills.prompts import MAX_TOKENS_PER_WORK, read_fragment
 from spectre.skills.routes import Route, read_route
 from spectre.values.admission import new_document
+from spectre.values.caching import cached_property
 from spectre.values.canonical import digest_of, in_key_order, normalize
 from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
 from spectre.values.fields import Fields, a_list, a_map, a_name, a_string, a_version, one_of

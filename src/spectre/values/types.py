@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 from spectre.errors import Invalid, Problem, join, nearest, quote
 from spectre.values.admission import admission
+from spectre.values.caching import cached_property
 from spectre.values.canonical import normalize
 from spectre.values.meter import LONGEST_PIECE, TooCostly, charge, charge_once, meter_in_use, pace
 from spectre.values.paths import Path, Tree

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from spectre.engine.visits import call_node
 from spectre.errors import Denied, Invalid
 from spectre.program.nodes import Infer
 from spectre.store.records import StoredLoop
+from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, size_of
 from spectre.worker.sidelane import Account, Sidelane

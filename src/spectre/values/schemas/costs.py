@@ -6,10 +6,10 @@ takes from nanoseconds to tens of microseconds.
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from spectre.values.caching import cached_property
 from spectre.values.meter import LONGEST_PIECE, pace
 from spectre.values.portable import Value, encode, parts_in
 from spectre.values.schemas.compiled import MATCHING_BYTES, cached_validator

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
 from spectre.errors import quote
+from spectre.values.caching import cached_property
 from spectre.values.meter import REFUSED_PIECE, TooCostly, charge, charge_once, pace
 from spectre.values.portable import MIB
 from spectre.values.schemas.automata import count_states
