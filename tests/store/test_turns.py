@@ -112,7 +112,8 @@ def test_on_sqlite_a_large_commit_leaves_the_event_loop_and_the_log_shrinks_agai
 
     async def scenario():
         async with AsyncRuntime(agent, sqlite_store) as runtime:
-            runtime._backend.store.database._writer.connection.set_trace_callback(note)
+            with runtime._backend.store.database._writer.connection as connection:
+                connection.set_trace_callback(note)
             sizes = []
             for size in (8 * MIB, 1, 1):
                 assert (await runtime.instance().run(work, {"size": size})).status == "completed"

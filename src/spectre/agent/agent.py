@@ -8,7 +8,7 @@ from copy import copy as shallow_copy
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Unpack
 
 from spectre.agent.callee import Callee
-from spectre.agent.calling import call
+from spectre.agent.calling import Returned, call, outcome_of
 from spectre.agent.context import Context, Report
 from spectre.agent.core import CORE
 from spectre.agent.operation import Operation, Options
@@ -63,7 +63,7 @@ class Agent:
         self._model_backed: set[str] = set()
         for core_name, (function, input, output) in CORE.items() if builtins else ():
             options: Options = {"input": input, "output": output, "timeout_ms": 1_000}
-            self._put(Operation(core_name, function, "none", options)).callee.is_quick = True
+            self._put(Operation(core_name, function, "none", options)).callee.is_builtin = True
 
     def __repr__(self) -> str:
         return f"<Agent {self.name!r} with {len(self._operations)} operations>"
@@ -125,12 +125,15 @@ class Agent:
             context = Context(deps, request.digest[:32], 0, 1, "", "", (), lambda signal: "", report)
             try:
                 outcome = await asyncio.wait_for(
-                    call(operation, operation.callee, argument, context, threads), timeout_ms / 1000
+                    asyncio.create_task(call(operation, operation.callee, argument, context, threads)),
+                    timeout_ms / 1000,
                 )
             except TimeoutError:
                 raise OperationError("timeout", f"{quote(operation.name)} gave no result in {timeout_ms} ms") from None
             finally:
                 threads.close()
+        if isinstance(outcome, Returned):
+            outcome = outcome_of(operation, outcome.result)
         if outcome.status == "invalid":
             raise Invalid.at("", outcome.code, outcome.message)
         if outcome.status != "ok":

@@ -28,8 +28,8 @@ class Callee:
             inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
             for each in (function, type(function).__call__)
         )
-        self.is_quick = False
-        """It never blocks, so it needs no thread."""
+        self.is_builtin = False
+        """It is pure and metered, so it needs neither a thread of its own nor a timeout."""
         self.signature = inspect.signature(function)
         parameters = list(self.signature.parameters.values())
         if not parameters or _names_context(self._resolved(parameters[0].annotation)):

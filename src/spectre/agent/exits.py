@@ -5,11 +5,14 @@ tasks, so catching these around an operation is not enough: the tasks that it ma
 """
 
 import asyncio
+import os
 import signal
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
 from typing import Any
+
+from spectre.agent.forks import end_child
 
 _in_operation = ContextVar("in_operation", default=False)
 
@@ -75,9 +78,12 @@ class _Guarded(Coroutine[Any, Any, Any]):
 
     @staticmethod
     def _resume(method: Callable[..., Any], *arguments: Any) -> Any:
+        process = os.getpid()
         try:
             return method(*arguments)
         except (SystemExit, KeyboardInterrupt, GeneratorExit) as error:  # the last would close whoever awaits the task
+            if os.getpid() != process:
+                end_child(error)
             if is_ctrl_c(error):
                 raise
             raise TaskExited(repr(error)) from error

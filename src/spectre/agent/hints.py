@@ -28,6 +28,8 @@ class Declared:
     is_exact = True
     """Every value comes back equal from JSON."""
     caveats: tuple[Caveat, ...] = ()
+    runs_hosts_code = False
+    """`dump` may call the host's validators and serializers or use up an iterator, so it must not be begun twice."""
 
     def schema(self, mode: Mode) -> Value:
         raise NotImplementedError

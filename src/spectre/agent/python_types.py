@@ -1,5 +1,6 @@
 """A Python type, through pydantic. Nothing is coerced, except as JSON needs: a datetime travels as a string."""
 
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Iterator
 from math import isfinite
@@ -9,6 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticSerializationError
 
 from spectre.agent.differences import MASK, Difference, differences, masked_secrets
+from spectre.agent.exits import is_ctrl_c
 from spectre.agent.hints import Declared, Mode, is_portable
 from spectre.agent.losses import BASE64_ADVICE, Losses
 from spectre.agent.rechecking import Recheck
@@ -29,11 +31,15 @@ _UNITS_FOR_A_MAP = 4_000
 _UNITS_FOR_A_FAULT = 3_000
 _IN_PYTHON = 4
 """How many times dearer it is to walk a value in Python than in pydantic."""
+_HOSTS_ERRORS = (Exception, SystemExit, KeyboardInterrupt, GeneratorExit, CancelledError)
+"""What a validator or serializer may raise."""
 _MASK = MASK.encode()
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 
 
 class Hint(Declared):
+    runs_hosts_code = True
+
     def __init__(self, annotation: Any, at: str) -> None:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation)
@@ -65,7 +71,7 @@ class Hint(Declared):
             loaded = self._read(value, text)
         except TooCostly:
             raise
-        except Exception as error:  # a host's validator may raise anything
+        except _HOSTS_ERRORS as error:
             raise _invalid(error, at) from None
         if self._losses.has_secrets and _MASK in text:
             charge(_IN_PYTHON * _units(text))
@@ -113,7 +119,7 @@ class Hint(Declared):
                 self._require_equal(typed, value, text, passed_on, at)
         except Invalid:
             raise
-        except Exception as error:
+        except _HOSTS_ERRORS as error:
             raise _invalid(error, at) from None
         return value
 
@@ -148,7 +154,7 @@ class Hint(Declared):
             arrived = self._read(value, text)
         except TooCostly:
             raise
-        except Exception:
+        except _HOSTS_ERRORS:
             return  # the step that takes it says so itself, before it runs
         losses = self._losses
         found = [each for each in differences(typed, arrived, losses.classes) if self._is_taken(each, passed_on)]
@@ -201,7 +207,9 @@ def _name_of(annotation: Any) -> str:
     return annotation.__name__ if isinstance(annotation, type) else repr(annotation)
 
 
-def _invalid(error: Exception, at: str) -> Invalid:
+def _invalid(error: BaseException, at: str) -> Invalid:
+    if is_ctrl_c(error):
+        raise error
     if not isinstance(error, ValidationError):
         return Invalid.at(at, "wrong_type", f"does not fit its declared type ({type(error).__name__})")
     charge(_UNITS_FOR_A_FAULT * error.error_count())

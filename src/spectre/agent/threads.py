@@ -1,6 +1,7 @@
 """Threads for blocking work. They are daemons, so that a call that never returns cannot keep a process alive."""
 
 import asyncio
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,6 +9,8 @@ from contextvars import copy_context
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
+
+from spectre.agent.forks import end_child
 
 T = TypeVar("T")
 _Ending = tuple[Any, BaseException | None]
@@ -79,10 +82,7 @@ class Threads:
     def _work(self) -> None:
         for future, function, args in _drained(self._jobs.popleft):
             self._recruit()
-            try:
-                self._endings.append((future, (function(*args), None)))
-            except BaseException as error:
-                self._endings.append((future, (None, error)))
+            self._endings.append((future, ending_of(function, *args)))
             if not self._is_reporting:
                 self._is_reporting = True
                 with suppress(RuntimeError):  # the event loop has closed
@@ -93,6 +93,21 @@ class Threads:
         for future, ending in _drained(self._endings.popleft):
             if not future.done():
                 future.set_result(ending)
+
+
+def ending_of(function: Callable[..., Any], *args: Any) -> _Ending:
+    """What a call returned and what it raised. If it forks, only the parent comes back."""
+    process = os.getpid()
+    try:
+        ending: _Ending = function(*args), None
+    except BaseException as error:
+        ending = None, error
+    if os.getpid() != process:
+        end_child(ending[1])
+    try:
+        return ending
+    finally:
+        del ending  # the traceback refers to this frame
 
 
 def _drained(take: Callable[[], T]) -> Iterator[T]:

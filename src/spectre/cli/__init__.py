@@ -8,8 +8,11 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Imported here, so that importing `spectre.cli.shop` does not load the whole command line.
     from spectre.cli.commands import execute
+    from spectre.cli.interruption import limit_exit
 
     # Keep standard output for the answer. What operations and their subprocesses print goes to standard error.
     answer = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
-    sys.exit(execute(sys.argv[1:], answer))
+    status = execute(sys.argv[1:], answer)
+    limit_exit(status)
+    sys.exit(status)

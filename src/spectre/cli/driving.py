@@ -1,7 +1,6 @@
 """Commands that drive loops, and so call operations."""
 
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -9,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spectre import Instance, LoopSummary, LoopView, NotFound
+from spectre import Instance, LoopSummary, LoopView, NotFound, Observer
 from spectre.cli.files import AuthoredFile, json_argument, optional_json, program_in
 from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
@@ -20,7 +19,6 @@ from spectre.cli.views import coloured, exit_status, show_advice, show_loop
 from spectre.views.advice import remark
 from spectre.views.history import HistoryEntry
 from spectre.views.text import clipped
-from spectre.worker.observers import AttemptInfo
 
 _CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
 _STATUS_PHRASES = {"waiting": "began to wait", "blocked": "became blocked"}
@@ -120,7 +118,7 @@ def worker(
     ):
         if not until_idle:
             cli.out.aside.say(f"Driving the loops of {agent.name}. Ctrl-C ends this worker.")
-        interruption.wait(runtime.wait_idle if until_idle else threading.Event().wait)
+        interruption.wait(runtime.wait_idle if until_idle else runtime.wait_closed)
         if interruption.happened:
             cli.out.aside.say(_CLOSING)
     cli.out.document({"loops": dict(log.status_counts), "interrupted": interruption.happened})
@@ -130,15 +128,12 @@ def worker(
     cli.out.say(f"Done: {tally or 'no loop finished, blocked or began to wait'}.")
 
 
-class _WorkerLog:
+class _WorkerLog(Observer):
     """An observer that prints a line each time a loop ends, blocks, pauses or begins to wait."""
 
     def __init__(self, cli: Invocation) -> None:
         self.cli = cli
         self.status_counts: Counter[str] = Counter()
-
-    def attempting(self, attempt: AttemptInfo) -> None:
-        return None
 
     def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
         if loop.status == "running" or not any(entry.kind in (loop.status, "arrived") for entry in entries):

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 from typer import Option
 
 from spectre import AsyncRuntime
+from spectre.cli.interruption import must_exit
 from spectre.cli.invocation import Invocation, explaining_lifespan_errors
 from spectre.cli.output import Styled
 
@@ -39,4 +40,5 @@ def launch(cli: Invocation, host: str, port: int, report: Mapping[str, object], 
             cli.out.say("Token:   ", "the value of SPECTRE_TOKEN" if given else token)
             return self
 
+    must_exit.set()  # only a signal or a failure ends the server
     listen(AnnouncingRuntime(cli.agent, cli.store, deps=deps), host=host, port=port, token=token)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
+from spectre.agent.forks import call_in_children, inherited_runtime
 from spectre.engine.transitions import Transition
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
@@ -16,8 +17,9 @@ from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
 from spectre.values.portable import check_name
+from spectre.worker.event_loop import worker_ended
 from spectre.worker.loading import Loader
-from spectre.worker.observers import Observer, announce
+from spectre.worker.observers import Observer, announce, logger
 from spectre.worker.resources import Resources
 from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
@@ -51,7 +53,10 @@ class Backend:
     waiters: Waiters = field(default_factory=Waiters)
     claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
     shortcuts: DefinitionCache = field(default_factory=DefinitionCache)
-    state: Literal["new", "open", "closed"] = "new"
+    state: Literal["new", "open", "closed", "inherited"] = "new"
+    _closed: asyncio.Event = field(default_factory=asyncio.Event)
+    _supervisor: asyncio.Task[None] | None = None
+    _cause_of_end: str | None = None
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
     _last_us: int = 0
@@ -66,11 +71,16 @@ class Backend:
         return self.registered
 
     async def open(self) -> None:
+        if self.state == "inherited":
+            raise inherited_runtime()
         async with self._opening, AsyncExitStack() as stack:
+            if self._cause_of_end:
+                raise worker_ended(self._cause_of_end)
             if self.state == "closed":
                 raise Conflict("the Runtime is closed", code="runtime_closed")
             if self.state == "open":
                 return
+            call_in_children(self._leave_to_parent)
             await self.store.open()
             stack.push_async_callback(self.store.close)
             stack.callback(self.sidelane.close)
@@ -82,15 +92,42 @@ class Backend:
                 self.worker = Worker(
                     resources, own_only=self.drive == "own", concurrency=self.concurrency, memory=self.memory
                 )
+                self._supervisor = asyncio.create_task(self._supervise(resources))
             self._exits, self.state = stack.pop_all(), "open"
 
     async def close(self) -> None:
+        if self.state == "inherited":
+            return
         async with self._opening, self._exits:
-            try:
-                if self.worker and self.state == "open":
-                    await self.worker.close(self.grace_ms)  # its operations may still use this Runtime
-            finally:
-                self.state = "closed"
+            if self._supervisor:
+                self._supervisor.cancel()
+            await self._close_worker()
+
+    async def wait_closed(self) -> None:
+        if self.state in ("new", "inherited"):
+            await self.open()
+        await self._closed.wait()
+        if self._cause_of_end:
+            raise worker_ended(self._cause_of_end)
+
+    async def _supervise(self, resources: Resources) -> None:
+        """A worker that can no longer claim or renew gives back its loops, and every call then says why."""
+        cause = await resources.fatal_faults.get()
+        logger.error("the worker ended: %s", cause)
+        async with self._opening:
+            self._cause_of_end = cause
+            await self._close_worker()
+
+    async def _close_worker(self) -> None:
+        try:
+            if self.worker and self.state == "open":
+                await self.worker.close(self.grace_ms)  # its operations may still use this Runtime
+        finally:
+            self.state = "closed"
+            self._closed.set()
+
+    def _leave_to_parent(self) -> None:
+        self.state, self.worker = "inherited", None
 
     async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
         if self.state != "open":

@@ -2,66 +2,20 @@
 
 import asyncio
 import os
-import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from spectre.agent.agent import Agent
-from spectre.errors import Conflict
 from spectre.runtime.instance import AsyncInstance
+from spectre.runtime.portal import Portal
 from spectre.runtime.runtime import AsyncRuntime, RolloutReport, RuntimeOptions, Transitions
 from spectre.skills.definitions import Candidate
 from spectre.values.portable import Value
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _Portal:
-    """Keeps an AsyncRuntime open in a background thread, and runs coroutines there."""
-
-    def __init__(self, runtime: AsyncRuntime) -> None:
-        self._opened: Future[None] = Future()
-        self._closed: Future[None] = Future()
-        self._thread = threading.Thread(target=asyncio.run, args=(self._serve(runtime),), name="spectre", daemon=True)
-        self._thread.start()
-        self._opened.result()
-
-    async def _serve(self, runtime: AsyncRuntime) -> None:
-        self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-        try:
-            async with runtime:  # one task enters and leaves the Agent's lifespan
-                self._opened.set_result(None)
-                await self._stop.wait()
-        except BaseException as error:
-            (self._closed if self._opened.done() else self._opened).set_exception(error)
-        else:
-            self._closed.set_result(None)
-
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        if self._closed.done() or threading.current_thread() is self._thread:
-            work.close()
-            if self._closed.done():
-                raise Conflict("the Runtime is closed", code="runtime_closed")
-            raise Conflict(
-                "an async operation cannot call its own blocking Runtime; make it a plain function",
-                code="would_deadlock",
-            )
-        future = asyncio.run_coroutine_threadsafe(work, self.loop)
-        try:
-            return future.result()
-        except CancelledError:
-            raise Conflict("the Runtime was closed during this call", code="runtime_closed") from None
-        finally:
-            future.cancel()  # after Ctrl-C
-
-    def close(self) -> None:
-        if not self._closed.done():
-            self.loop.call_soon_threadsafe(self._stop.set)
-            self._closed.result()
 
 
 def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
@@ -75,7 +29,7 @@ def _blocking(method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> 
 class Instance:
     """One subject's loops, Skill state and events."""
 
-    def __init__(self, portal: _Portal, inner: AsyncInstance) -> None:
+    def __init__(self, portal: Portal, inner: AsyncInstance) -> None:
         self.id = inner.id
         self._portal, self._inner = portal, inner
 
@@ -131,7 +85,7 @@ class Runtime:
     def __init__(self, agent: Agent | None, store: str | os.PathLike[str], **options: Unpack[RuntimeOptions]) -> None:
         self.agent = agent
         self._inner = AsyncRuntime(agent, store, **options)
-        self._portal = _Portal(self._inner)
+        self._portal = Portal(self._inner)
 
     def __enter__(self) -> Self:
         return self
@@ -142,6 +96,10 @@ class Runtime:
     def close(self) -> None:
         """Let operations in flight finish, up to the grace period, and give back the leases."""
         self._portal.close()
+
+    def wait_closed(self) -> None:
+        """Wait until the Runtime is closed. Raises `worker_ended` if it closed because its worker failed."""
+        self._portal.wait_closed()
 
     def instance(self, id: str = "default") -> Instance:
         return Instance(self._portal, self._inner.instance(id))

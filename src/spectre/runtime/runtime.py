@@ -111,6 +111,10 @@ class AsyncRuntime:
         """Let operations in flight finish, up to the grace period, and give back the leases."""
         await self._backend.close()
 
+    async def wait_closed(self) -> None:
+        """Wait until the Runtime is closed. Raises `worker_ended` if it closed because its worker failed."""
+        await self._backend.wait_closed()
+
     def instance(self, id: str = "default") -> AsyncInstance:
         return AsyncInstance(self._backend, check_name(id, "instance"))
 

@@ -13,10 +13,12 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from typing import TypeVar
+from weakref import WeakSet
 
 import psycopg
 from psycopg.abc import PQGen
 
+from spectre.agent.forks import call_in_children, detach
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store import postgres_queries as queries
 from spectre.store.database import Batch, Database, Row, Transaction
@@ -107,12 +109,14 @@ class PostgreSQL(Database):
         self._clock_offset = self._planned_at = 0.0
         self._committer_due_at = self._listener_due_at = 0.0
         self._is_behind_pooler = False
+        self._connections: WeakSet[psycopg.BaseConnection[Row]] = WeakSet()
 
     def time(self) -> int:
         return int((time.monotonic() + self._clock_offset) * 1000)
 
     async def open(self) -> None:
         self._pool = Pool(self._connect, self._make_room)
+        call_in_children(self._leave_to_parent)
         try:
             await self.run(self._check_server, write=False)
         except BaseException:
@@ -134,6 +138,14 @@ class PostgreSQL(Database):
     async def close(self) -> None:
         self._committer_due_at = inf
         self._drop_committer()
+        self._pool.close()
+
+    def _leave_to_parent(self) -> None:
+        """Whatever a forked child does, it can neither use the parent's sessions nor keep them open."""
+        for connection in self._connections:
+            if not connection.closed:
+                detach(connection.fileno())
+        self._committer_due_at = self._listener_due_at = inf
         self._pool.close()
 
     async def run(
@@ -181,6 +193,7 @@ class PostgreSQL(Database):
             self._committer_due_at = time.monotonic() + _RECONNECT_SECONDS
             return None
         self._planned_at = 0.0
+        self._connections.add(connection)
         return psycopg.AsyncRawCursor(connection)
 
     def _drop_committer(self) -> None:
@@ -202,15 +215,18 @@ class PostgreSQL(Database):
 
     async def _listen_while_there_is_room(self, wake: Callable[[], None]) -> None:
         async with await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True) as connection:
+            self._connections.add(connection)
             await connection.execute(f'LISTEN "{self.schema}"'.encode())
             while time.monotonic() >= self._listener_due_at:
                 async for _ in connection.notifies(timeout=0.5):
                     wake()
 
     def _connect(self) -> _Connection:
-        return _Connection.connect(
+        connection = _Connection.connect(
             self._conninfo, autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor
         )
+        self._connections.add(connection)
+        return connection
 
     def _transact(self, work: Callable[[Transaction], T], write: bool, long: bool, connection: _Connection) -> T:
         try:

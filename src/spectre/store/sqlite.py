@@ -17,6 +17,7 @@ from typing import TypeVar
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
+from spectre.store.sqlite_connection import Connection
 from spectre.values.portable import MIB
 
 T = TypeVar("T")
@@ -103,7 +104,7 @@ class _Transaction(Transaction):
 class _Lane:
     """A connection, and the queue for it."""
 
-    connection: sqlite3.Connection
+    connection: Connection
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     hosts_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """The host's transactions queue here first, so at most one of them is ever ahead of a worker's."""
@@ -142,6 +143,8 @@ class SQLite(Database):
             needed = ".".join(map(str, OLDEST_VERSION))
             message = f"Spectre needs SQLite {needed} or later, and this Python has {sqlite3.sqlite_version}"
             raise Invalid(f"{message}; use a newer build of Python, or PostgreSQL", code="unsupported_store")
+        if self._path != ":memory:":
+            self._path = os.path.abspath(self._path)  # a connection may be opened again after a change of folder
         try:
             self._writer = await self._open_lane()
             self._reader = await self._open_lane()
@@ -153,7 +156,9 @@ class SQLite(Database):
 
     async def _open_lane(self) -> _Lane:
         if self._path != ":memory:" or not self._lanes:  # a database in memory has only one connection
-            self._lanes.append(await self._threads.run(self._patiently, self._connect))
+            connection = Connection(self._connect, on_file=self._path != ":memory:")
+            self._lanes.append(_Lane(connection))
+            await self._threads.run(self._patiently, connection.open)
         return self._lanes[-1]
 
     async def close(self) -> None:
@@ -194,7 +199,7 @@ class SQLite(Database):
             if not handed_over:
                 lane.release(urgent)
 
-    def _connect(self) -> _Lane:
+    def _connect(self) -> sqlite3.Connection:
         if not (self.may_create or os.path.exists(self._path)):
             raise self.absent()
         connection = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
@@ -209,19 +214,20 @@ class SQLite(Database):
         except BaseException:
             connection.close()
             raise
-        return _Lane(connection)
+        return connection
 
     def _transact(
-        self, connection: sqlite3.Connection, work: Callable[[Transaction], T], write: bool, most_bytes: float = inf
+        self, shared: Connection, work: Callable[[Transaction], T], write: bool, most_bytes: float = inf
     ) -> T:
-        connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-        try:
-            result = work(_Transaction(self, connection, most_bytes))
-            began = time.perf_counter()
-            connection.execute("COMMIT")
-        except BaseException:
-            connection.rollback()
-            raise
+        with shared as connection:
+            connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            try:
+                result = work(_Transaction(self, connection, most_bytes))
+                began = time.perf_counter()
+                connection.execute("COMMIT")
+            except BaseException:
+                connection.rollback()
+                raise
         if write:
             self._commit_seconds += (time.perf_counter() - began - self._commit_seconds) / 8
         return result

@@ -9,7 +9,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spectre.agent.calling import call
+from spectre.agent.callee import Callee
+from spectre.agent.calling import Returned, call
 from spectre.agent.context import Context, Report
 from spectre.agent.operation import Operation
 from spectre.engine.events import TIMEOUT, Outcome
@@ -26,6 +27,8 @@ from spectre.worker.admission import Admission, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.observers import AttemptInfo, AttemptResult, safely
 from spectre.worker.resources import Resources
+from spectre.worker.results import builtin_outcome, hosts_outcome
+from spectre.worker.sidelane import Account
 
 
 class Ending(Struct, frozen=True):
@@ -41,6 +44,8 @@ class Attempt:
     traceparent: str | None = None
     size = 0
     """The bytes that its argument and its result are taken to hold."""
+    account: Account
+    """For making its result a value, and for all the work of a `core.*` operation."""
 
     def __init__(
         self,
@@ -119,7 +124,7 @@ class Attempt:
         """Whoever owns the alarm calls `check_timeout` when it rings."""
         self.admission.began(self.seat, self.size)
         self._alarm = alarm
-        self._task = alarm.events.create_task(self._run())
+        self._task = alarm.events.create_task(self._run(), context=self.resources.context.copy())
 
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
@@ -155,14 +160,11 @@ class Attempt:
             self._began = self._alarm.time()
             if (callee := self.callee) is None:
                 ended = Outcome(0, "unknown", code="no_reconciler", message="the operation has no reconciler")
+            elif callee.is_builtin:
+                self._awaits()
+                ended = await builtin_outcome(self.resources.sidelane, self.account, self.operation, self.argument)
             else:
-                if not callee.is_quick:
-                    self._deadline = self._began + self.timeout_ms / 1000
-                    self._alarm.set(self._deadline)
-                context = self._context() if callee.takes_context else None
-                ended = await call(self.operation, callee, self.argument, context, self.resources.threads, self._awaits)
-            if not self.timed_out and self._alarm.time() > self._deadline:
-                self._time_out()  # it kept the event loop, and so the alarm, waiting
+                ended = await self._call(callee)
             outcome = self._stamped(ended)
             self.deliver(self, Ending(self, outcome, self.timed_out))
         finally:
@@ -171,6 +173,19 @@ class Attempt:
                 safely(partial(watcher, AttemptResult(last) if last else None))
             self.admission.ended(self.seat, self.operation.name, self.size, was_overdue=self._unwanted)
             self.deliver(self, None)
+
+    async def _call(self, callee: Callee) -> Outcome:
+        self._deadline = self._began + self.timeout_ms / 1000
+        self._alarm.set(self._deadline)
+        context = self._context() if callee.takes_context else None
+        ended = await call(self.operation, callee, self.argument, context, self.resources.threads, self._awaits)
+        if not self.timed_out and self._alarm.time() > self._deadline:
+            self._time_out()  # it kept the event loop, and so the alarm, waiting
+        if not isinstance(ended, Returned):
+            return ended
+        # The operation has ended, so no timeout applies. Only a result that costs nothing to repeat may be dropped.
+        self._deadline, self._is_awaiting = inf, self.is_free
+        return await hosts_outcome(self.resources.sidelane, self.account, self.operation, ended.result)
 
     async def _read_skill_state(self, branch_id: str) -> None:
         which = {"skill_id": self.row.skill_id, "branch_id": branch_id}

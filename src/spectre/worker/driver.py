@@ -315,7 +315,7 @@ class Driver:
             argument,
             self._receive,
         )
-        attempt.traceparent = self.stored.started.traceparent
+        attempt.traceparent, attempt.account = self.stored.started.traceparent, self._dispatcher.account()
         return attempt
 
     def _launch(self, attempt: Attempt) -> None:

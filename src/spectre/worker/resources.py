@@ -17,6 +17,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import Commit, Key, LoopRow
 from spectre.store.retries import retry
 from spectre.store.store import Store
+from spectre.worker.contexts import OpeningContext
 from spectre.worker.health import Health
 from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, logger
@@ -43,6 +44,8 @@ class Resources:
     loading: dict[Key, LoopRow] = field(default_factory=dict)
     """Loops that are leased, and have no driver yet."""
     writers: Queues = field(default_factory=dict)
+    context: OpeningContext = field(default_factory=OpeningContext)
+    fatal_faults: asyncio.Queue[str] = field(default_factory=asyncio.Queue)
     closing: bool = False
     closed: bool = False
     _warned: bool = False
@@ -51,10 +54,23 @@ class Resources:
         self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False))
         self.health = Health(self.lease_ms)
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work, context=self.context.copy())
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+        return task
+
+    def rely_on(self, *tasks: asyncio.Task[None]) -> None:
+        """The worker ends if one of these dies."""
+        for task in tasks:
+            task.add_done_callback(self._check_end)
+
+    def _check_end(self, task: asyncio.Task[None]) -> None:
+        if task.cancelled():
+            self.fatal_faults.put_nowait("one of its tasks was cancelled")
+        elif error := task.exception():
+            logger.debug("one of the worker's tasks raised", exc_info=error)  # a traceback may hold content
+            self.fatal_faults.put_nowait(f"one of its tasks raised {type(error).__name__}")
 
     def lacking(self, program: Program) -> list[str]:
         """The operations that a Program needs and this worker does not have."""

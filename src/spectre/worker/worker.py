@@ -31,9 +31,10 @@ class Worker:
         self.admission = Admission(self.drivers, concurrency, memory, self.wake)
         self.claims = (OwnClaims if own_only else Claims)(resources, self.admission, self.wake)
         self._woken = asyncio.Event()
-        resources.spawn(self._claim_until_closed())
+        resources.rely_on(resources.spawn(self._claim_until_closed()))
         services = renew_forever(resources, self.drivers), self.store.database.listen(self.wake)
         self._services = [asyncio.create_task(each) for each in services]
+        resources.rely_on(*self._services)
 
     async def close(self, grace_ms: int) -> None:
         """Let operations in flight finish, for a while, and give every lease back."""

@@ -1,0 +1,47 @@
+"""Turning what an operation returned into a value. An author can make that large, so it goes through the side lane."""
+
+from functools import partial
+from typing import Any
+
+from spectre.agent.calling import outcome_of, run_builtin
+from spectre.agent.operation import Operation
+from spectre.agent.sizing import count_parts
+from spectre.engine.events import Outcome
+from spectre.values.meter import Meter, charge
+from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
+from spectre.worker.sidelane import Account, Sidelane
+
+_FEW_PARTS = 32
+"""A result of so many costs less than its place in a queue."""
+_PARTS_ON_THE_LOOP = 2_000
+_UNITS_FOR_A_PART = 500
+
+
+async def builtin_outcome(
+    sidelane: Sidelane, account: Account, operation: Operation[..., Any], argument: Any
+) -> Outcome:
+    return await sidelane.run(account, partial(run_builtin, operation, argument))
+
+
+async def hosts_outcome(
+    sidelane: Sidelane, account: Account, operation: Operation[..., Any], returned: object
+) -> Outcome:
+    """The host's validators and serializers run once, so where they will run is decided before they begin."""
+    convert = partial(outcome_of, operation, returned)
+    parts = count_parts(returned, _PARTS_ON_THE_LOOP if operation.output.runs_hosts_code else _FEW_PARTS)
+    if parts is not None and parts <= _FEW_PARTS:
+        if account.value_limit == MAX_VALUE_BYTES:
+            return convert()
+        with ValueLimit(account.value_limit):
+            return convert()
+    if not operation.output.runs_hosts_code:
+        return await sidelane.run(account, convert)
+    if parts is None:
+        return await sidelane.run_aside(account, convert)
+
+    def convert_in_one_piece() -> Outcome:
+        charge(parts * _UNITS_FOR_A_PART)
+        with Meter(account.allowance):  # this one never postpones
+            return convert()
+
+    return await sidelane.run(account, convert_in_one_piece)
