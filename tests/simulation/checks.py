@@ -83,10 +83,17 @@ def no_effect_twice(case):
     for (name, key), times in Counter((fact.name, fact.key) for fact in case.of("applied")).items():
         if times > 1 and EFFECTS[name] != "idempotent":
             yield f"{name} {key} took effect {times} times"
-    inputs = {}
-    for call in case.paid_calls:
-        if inputs.setdefault(call.key, call.value["input"]) != call.value["input"]:
+
+
+def one_input_for_each_visit(case):
+    """A free visit that was not yet on disk may lose its key to another, or see an amendment. Its formulas stand."""
+    inputs, stamps = {}, {}
+    for call in case.calls:
+        input = call.value["input"]
+        if call.name != "look" and inputs.setdefault(call.key, input) != input:
             yield f"the attempts of {call.name} {call.key} had different inputs"
+        if isinstance(input, dict) and stamps.setdefault((call.key, input["node"]), input["stamp"]) != input["stamp"]:
+            yield f"the attempts of {call.name} {call.key} saw different values of a formula"
 
 
 def intent_before_call(case):
@@ -235,6 +242,7 @@ def state_counts_the_commits(cases, branches, facts):
 
 LOOP_CHECKS = (
     no_effect_twice,
+    one_input_for_each_visit,
     intent_before_call,
     no_result_computed_again,
     no_write_lost,

@@ -3,8 +3,10 @@
 import re
 from unittest.mock import patch
 
+from spectre.engine.events import Computed
 from spectre.generations.bindings import StateBinding
 from spectre.worker.attempts import Attempt
+from spectre.worker.driver import Driver
 from tests.simulation.database import Transaction
 
 
@@ -43,6 +45,16 @@ def without_the_intent_commit():
         attempt.is_free = True
 
     return patch.object(Attempt, "__init__", create_free)
+
+
+def without_the_commit_of_the_time():
+    """A free operation may see a time that a formula read before it is on disk."""
+    apply = Driver._apply
+    return patch.object(
+        Driver,
+        "_apply",
+        lambda driver, event, urgent=True: apply(driver, event, urgent and type(event) is not Computed),
+    )
 
 
 def without_the_skill_state_check():

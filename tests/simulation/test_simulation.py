@@ -52,6 +52,7 @@ def test_a_seed_gives_the_same_run_in_another_process():
         (mutants.without_the_intent_commit, "no_budget_exceeded"),
         (mutants.without_the_revision_check, "no_write_lost"),
         (mutants.without_the_revision_check, "no_intent_after_pause_or_stop"),
+        (mutants.without_the_commit_of_the_time, "one_input_for_each_visit"),
         (mutants.without_the_skill_state_check, "state_counts_the_commits"),
         (mutants.without_the_write_token, "no_write_lost"),
     ],

@@ -14,6 +14,7 @@ EFFECTS = {"look": "none", "quote": "none", "put": "idempotent", "ship": "reconc
 COSTS = {"look": 0, "quote": 2, "put": 0, "ship": 2, "pay": 4, "count": 0}
 WORKS = 40
 VERSIONS = 3
+_STAMP = "= [uuid4(), datetime.now()]"
 _MISHAPS = ("refuse", "decline", "raise_before", "raise_after", "hang_before", "hang_after", "linger", "garble")
 
 agent = Agent("trial")
@@ -122,15 +123,32 @@ def _stage(random, name, next):
         "input": "state.note",
     }
     call |= {"save_as": name, "next": next} | ({"on_error": next} if random.random() < 0.6 else {})
-    match random.choice(("step", "step", "step", "each", "repeat", "signal", "timer")):
+    stamp = random.choice([None, "= uuid4()", _STAMP])
+    if stamp:
+        call["input"] = {"note": "state.note", "node": {"fixed": name}, "stamp": stamp}
+    match random.choice(("step", "step", "step", "each", "repeat", "signal", "timer", "set")):
         case "each":
             fan = {"kind": "each", "items": [1, 2, 3], "input": ["item", "state.note"], "max_items": 3}
+            if stamp:
+                fan |= {"input": call["input"] | {"item": "item"}, "on_item_error": "collect"}
             return {
                 name: call | fan | {"operation_ref": random.choice([*EFFECTS]), "concurrency": random.randint(1, 3)}
             }
         case "repeat":
             repeat = {"kind": "repeat", "body": f"{name}_body", "next": next, "max_iterations": random.randint(2, 3)}
+            if stamp:  # after a crash, a free visit's number may go to another pass, unless the clock was read
+                call["input"]["stamp"] = _STAMP
             return {name: repeat, f"{name}_body": call | {"next": name}}
+        case "set":
+            saving = {"kind": "set", "value": _STAMP, "save_as": f"{name}_stamp", "next": f"{name}_call"}
+            input = {"note": "state.note", "node": {"fixed": name}, "stamp": f"state.{name}_stamp"}
+            return {name: saving, f"{name}_call": call | {"input": input}}
+        case "signal" if stamp:
+            signals = {signal: {"save_as": name, "next": next} for signal in ("cancel", "go")}
+            first = {"until": "= datetime.now() + timedelta(milliseconds=200)", "on_timeout": f"{name}_again"}
+            second = {"timeout_ms": "= timedelta(milliseconds=200)", "continues": True, "on_timeout": next}
+            wait = {"kind": "wait", "signals": signals}
+            return {name: wait | first, f"{name}_again": wait | second}
         case "signal":
             deadline = {"timeout_ms": 400, "on_timeout": next} if random.random() < 0.5 else {}
             return {name: {"kind": "wait", "signal": "go", "save_as": name, "next": next} | deadline}
