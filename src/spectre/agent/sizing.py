@@ -5,47 +5,42 @@ from collections import deque
 from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
-from itertools import chain
 from typing import Any, Literal
 
 _SCALARS = {int, float, bool, type(None)}
-_SIZED = {str, bytes, list, dict, tuple, set, frozenset, deque}
-_BUILT_IN = _SCALARS | _SIZED
+_COLLECTIONS = {list, tuple, set, frozenset, deque}
 _CHARACTERS_IN_A_PART = 32
 
 
 def count_parts(thing: object, most: int) -> int | None:
     """Roughly how many parts it has, with shared ones counted each time. None if that is over `most`, or unknown."""
-    parts = 0
-    level: list[Any] = [thing]
-    while level:
-        parts += len(level)
-        if parts > most:
-            return None
-        kinds = set(map(type, level))
-        if kinds <= _SCALARS:
-            break
-        if not kinds <= _BUILT_IN:
-            shapes = dict(zip(kinds, map(_shape_of, kinds), strict=True))
-            if "unknown" in shapes.values():
+    parts: list[Any] = [thing]
+    room = most
+    for part in parts:  # the list grows as this goes
+        kind: type = type(part)
+        if kind is str or kind is bytes:
+            room -= len(part) // _CHARACTERS_IN_A_PART
+        elif kind in _SCALARS:
+            pass
+        elif kind is dict or kind in _COLLECTIONS:
+            if len(parts) + len(part) > room:
                 return None
-            level = [part for part in level if shapes[type(part)] != "leaf"]
-        length = sum([len(part) for part in level if type(part) in _SIZED])
-        if dict in kinds and length <= most * _CHARACTERS_IN_A_PART:
-            keys = chain.from_iterable([part for part in level if type(part) is dict])
-            length += sum([len(key) for key in keys if type(key) is str])
-        parts += length // _CHARACTERS_IN_A_PART
-        if parts > most:
+            parts += part
+            if kind is dict:
+                parts += part.values()
+        elif (shape := _shape_of(kind)) == "record":
+            parts += gc.get_referents(part)  # its fields, however it keeps them, and its class
+            if len(parts) > room:
+                return None
+        elif shape == "unknown":
             return None
-        level = gc.get_referents(*level)  # the members of containers, and the fields and class of a record
-    return parts
+    return len(parts) + most - room if len(parts) <= room else None
 
 
 @lru_cache(maxsize=1_024)
-def _shape_of(kind: type) -> Literal["holder", "leaf", "unknown"]:
+def _shape_of(kind: type) -> Literal["record", "leaf", "unknown"]:
     if issubclass(kind, type | Enum):
         return "leaf"
-    is_record = hasattr(kind, "__pydantic_fields__") or hasattr(kind, "__dataclass_fields__")
-    if kind in _BUILT_IN or is_record or hasattr(kind, "_fields"):
-        return "holder"
+    if any(hasattr(kind, mark) for mark in ("__pydantic_fields__", "__dataclass_fields__", "_fields")):
+        return "record"
     return "unknown" if issubclass(kind, Iterable) else "leaf"

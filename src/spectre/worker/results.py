@@ -11,9 +11,9 @@ from spectre.values.meter import Meter, charge
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
 from spectre.worker.sidelane import Account, Sidelane
 
-_FEW_PARTS = 32
+_FEW_PARTS = 64
 """A result of so many costs less than its place in a queue."""
-_PARTS_ON_THE_LOOP = 2_000
+_PARTS_ON_THE_LOOP = 3_000
 _UNITS_FOR_A_PART = 500
 
 
