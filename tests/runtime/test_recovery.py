@@ -35,7 +35,7 @@ def test_a_loop_recovered_after_any_prefix_of_its_journal_equals_the_unbroken_on
         program = random_program(rng, decorate=with_saves)
         definition = Definition(agent.name, [Skill.from_data(in_skill(program))], agent.authority, shortcut=True)
         await opened.write(lambda tx: catalog.save_definition(tx, definition))
-        started = Started(0, 1, "nonce", NO_LIMITS, INPUT)
+        started = Started(0, 1, "nonce", NO_LIMITS, INPUT, {})
         row = LoopRow("test", loop_id, agent.name, definition.ref, "random", "random", program.digest, "", False)
         stored = StoredLoop(row, definition, program, started, begin(program, started))
         await opened.committer.start(commit := commit_of(stored, [started], stored.loop, 0, release=False))

@@ -6,6 +6,7 @@ from spectre import Carry, Init, Resume, Skill
 from spectre.server import create_app
 from spectre.server.urls import to_segment
 from tests.server.desk import BEARER, SKILL, TOKEN, Page, asking, named
+from tests.store.support import sql
 from tests.support.building import call, program, reaches
 
 LOOPS = "/instances/acme/loops"
@@ -180,3 +181,14 @@ def test_branches_are_shown_as_a_tree(runtime, client, acme):
     acme.activate(runtime.publish(Skill.from_data(SKILL | {"version": 4})), skill_state_transitions={"desk": Carry()})
     page = Page(client.get("/instances/acme"))
     assert [attributes["aria-level"] for _, attributes in page.elements if "aria-level" in attributes] == list("1223")
+
+
+def test_a_damaged_loop_is_shown_and_can_be_stopped(store, client, acme):
+    acme.run(program({"id": "ask", "kind": "wait", "signal": "go", "next": "done"}), id="bad")
+    sql(store, "UPDATE spectre.journals SET body = ? WHERE loop_id = 'bad'", b"[")
+    assert client.get("/").status_code == 200
+    page = client.get(f"{LOOPS}/bad")
+    assert (page.status_code, "is damaged" in page.text, f"{LOOPS}/bad/stop" in page.text) == (200, True, True)
+    assert client.post(f"/v1{LOOPS}/bad/stop", json={}).json()["status"] == "stopped"
+    assert "effects happened is unknown" in client.get(f"{LOOPS}/bad").text
+    assert all(page for page in crawl(client, "/"))

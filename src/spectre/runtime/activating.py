@@ -4,11 +4,12 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NamedTuple
 
 from spectre.engine.events import REVOKED, Held
 from spectre.engine.state import STATUSES, UNFINISHED
-from spectre.errors import Conflict, NotFound, StoreUnavailable, quote
+from spectre.errors import Conflict, Invalid, NotFound, StoreUnavailable, quote
 from spectre.generations import activation as rules
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, listed, with_retention, with_state
@@ -23,12 +24,13 @@ from spectre.generations.instances import (
     revoked,
 )
 from spectre.runtime.backend import Backend, Controlled
-from spectre.runtime.controlling import apply
-from spectre.store import catalog, instances, loops
+from spectre.runtime.journals import Journal
+from spectre.store import catalog, commits, instances, journals, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Key
+from spectre.store.records import Key, commit_of
 from spectre.values.moments import moment
 from spectre.values.portable import Value, check_name
+from spectre.worker.sidelane import UNLIMITED, Account
 
 _NAMED_LOOPS = 100
 """The most loops that a refusal names."""
@@ -99,19 +101,26 @@ def move_retention(
 
 
 async def revoke(backend: Backend, caller: Caller, definition_ref: str) -> None:
-    def write(tx: Transaction) -> list[Controlled]:
-        ref = catalog.definition(tx, definition_ref).ref
-        instances.save(tx, revoked(caller.take(tx), ref))
-        unfinished = loops.listing(tx, UNFINISHED, 2**53, instance=caller.instance, definition_ref=ref)
-        changes = (_hold(tx, key) for key in sorted(row.key for row in unfinished))  # loops are locked by key
-        return [change for change in changes if change and change.after.row.status != "waiting"]
+    """One transaction holds every loop, and loads none. What lists show of each is brought up to date afterwards."""
 
-    for change in await backend.write(write, long=True):
-        backend.changed(change)
+    def write(tx: Transaction) -> tuple[list[Key], dict[Key, int]]:
+        ref, record = catalog.require_definition(tx, definition_ref), caller.take(tx)
+        instances.save(tx, revoked(record, ref))
+        keys = [row.key for row in loops.listing(tx, UNFINISHED, 2**53, instance=record.id, definition_ref=ref)]
+        if record.lifecycle.get(ref) == "revoked":
+            return keys, {}
+        return keys, journals.append_unseen(
+            tx, keys, Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")
+        )
+
+    keys, revisions = await backend.write(write, long=True)
+    for key in keys:
+        with suppress(Invalid, NotFound):  # it is damaged, of a newer engine or pruned, and is held all the same
+            await _show_as_held(backend, key, revisions.get(key))
 
 
 def purge(tx: Transaction, caller: Caller, definition_ref: str) -> None:
-    ref, record = catalog.definition(tx, definition_ref).ref, caller.take(tx)
+    ref, record = catalog.require_definition(tx, definition_ref), caller.take(tx)
     instances.save(tx, purged(record, ref, instances.bindings(tx, record.id), _loops_of(tx, record.id, ref)))
 
 
@@ -164,13 +173,20 @@ def _refuse_unfinished_writers(tx: Transaction, instance: str) -> None:
         raise Conflict(message, code="writers_unfinished", details={"loops": writers})
 
 
-def _hold(tx: Transaction, key: Key) -> Controlled | None:
-    """Keep a loop of a revoked Definition from recording another intent."""
-    row = loops.find(tx, key, lock=True)
-    assert row is not None  # even a pruned loop keeps its row
-    if row.status not in UNFINISHED:  # it ended since it was listed
-        return None
-    stored = loops.load(tx, row)
-    if stored.loop.hold and stored.loop.hold.code == REVOKED:
-        return None
-    return apply(tx, stored, [Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")])
+async def _show_as_held(backend: Backend, key: Key, revision: int | None) -> None:
+    """`revision` is the one that holds the loop, if it was made just now."""
+    if (await backend.read(partial(loops.row_of, key=key))).status == "waiting":
+        return
+    stored = await backend.loader.loop(key)
+    row = stored.row
+    if row.status in UNFINISHED:
+        build = partial(commit_of, stored, [], stored.loop, backend.store.now(), release=row.worker is None)
+        commit = await backend.sidelane.run(Account(row.instance, UNLIMITED), build)
+        if (row.status, row.progress) != (commit.after.row.status, commit.after.row.progress):
+            await backend.write(lambda tx: commits.commit(tx, [commit]))  # whoever came first has done the same
+            stored = commit.after
+    transitions = []
+    if revision and backend.observers:
+        journal = await Journal.of(backend, row)
+        transitions = await journal.last(1, lambda before, event, after: iter([(before, event, after)]), revision)
+    backend.changed(Controlled(row, transitions, stored))

@@ -134,6 +134,8 @@ def _under_lock(
     row = loops.row_of(tx, key, lock=True)
     if plan and _fence(plan.change.before) == _fence(row):
         return _journal(tx, plan)
+    if tx.database.definitions.get(row.definition_ref) is None:
+        raise Postponed
     with Meter(UNLIMITED, None if is_patient else postpone), ExitStack() as stack:
         # A busy loop must not outrun a stop for ever, so in the end engine 1 runs its checks here, as it always did.
         if not (is_patient and row.engine == 1):
@@ -147,10 +149,14 @@ def _fence(row: LoopRow) -> tuple[int, int, str | None]:
     return row.revision, row.epoch, row.worker
 
 
+def require_revision(row: LoopRow, expected_revision: int | None) -> None:
+    if expected_revision not in (None, row.revision):
+        message = f"the loop is at revision {row.revision}, not {expected_revision}"
+        raise Conflict(message, code="stale_revision", details={"revision": row.revision})
+
+
 def _decide(control: Control, expected_revision: int | None, stored: StoredLoop, now: int) -> _Plan:
-    if expected_revision not in (None, stored.row.revision):
-        message = f"the loop is at revision {stored.row.revision}, not {expected_revision}"
-        raise Conflict(message, code="stale_revision", details={"revision": stored.row.revision})
+    require_revision(stored.row, expected_revision)
     return _plan(stored, control(stored, now), now)
 
 
@@ -171,11 +177,6 @@ def _journal(tx: Transaction, plan: _Plan) -> Controlled:
     if change.transitions and change.after.row.updated_at != tx.now:
         return change._replace(after=replace(change.after, row=replace(change.after.row, updated_at=tx.now)))
     return change
-
-
-def apply(tx: Transaction, stored: StoredLoop, events: list[Event]) -> Controlled:
-    """Journal events on a locked loop."""
-    return _journal(tx, _plan(stored, events, tx.now))
 
 
 async def prune(

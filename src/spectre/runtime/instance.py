@@ -10,14 +10,14 @@ from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
 from spectre.generations.instances import Activation, Claimant, Lifecycle
-from spectre.runtime import activating, controlling, reading, rerunning, starting
+from spectre.runtime import activating, controlling, mending, reading, rerunning, starting
 from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.controlling import Control, WrittenError
 from spectre.runtime.starting import Startable
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization
-from spectre.store import checkpoints, instances
+from spectre.store import instances
 from spectre.store.records import StoredLoop
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
@@ -143,7 +143,7 @@ class AsyncInstance:
 
     async def checkpoint(self) -> dict[str, Value]:
         """The whole Instance as one JSON document, for `runtime.restore`. It holds inputs, results and prompts."""
-        return await self._backend.read(lambda tx: checkpoints.checkpoint(tx, self.id), long=True)
+        return await reading.checkpoint(self._backend, self.id)
 
     # Controlling loops.
 
@@ -155,11 +155,11 @@ class AsyncInstance:
         self, id: str, *, expected_revision: int | None = None, repeat_effects: bool = False
     ) -> LoopView:
         """`repeat_effects` is needed for a restored loop that can reach a non-idempotent operation."""
-        return await self._control(id, expected_revision, controlling.resuming(self._backend, repeat_effects))
+        return await mending.resume(self._backend, key_of(self.id, id), expected_revision, repeat_effects)
 
     async def stop_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
         """Record no new intent, and end the loop as `stopped` once its visits are settled."""
-        return await self._control(id, expected_revision, controlling.stopping)
+        return await mending.stop(self._backend, key_of(self.id, id), expected_revision)
 
     async def update_and_resume_loop(
         self,

@@ -3,27 +3,33 @@
 import asyncio
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from heapq import merge
 
 import msgspec
+from msgspec.structs import replace
 
 from spectre.engine.state import STATUSES, Status
-from spectre.errors import Invalid, quote
+from spectre.errors import Invalid, NotFound, quote
 from spectre.rehearsal.export import export
 from spectre.runtime.backend import Backend
+from spectre.runtime.journals import Journal
 from spectre.skills.materialization import Materialization
-from spectre.store import catalog, loops
+from spectre.store import checkpoints, loops
+from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.loops import Fetched, Notes
-from spectre.store.records import Key, LoopRow, StoredLoop, summary_of
+from spectre.store.records import Key, LoopRow, StoredLoop, damaged_view, summary_of
 from spectre.values.fields import one_of
+from spectre.values.meter import charged
 from spectre.values.moments import microseconds
 from spectre.values.portable import Value, check_integer, check_name, copy
-from spectre.views.history import HistoryEntry, history
+from spectre.views.history import HistoryEntry, entries, history
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.sidelane import UNLIMITED, Account
 
 _FIRST_LOOK_SECONDS, _LAST_LOOK_SECONDS = 0.005, 0.2
+_ENTRY = 2_000  # units of work
 
 
 async def view(backend: Backend, key: Key) -> LoopView:
@@ -32,7 +38,10 @@ async def view(backend: Backend, key: Key) -> LoopView:
         return loops.fetch(tx, row), loops.notes_on(tx, row)
 
     fetched, notes = await backend.read(read)
-    return await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
+    try:
+        return await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
+    except Corrupt as error:
+        return damaged_view(fetched.row, error.message)
 
 
 async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> LoopView:
@@ -56,13 +65,20 @@ async def wait(backend: Backend, key: Key, timeout: float | None) -> LoopView:
             row = await backend.read(lambda tx: loops.row_of(tx, key))
             if row.status != "running" and not _is_about_to_move(backend, row):
                 if (found := await view(backend, key)).status != "running":
-                    return found
+                    return _with_output(found)
                 continue
             seconds = pause if seconds is None else min(pause, seconds)
             pause = min(pause * 2, max(_LAST_LOOK_SECONDS, len(backend.waiters) / 500))  # many waiters poll less often
         if (stored := await backend.waiters.wait(key, seconds)) and stored.row.status != "blocked":
             return await view_of(backend, stored)
-    return await view(backend, key)
+    return _with_output(await view(backend, key))
+
+
+def _with_output(found: LoopView) -> LoopView:
+    """Whoever waits for a result must not take the None of a damaged loop for it."""
+    if found.status == "completed" and found.error:
+        raise Corrupt(found.error.message)
+    return found
 
 
 def _is_about_to_move(backend: Backend, row: LoopRow) -> bool:
@@ -73,20 +89,29 @@ def _is_about_to_move(backend: Backend, row: LoopRow) -> bool:
 
 async def read_history(backend: Backend, key: Key, last: int | None) -> list[HistoryEntry]:
     most = None if last is None else check_integer(last, "last")
+    row, evidence = await backend.read(lambda tx: (row := loops.row_of(tx, key), loops.evidence(tx, row)))
+    journal = await Journal.of(backend, row)
+    if most is None:
+        told = await journal.through(lambda events: list(history(journal.program, events)))
+    else:
+        told = await journal.last(most, partial(entries, journal.program), row.revision)
 
-    def read(tx: Transaction) -> list[HistoryEntry]:
-        told = history(catalog.program_of(tx, loops.row_of(tx, key)), loops.journal(tx, key))
-        late = sorted(msgspec.convert(loops.evidence(tx, key), list[HistoryEntry]), key=lambda entry: entry.at)
-        kept = deque(merge(told, late, key=lambda entry: entry.at), most)
-        return [msgspec.structs.replace(entry, value=copy(entry.value)) if entry.value else entry for entry in kept]
+    def with_late_outcomes() -> list[HistoryEntry]:
+        late = sorted(msgspec.convert(evidence, list[HistoryEntry]), key=lambda entry: entry.at)
+        kept = deque(merge(charged(told, _ENTRY), late, key=lambda entry: entry.at), most)
+        return [replace(entry, value=copy(entry.value)) if entry.value else entry for entry in kept]
 
-    return await backend.read(read, long=True)
+    return await backend.sidelane.run(Account(key[0], UNLIMITED), with_late_outcomes)
 
 
 async def recordings(backend: Backend, key: Key) -> list[dict[str, Value]]:
-    return await backend.read(
-        lambda tx: export(catalog.program_of(tx, loops.row_of(tx, key)), loops.journal(tx, key)), long=True
-    )
+    journal = await Journal.of(backend, key)
+    return await journal.through(partial(export, journal.program))
+
+
+async def checkpoint(backend: Backend, instance: str) -> dict[str, Value]:
+    rows = await backend.read(partial(checkpoints.Rows, instance=instance), long=True)
+    return await backend.sidelane.run_aside(Account(instance, UNLIMITED), rows.to_document)
 
 
 async def materialization(backend: Backend, key: Key) -> Materialization:
@@ -128,9 +153,32 @@ async def list_loops(
             raise Invalid.at("after", "unknown_loop", f"no single loop has the id {quote(after)}; pass its summary")
         return rows[0].created_us, *rows[0].key
 
-    def read(tx: Transaction) -> list[LoopSummary]:
+    def read(tx: Transaction) -> list[LoopSummary | LoopRow]:
         start = None if after is None else position(tx, after)
         rows = loops.listing(tx, statuses, limit, start, newest_first, awaiting_signal, instance=instance, work=work)
-        return [loops.annotated(summary_of(row), row, loops.notes_on(tx, row)) for row in rows]
+        return [_listed(tx, row) for row in rows]
 
-    return await backend.read(read, long=True)
+    listed = await backend.read(read, long=True)
+    return [await _rebuilt_summary(backend, each) if isinstance(each, LoopRow) else each for each in listed]
+
+
+def _listed(tx: Transaction, row: LoopRow) -> LoopSummary | LoopRow:
+    """The row itself, if what it has for lists cannot be read."""
+    if row.damage:
+        return _without_values(damaged_view(row, row.damage))
+    try:
+        summary = summary_of(row)
+    except (msgspec.DecodeError, ValueError):
+        return row
+    return loops.annotated(summary, row, loops.notes_on(tx, row))
+
+
+async def _rebuilt_summary(backend: Backend, row: LoopRow) -> LoopSummary:
+    try:
+        return _without_values(await view(backend, row.key))
+    except (Invalid, NotFound) as error:  # it is of a newer engine, or has just been pruned
+        return _without_values(damaged_view(row, error.message))
+
+
+def _without_values(view: LoopView) -> LoopSummary:
+    return LoopSummary(**{name: getattr(view, name) for name in LoopSummary.__struct_fields__})

@@ -1,6 +1,6 @@
 """Feeding past loops to replay, a page at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -8,18 +8,20 @@ from typing import Any
 
 from spectre.agent.core import CORE
 from spectre.engine.computing import identity
-from spectre.engine.events import Started
+from spectre.engine.events import Event, Started
 from spectre.engine.state import FINISHED, Status
 from spectre.errors import Invalid, NotFound
 from spectre.program.program import Program
 from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
 from spectre.rehearsal.replayer import ProgramChange, reworded
 from spectre.runtime.backend import Backend
+from spectre.runtime.journals import Journal
 from spectre.runtime.reading import statuses_of
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import narrowed
 from spectre.skills.skill import Skill
-from spectre.store import catalog, loops
+from spectre.store import loops
+from spectre.store.damage import CORRUPT, Corrupt
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
 from spectre.values.moments import microseconds
@@ -49,17 +51,17 @@ async def replay_loops(
     filters = {"instance": instance, "work": work, "agent": definition.agent}
     which: dict[str, Any] = {name: check_name(value, name) for name, value in filters.items() if value is not None}
 
-    def page(tx: Transaction, after: LoopRow | None, room: int) -> tuple[LoopRow | None, list[ReplayedLoop]]:
+    def page(tx: Transaction, after: LoopRow | None, room: int) -> list[LoopRow]:
         position = None if after is None else (after.created_us, *after.key)
         rows = loops.listing(tx, statuses, min(_PAGE, room), position, newest_first=True, **which)
-        rows = [row for row in rows if row.created_us >= oldest]
-        return rows[-1] if rows else None, [found for row in rows if (found := _replay(tx, backend, definition, row))]
+        return [row for row in rows if row.created_us >= oldest]
 
     report, last = ReplayReport(), None
     while report.total < most:
-        last, replayed = await backend.read(partial(page, after=last, room=most - report.total), long=True)
-        if last is None:
+        rows = await backend.read(partial(page, after=last, room=most - report.total), long=True)
+        if not rows:
             break
+        last, replayed = rows[-1], [found for row in rows if (found := await _replay(backend, definition, row))]
         report.same += sum(not (loop.differences or loop.needs) for loop in replayed)
         report.changed += [loop for loop in replayed if loop.differences and not loop.needs]
         report.needs_live += [loop for loop in replayed if loop.needs]
@@ -68,14 +70,35 @@ async def replay_loops(
     return report
 
 
-def _replay(tx: Transaction, backend: Backend, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
-    """None for a loop that the Definition has nothing to do with."""
+async def _replay(backend: Backend, definition: Definition, row: LoopRow) -> ReplayedLoop | None:
+    """None for a loop that the Definition has nothing to do with, or that has just been pruned."""
     try:
         skill, program = _successor(definition, row)
     except NotFound:
         removed = (Difference("outcome", row.status, "refused (unknown_work)"),)
         return ReplayedLoop(*row.key, row.work, removed) if row.skill_id in definition.skills else None
-    past, journal = catalog.definition(tx, row.definition_ref), loops.journal(tx, row.key)
+    try:
+        if not row.damage:
+            journal = await Journal.of(backend, row)
+            return await journal.through(
+                partial(_compared, backend, definition, skill, program, row, journal.definition)
+            )
+    except NotFound:
+        return None
+    except Corrupt:
+        pass
+    return ReplayedLoop(*row.key, row.work, (Difference("outcome", row.status, f"refused ({CORRUPT})"),))
+
+
+def _compared(
+    backend: Backend,
+    definition: Definition,
+    skill: Skill,
+    program: Program,
+    row: LoopRow,
+    past: Definition,
+    journal: Iterator[Event],
+) -> ReplayedLoop:
     started = next(journal)
     assert isinstance(started, Started)
     # What the host narrowed for this one loop, it would narrow again.

@@ -121,7 +121,7 @@ class AsyncRuntime:
     async def instances(self, *, limit: int = 100, after: str = "") -> list[str]:
         """A page of the Instances' ids, in order."""
         page = after and check_name(after, "after"), check_integer(limit, "limit")
-        return [record.id for record in await self._backend.read(lambda tx: instances.page(tx, *page))]
+        return await self._backend.read(lambda tx: instances.page(tx, *page))
 
     async def loops(
         self,
@@ -186,9 +186,12 @@ class AsyncRuntime:
         """
         target = await self.candidate(candidate.ref if isinstance(candidate, Candidate) else candidate)
         report = RolloutReport()
-        async for record in _records(self._backend, instances, target.agent):
-            instance = self.instance(record.id)
+        async for name in _names(self._backend, instances):
+            instance = self.instance(name)
             try:
+                record = await _record(self._backend, name)
+                if instances is None and not (record.activation and record.activation.agent == target.agent):
+                    continue
                 if record.activation and record.activation.definition_ref == target.definition_ref:
                     report.already_active += 1
                 else:
@@ -201,7 +204,7 @@ class AsyncRuntime:
             except StoreUnavailable:
                 raise
             except SpectreError as error:
-                report.refusals[record.id] = error.to_data()
+                report.refusals[name] = error.to_data()
             if progress:
                 progress(report)
         return report
@@ -214,7 +217,9 @@ class AsyncRuntime:
             if isinstance(document, str | bytes)
             else document
         )
-        restoration = await asyncio.to_thread(Restoration, data, self._backend.store.now())
+        restoration = await self._backend.sidelane.run_aside(
+            Account("", UNLIMITED), partial(Restoration, data, self._backend.store.now())
+        )
         await self._backend.write(restoration.write, long=True)
         return self.instance(restoration.instance)
 
@@ -232,7 +237,7 @@ class AsyncRuntime:
         """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing."""
         if isinstance(candidate, Candidate | str):
             ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
-            definition = await self._backend.read(lambda tx: catalog.definition(tx, ref))
+            definition = await self._backend.loader.definition("", ref)
         else:
             definition = await self._mount(
                 [candidate] if isinstance(candidate, Skill | Program | type) else candidate, None
@@ -246,14 +251,17 @@ class AsyncRuntime:
         )
 
 
-async def _records(backend: Backend, names: Iterable[str] | None, agent: str) -> AsyncIterator[InstanceRecord]:
+async def _names(backend: Backend, names: Iterable[str] | None) -> AsyncIterator[str]:
     if names is not None:
         for name in [names] if isinstance(names, str) else names:
-            yield await backend.read(partial(instances.read, instance=check_name(name, "instances")))
+            yield check_name(name, "instances")
         return
     after = ""
     while page := await backend.read(partial(instances.page, after=after, limit=_PAGE)):
-        after = page[-1].id
-        for record in page:
-            if record.activation and record.activation.agent == agent:
-                yield record
+        after = page[-1]
+        for name in page:
+            yield name
+
+
+async def _record(backend: Backend, instance: str) -> InstanceRecord:
+    return await backend.read(partial(instances.read, instance=instance))

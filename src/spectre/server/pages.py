@@ -18,6 +18,7 @@ from spectre.server.forms import Form, form_for
 from spectre.server.listing import instance_page, loop_page
 from spectre.server.rendering import render
 from spectre.server.urls import Segment
+from spectre.store.damage import Corrupt
 from spectre.values.portable import encode
 from spectre.views.summaries import LoopSummary, LoopView
 
@@ -96,7 +97,11 @@ async def loop(
     view = await grant.instance.loop(id)
     if view.revision == seen:
         return Response(status_code=204)
-    materialization, history = await grant.instance.materialization(id), await grant.instance.history(id)
+    try:
+        materialization, history = await grant.instance.materialization(id), await grant.instance.history(id)
+    except Corrupt as error:
+        reason = view.error.message if view.error and view.error.code == error.code else error.message
+        return await _page(caller, "damaged.html", view.instance, case=await _case(caller, view), reason=reason)
     overview = await run_in_threadpool(caller.request.app.state.overviews.of, materialization.program)
     timeline = figures.timeline(history, materialization.program)[: until or None]
     return await _page(

@@ -5,6 +5,7 @@ import msgspec
 from spectre.errors import Conflict, Invalid, NotFound, quote
 from spectre.program.program import Program
 from spectre.skills.definitions import MEMORY_PER_BYTE, Candidate, Definition
+from spectre.store.damage import reading
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
 from spectre.values.meter import pace
@@ -15,8 +16,10 @@ _PARSE_BYTE = 100  # units of work
 
 
 def save_definition(tx: Transaction, definition: Definition) -> None:
-    body = encode(definition.to_data())
-    tx.rows("INSERT INTO spectre.definitions VALUES (?, ?) ON CONFLICT DO NOTHING", definition.ref, body)
+    """Saving it again mends a row that was damaged."""
+    query = """INSERT INTO spectre.definitions AS saved VALUES (?, ?)
+               ON CONFLICT (ref) DO UPDATE SET body = excluded.body WHERE saved.body <> excluded.body"""
+    tx.rows(query, definition.ref, encode(definition.to_data()))
 
 
 def definition(tx: Transaction, ref: str) -> Definition:
@@ -25,6 +28,13 @@ def definition(tx: Transaction, ref: str) -> Definition:
     found = parse_definition(ref, definition_body(tx, ref))
     tx.database.definitions.remember(ref, found)
     return found
+
+
+def require_definition(tx: Transaction, ref: str) -> str:
+    """Refuse a ref that the store does not have. The Definition need not be readable."""
+    if not tx.rows("SELECT 1 FROM spectre.definitions WHERE ref = ?", check_name(ref, "definition_ref")):
+        definition_body(tx, ref)
+    return ref
 
 
 def definition_body(tx: Transaction, ref: str) -> bytes:
@@ -37,7 +47,9 @@ def definition_body(tx: Transaction, ref: str) -> bytes:
 
 def parse_definition(ref: str, body: bytes) -> Definition:
     pace(len(body) * _PARSE_BYTE)
-    if (found := Definition.from_data(decode(body))).ref != ref:
+    with reading("the stored Definition", ref[:12]):
+        data = decode(body)
+    if (found := Definition.from_data(data)).ref != ref:
         raise Invalid(f"the stored Definition {ref[:12]} does not match its digest", code="digest_mismatch")
     return found
 

@@ -1,51 +1,94 @@
 """Taking an Instance out of a store as a checkpoint, and putting one in."""
 
 from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from spectre.engine.events import Event, Paused, Started
+from spectre.engine.events import ENGINE, Event, Paused, Started
 from spectre.engine.state import STATUSES, Loop
-from spectre.engine.transitions import advance_all, begin, check_start, judge_all, recovery
+from spectre.engine.transitions import advance_all, begin, check_start, judge_all, newer_engine, recovery, walk
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
 from spectre.store import catalog, commits, instances, loops
+from spectre.store.damage import Corrupt, reading, unreadable_definition
 from spectre.store.database import Transaction
-from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of, decode_events
+from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
+from spectre.values.meter import pace
 from spectre.values.portable import Value, is_name
 from spectre.views.history import HistoryEntry, history
 
 _COLUMNS = [name for name in SavedLoop.__struct_fields__ if name in LoopRow.__struct_fields__]
+_EVENT = 20_000  # units of work
 
 
-def checkpoint(tx: Transaction, instance: str) -> dict[str, Value]:
-    if (record := instances.find(tx, instance)) is None:
-        raise NotFound(f"the store has no Instance {quote(instance)}", code="unknown_instance")
-    saved = [_saved(tx, row) for row in loops.listing(tx, [*STATUSES, PRUNED], 2**53, instance=instance)]
-    refs = sorted({*record.lifecycle, *(loop.definition_ref for loop in saved if loop.journal)})
-    return Sections(
-        instance=instance,
-        fencing_token=record.fencing_token,
-        loops=saved,
-        definitions=[Published(catalog.definition(tx, ref).to_data(), catalog.candidates(tx, ref)) for ref in refs],
-        activation=SavedActivation.of(*activations) if (activations := instances.activations(tx, instance)) else None,
-        lifecycle=record.lifecycle,
-        events=instances.events(tx, instance),
-        skill_states=instances.bindings(tx, instance),
-    ).to_document()
+class Rows:
+    """An Instance's rows as they stood at one moment. Journals and Definitions are decoded after the transaction."""
+
+    def __init__(self, tx: Transaction, instance: str) -> None:
+        if (record := instances.find(tx, instance)) is None:
+            raise NotFound(f"the store has no Instance {quote(instance)}", code="unknown_instance")
+        rows = loops.listing(tx, [*STATUSES, PRUNED], 2**53, instance=instance)
+        self._loops = [(row, list(loops.commits(tx, row.key)), loops.evidence(tx, row)) for row in rows]
+        self._users = {row.definition_ref: row.id for row in rows if row.status != PRUNED}
+        self._definitions = {}
+        for ref in sorted({*record.lifecycle, *self._users}):
+            with self._reading_definition(ref):
+                self._definitions[ref] = catalog.definition_body(tx, ref), catalog.candidates(tx, ref)
+        self._record, self._activations = record, instances.activations(tx, instance)
+        self._events, self._bindings = instances.events(tx, instance), instances.bindings(tx, instance)
+
+    def to_document(self) -> dict[str, Value]:
+        """Refuses a loop that could not be restored, and names it."""
+        definitions = {}
+        for ref, (body, _) in self._definitions.items():
+            with self._reading_definition(ref):
+                definitions[ref] = catalog.parse_definition(ref, body)
+        return Sections(
+            instance=self._record.id,
+            fencing_token=self._record.fencing_token,
+            loops=[_saved(row, journal, late, definitions) for row, journal, late in self._loops],
+            definitions=[Published(definitions[ref].to_data(), found) for ref, (_, found) in self._definitions.items()],
+            activation=SavedActivation.of(*self._activations) if self._activations else None,
+            lifecycle=self._record.lifecycle,
+            events=self._events,
+            skill_states=self._bindings,
+        ).to_document()
+
+    @contextmanager
+    def _reading_definition(self, ref: str) -> Iterator[None]:
+        try:
+            yield
+        except (Invalid, NotFound) as error:
+            if ref not in self._users:
+                raise
+            raise unreadable_definition(self._users[ref], error) from None
 
 
-def _saved(tx: Transaction, row: LoopRow) -> SavedLoop:
-    return SavedLoop(
-        **_columns(replace(row, writes_state=bool(row.writes_state))),  # SQLite has no booleans
-        journal=[Entry(epoch, decode_events(body)) for epoch, body in loops.commits(tx, row.key)],
-        evidence=loops.evidence(tx, row.key),
-    )
+def _saved(
+    row: LoopRow, commits: list[tuple[int, bytes]], evidence: list[Value], definitions: Mapping[str, Definition]
+) -> SavedLoop:
+    if row.damage:
+        raise Corrupt(f"the loop {quote(row.id)} is corrupt; resume it, or stop and prune it ({row.damage})")
+    journal = []
+    if row.engine > ENGINE and row.status != PRUNED:
+        raise newer_engine(row.engine)
+    if row.status != PRUNED:
+        with reading("the journal of", row.id):
+            if len(commits) != row.revision:
+                raise Invalid("an entry is missing")
+            journal = [Entry(epoch, loops.decoded(body)) for epoch, body in commits]
+            program = definitions[row.definition_ref].skills[row.skill_id].programs[row.work]
+            for _ in walk(program, (event for entry in journal for event in entry.events)):
+                pace(_EVENT)
+    columns = _columns(replace(row, writes_state=bool(row.writes_state)))  # SQLite has no booleans
+    return SavedLoop(**columns, journal=journal, evidence=evidence)
 
 
 def _columns(loop: LoopRow | SavedLoop) -> dict[str, Any]:
@@ -133,6 +176,7 @@ class _Journal:
             require(is_name(late.attempt_id) and late.at.tzinfo, "", "its evidence is damaged")
 
     def _commit(self, events: list[Event], epoch: int, at: int) -> None:
+        pace(len(events) * _EVENT)
         before = replace(self.stored, row=replace(self.stored.row, epoch=epoch))
         loop = advance_all(before.program, before.loop, events if self.commits else events[1:])
         commit = commit_of(before, events, loop, at, release=True)

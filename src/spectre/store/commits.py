@@ -49,6 +49,14 @@ _MOVE = _FENCED.format(
 _APPEND = """
     INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
     FROM batch(instance TEXT, id TEXT, next BIGINT, epoch BIGINT, events BYTEA) WHERE batch.events IS NOT NULL"""
+_WAYPOINT = """
+    INSERT INTO spectre.waypoints SELECT old.instance, old.loop_id, old.revision, old.journal_bytes, old.body
+    FROM spectre.snapshots AS old, batch(instance TEXT, id TEXT)
+    WHERE old.instance = batch.instance AND old.loop_id = batch.id
+      AND old.journal_bytes - 4 * CAST(length(old.body) AS BIGINT) >= COALESCE((
+          SELECT kept.journal_bytes FROM spectre.waypoints AS kept
+          WHERE kept.instance = old.instance AND kept.loop_id = old.loop_id ORDER BY kept.revision DESC LIMIT 1), 0)
+    ON CONFLICT DO NOTHING"""
 _SNAPSHOT = """
     INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body, batch.journal_bytes
     FROM batch(instance TEXT, id TEXT, revision BIGINT, body BYTEA, journal_bytes BIGINT)
@@ -160,6 +168,7 @@ def restore(tx: Transaction, rows: Sequence[LoopRow], commits: Sequence[Commit])
 
 def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
     if commits:
+        tx.batch(_WAYPOINT, [each.before.key for each in commits if each.snapshot])
         tx.batch(
             _SNAPSHOT,
             [
@@ -186,12 +195,12 @@ def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int |
     statuses = [status for status in FINISHED if status in statuses] or [""]
     keys = tx.rows(
         f"""UPDATE spectre.loops
-            SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL
+            SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL, damage = NULL
             WHERE instance = ? AND status IN ({marks(statuses)}) AND updated_at < ?
             {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id""",
         *(b"", instance, *statuses, 2**62 if before is None else before, *equal.values()),
     )
-    for table in ("journals", "snapshots", "evidence"):
+    for table in ("journals", "snapshots", "waypoints", "evidence"):
         gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
         tx.batch(f"DELETE FROM spectre.{table} WHERE (instance, loop_id) IN ({gone})", keys)
     return len(keys)

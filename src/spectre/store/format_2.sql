@@ -22,3 +22,16 @@ WHERE status IN ('running', 'waiting', 'paused', 'blocked');
 ALTER TABLE spectre.loops ADD COLUMN needs TEXT COLLATE "C" NOT NULL DEFAULT '';
 DROP INDEX spectre.spectre_loops_ready;
 CREATE INDEX spectre_loops_queued ON spectre.loops (agent, needs, instance, created_us) WHERE due_at = 0;
+
+-- Why the loop was blocked or stopped without its journal, which does not have that on record.
+ALTER TABLE spectre.loops ADD COLUMN damage TEXT;
+
+-- Earlier snapshots, from which a part of a long journal can be read. They take at most a quarter of its size.
+CREATE TABLE spectre.waypoints (
+    instance TEXT COLLATE "C" NOT NULL,
+    loop_id TEXT COLLATE "C" NOT NULL,
+    revision BIGINT NOT NULL,
+    journal_bytes BIGINT NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (instance, loop_id, revision)
+);

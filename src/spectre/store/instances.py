@@ -5,9 +5,11 @@ from typing import Literal
 
 import msgspec
 
+from spectre.errors import Invalid
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, InstanceRecord
 from spectre.skills.handoffs import FlowEvent
+from spectre.store.damage import corrupt, reading
 from spectre.store.database import Transaction
 from spectre.values.moments import moment
 from spectre.values.portable import Value, decoder, encode
@@ -19,7 +21,12 @@ _event = msgspec.json.Decoder(FlowEvent).decode
 
 def find(tx: Transaction, instance: str, lock: Literal["", "FOR SHARE", "FOR UPDATE"] = "") -> InstanceRecord | None:
     row = tx.row(f"SELECT body FROM spectre.instances WHERE id = ? {lock}", instance)
-    return _record(row[0]) if row else None
+    return _read_record(instance, row[0]) if row else None
+
+
+def _read_record(instance: str, body: bytes) -> InstanceRecord:
+    with reading("the record of the Instance", instance):
+        return _record(body)
 
 
 def read(tx: Transaction, instance: str) -> InstanceRecord:
@@ -42,9 +49,8 @@ def save(tx: Transaction, record: InstanceRecord) -> None:
     tx.rows("UPDATE spectre.instances SET body = ? WHERE id = ?", encode(record), record.id)
 
 
-def page(tx: Transaction, after: str, limit: int) -> list[InstanceRecord]:
-    rows = tx.rows("SELECT body FROM spectre.instances WHERE id > ? ORDER BY id LIMIT ?", after, limit)
-    return [_record(body) for (body,) in rows]
+def page(tx: Transaction, after: str, limit: int) -> list[str]:
+    return [id for (id,) in tx.rows("SELECT id FROM spectre.instances WHERE id > ? ORDER BY id LIMIT ?", after, limit)]
 
 
 def activations(tx: Transaction, instance: str, before: int = 2**53, limit: int = 2**53) -> list[Activation]:
@@ -62,8 +68,26 @@ def save_activation(tx: Transaction, instance: str, activation: Activation) -> N
 def bindings(tx: Transaction, instance: str, **equal: str) -> list[StateBinding]:
     """An Instance's branches, oldest first within each Skill; `equal` narrows them by column."""
     conditions = "".join(f" AND {column} = ?" for column in equal)
-    query = f"SELECT body FROM spectre.skill_states WHERE instance = ?{conditions} ORDER BY skill_id, generation"
-    return [_binding(body).verified() for (body,) in tx.rows(query, instance, *equal.values())]
+    query = f"""SELECT skill_id, body FROM spectre.skill_states
+                WHERE instance = ?{conditions} ORDER BY skill_id, generation"""
+    return [_read_binding(skill_id, body) for skill_id, body in tx.rows(query, instance, *equal.values())]
+
+
+def _read_binding(skill_id: str, body: bytes) -> StateBinding:
+    with reading("the state of the Skill", skill_id):
+        binding: StateBinding = _binding(body)
+    return binding.verified()
+
+
+def pinned_branch(tx: Transaction, instance: str, skill_id: str, branch_id: str) -> StateBinding:
+    """The branch that a loop reads and writes. Raises `Corrupt` if it is missing or altered."""
+    try:
+        found = bindings(tx, instance, skill_id=skill_id, branch_id=branch_id)
+    except Invalid as error:
+        raise corrupt("the state of the Skill", skill_id, error) from None
+    if not found:
+        raise corrupt("the state of the Skill", skill_id, "its branch is missing")
+    return found[0]
 
 
 def save_bindings(tx: Transaction, instance: str, changed: Iterable[StateBinding]) -> None:

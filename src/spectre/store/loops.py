@@ -15,11 +15,14 @@ from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
 from spectre.skills.definitions import Definition
 from spectre.store import catalog
+from spectre.store.damage import CORRUPT, Corrupt, corrupt, reading
 from spectre.store.database import Transaction
 from spectre.store.records import COLUMNS, PRUNED, Key, LoopRow, StoredLoop, decode_events
 from spectre.values.footprint import footprint
 from spectre.values.meter import meter_in_use, pace
+from spectre.values.moments import moment
 from spectre.values.portable import Value, decode
+from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary
 
 View = TypeVar("View", bound=LoopSummary)
@@ -66,18 +69,20 @@ class Fetched(Struct, frozen=True):
     snapshot: bytes = b""
     journal_bytes: int = 0
     """The journal's size before the tail."""
+    fault: Corrupt | None = None
+    """It is raised when the loop is rebuilt, so that a transaction which fetches many loops goes on."""
 
     def rebuild(self, definition: Definition) -> StoredLoop | None:
         """None if the snapshot does not match, so that the loop must be fetched again without it."""
-        try:
+        if self.fault:
+            raise self.fault
+        with reading("the journal of", self.row.id):
             if (base := self.known or self._base(definition)) is None:
                 return None
             meter, loop = meter_in_use(), base.loop
             spent = meter.spent if meter else 0
             for body in self.tail:
-                loop = advance_all(base.program, loop, _decoded(body))
-        except (ValueError, LookupError, msgspec.MsgspecError) as error:
-            raise _damaged(self.row, str(error)) from None
+                loop = advance_all(base.program, loop, decoded(body))
         size = sum(map(len, self.tail))
         return replace(
             base,
@@ -90,9 +95,9 @@ class Fetched(Struct, frozen=True):
 
     def _base(self, definition: Definition) -> StoredLoop | None:
         program = definition.skills[self.row.skill_id].programs[self.row.work]
-        started, *others = _decoded(self.first)
-        if not isinstance(started, Started):
-            raise ValueError("it has no start")
+        started, *others = decoded(self.first)
+        if not (isinstance(started, Started) and isinstance(started.seal, dict)):
+            raise Invalid("it has no start")
         pace(len(self.snapshot) * _DECODE_BYTE)
         if not self.snapshot:
             loop = advance_all(program, begin(program, started), others)
@@ -107,6 +112,8 @@ class Fetched(Struct, frozen=True):
 def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use_snapshot: bool = True) -> Fetched:
     if row.engine > ENGINE:
         raise newer_engine(row.engine)
+    if row.damage:
+        return Fetched(row, [], fault=Corrupt(row.damage))
     if known:
         rows = tx.rows(f"{_JOURNAL} AND revision > ? ORDER BY revision", *row.key, known.row.revision)
         if len(rows) == row.revision - known.row.revision:
@@ -118,7 +125,7 @@ def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use
     if since > 1 and not snapshot:
         return fetch(tx, row, use_snapshot=False)
     if len(bodies) != 1 + row.revision - since:
-        raise _damaged(row, "an entry is missing")
+        return Fetched(row, [], fault=corrupt("the journal of", row.id, "an entry is missing"))
     return Fetched(row, bodies[1:], None, bodies[0], snapshot, size or len(bodies[0]))
 
 
@@ -130,13 +137,9 @@ def load(tx: Transaction, row: LoopRow, known: StoredLoop | None = None) -> Stor
     return stored
 
 
-def _decoded(body: bytes) -> list[Event]:
+def decoded(body: bytes) -> list[Event]:
     pace(len(body) * _DECODE_BYTE)
     return decode_events(body)
-
-
-def _damaged(row: LoopRow, reason: str) -> Invalid:
-    return Invalid(f"the journal of {quote(row.id)} is damaged: {reason}", code="corrupt")
 
 
 def commits(tx: Transaction, key: Key) -> Iterator[tuple[int, bytes]]:
@@ -145,11 +148,7 @@ def commits(tx: Transaction, key: Key) -> Iterator[tuple[int, bytes]]:
     while page == _JOURNAL_PAGE:
         rows = tx.rows(f"{_JOURNAL} AND revision > ? ORDER BY revision LIMIT {_JOURNAL_PAGE}", *key, after)
         yield from ((epoch, body) for _, epoch, body in rows)
-        after, page = after + len(rows), len(rows)
-
-
-def journal(tx: Transaction, key: Key) -> Iterator[Event]:
-    return (event for _, body in commits(tx, key) for event in decode_events(body))
+        after, page = rows[-1][0] if rows else after, len(rows)
 
 
 def listing(
@@ -180,9 +179,22 @@ def listing(
     return [LoopRow(*row) for row in tx.rows(query, *every, limit)] if statuses else []
 
 
-def evidence(tx: Transaction, key: Key) -> list[Value]:
-    query = "SELECT body FROM spectre.evidence WHERE instance = ? AND loop_id = ? ORDER BY attempt_id"
-    return [decode(body) for (body,) in tx.rows(query, *key)]
+def evidence(tx: Transaction, row: LoopRow) -> list[Value]:
+    """A late outcome that cannot be read is given as an error with the code `corrupt`. The loop does not need it."""
+    query = "SELECT attempt_id, body FROM spectre.evidence WHERE instance = ? AND loop_id = ? ORDER BY attempt_id"
+    return [_late(row, attempt_id, body) for attempt_id, body in tx.rows(query, *row.key)]
+
+
+def _late(row: LoopRow, attempt_id: str, body: bytes) -> Value:
+    try:
+        with reading("the late outcome of attempt", attempt_id):
+            entry = msgspec.convert(late := decode(body), HistoryEntry)
+            if entry.attempt_id != attempt_id or not entry.at.tzinfo:
+                raise Invalid("it is not that attempt's")
+    except Corrupt as error:
+        at = moment(row.updated_at)
+        return HistoryEntry("late_error", at, "", attempt_id=attempt_id, code=CORRUPT, message=error.message).to_data()
+    return late
 
 
 class Notes(Struct, frozen=True):
@@ -194,7 +206,7 @@ class Notes(Struct, frozen=True):
 
 def notes_on(tx: Transaction, row: LoopRow) -> Notes:
     if row.status == "blocked":
-        return Notes(late=evidence(tx, row.key))
+        return Notes(late=evidence(tx, row))
     query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
     found = tx.row(query, row.agent, row.program) if row.due_at == 0 else None
     return Notes(lacking=decode(found[0]) if found else ())

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from spectre.contracts.authority import Authority
 from spectre.engine.events import ENGINE, Event, Started
 from spectre.engine.snapshots import to_snapshot
-from spectre.engine.state import Failure, Loop
+from spectre.engine.state import FINISHED, Failure, Loop
 from spectre.engine.transitions import status_of, wake_at
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization, narrowed
+from spectre.store.damage import CORRUPT
 from spectre.store.side_writes import SideWrite
+from spectre.values.cost import ZERO
 from spectre.values.footprint import footprint
 from spectre.values.moments import moment
 from spectre.values.portable import copy, decoder, encode
@@ -59,6 +61,7 @@ class LoopRow(Struct, frozen=True):
     memory: int = 0
     """The footprint of what loading reads: the first commit, the snapshot and the journal since."""
     needs: str = ""
+    damage: str | None = None
 
     @property
     def key(self) -> Key:
@@ -125,7 +128,22 @@ class StoredLoop(Struct, frozen=True):
 
 
 def summary_of(row: LoopRow) -> LoopSummary:
+    """Raises `msgspec.DecodeError` or `ValueError` if the row's progress is damaged."""
     return LoopSummary(**_fields(row, _progress(row.progress)))
+
+
+def damaged_view(row: LoopRow, reason: str) -> LoopView:
+    """What the row alone can say of a loop that cannot be loaded. Its values are None."""
+    try:
+        node, usage = (known := _progress(row.progress)).node, known.usage
+    except (msgspec.DecodeError, ValueError):
+        node, usage = "", Usage(0, 0, 0, ZERO, 0)
+    error = Failure(CORRUPT, reason, node or None)
+    if row.damage and row.status == "stopped":
+        message = f"it was stopped as it stood, so which of its effects happened is unknown ({reason})"
+        error = replace(error, message=message, details={"effects": "unknown"})
+    row = row if row.status in FINISHED else replace(row, status="blocked")
+    return LoopView(**_fields(row, Progress(node, error, None, usage, False)), input=None, state=None, output=None)
 
 
 def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from spectre.errors import Conflict, Denied
 from spectre.generations.bindings import with_state
 from spectre.generations.instances import require_writable
 from spectre.store import instances
+from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
 from spectre.store.side_writes import Refusal, SideWrite
@@ -24,14 +25,14 @@ class SkillWrite(SideWrite):
 
     def prepare(self, tx: Transaction) -> Refusal | None:
         row = self.row
-        record = instances.lock(tx, row.instance)
-        (binding,) = instances.bindings(tx, row.instance, skill_id=row.skill_id, branch_id=row.branch_id or "")
         try:
+            record = instances.lock(tx, row.instance)
+            binding = instances.pinned_branch(tx, row.instance, row.skill_id, row.branch_id or "")
             require_writable(record, binding)
             if record.held_until > tx.now:
                 return Refusal("wait", self.item, "instance_owned", "the Instance is held by an owner")
             binding.expect(revision=self.revision)
-        except Denied as error:
+        except (Denied, Corrupt) as error:
             return Refusal("hold", self.item, error.code, error.message)
         except Conflict as error:  # another loop wrote first
             return Refusal("repeat", self.item, error.code, error.message)

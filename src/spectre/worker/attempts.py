@@ -16,6 +16,7 @@ from spectre.agent.operation import Operation
 from spectre.engine.events import TIMEOUT, Outcome
 from spectre.engine.state import Loop
 from spectre.store import commits, instances
+from spectre.store.damage import Corrupt
 from spectre.store.records import LoopRow
 from spectre.store.side_writes import SideWrite
 from spectre.store.skill_writes import SkillWrite
@@ -36,6 +37,8 @@ class Ending(Struct, frozen=True):
     outcome: Outcome
     late: bool = False
     """It came after the attempt's timeout had been reported."""
+    holds: bool = False
+    """The attempt could not begin, and the loop is held for the reason that the outcome gives."""
 
 
 class Attempt:
@@ -167,6 +170,9 @@ class Attempt:
                 ended = await self._call(callee)
             outcome = self._stamped(ended)
             self.deliver(self, Ending(self, outcome, self.timed_out))
+        except Corrupt as error:  # from reading Skill state: what the operation raises is in its outcome
+            obstacle = Outcome(self.resources.store.now(), "unknown", self.item, code=error.code, message=error.message)
+            self.deliver(self, Ending(self, obstacle, holds=True))
         finally:
             for watcher in reversed(watchers):  # as nested `with` blocks end
                 last = outcome or (self._timeout() if self.timed_out else None)
@@ -188,10 +194,10 @@ class Attempt:
         return await hosts_outcome(self.resources.sidelane, self.account, self.operation, ended.result)
 
     async def _read_skill_state(self, branch_id: str) -> None:
-        which = {"skill_id": self.row.skill_id, "branch_id": branch_id}
-        (binding,) = await self.resources.transact(
-            lambda tx: instances.bindings(tx, self.row.instance, **which), write=False
+        read = partial(
+            instances.pinned_branch, instance=self.row.instance, skill_id=self.row.skill_id, branch_id=branch_id
         )
+        binding = await self.resources.transact(read, write=False)
         self._seen_revision, self.report.seen_state = binding.revision, binding.state
 
     def _time_out(self) -> None:

@@ -17,6 +17,7 @@ from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
+from spectre.store.damage import Corrupt
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal
 from spectre.values.meter import SLICE
@@ -190,7 +191,10 @@ class Driver:
                 usable = usable and not self._loop.visits[attempt.item].is_out
             else:
                 usable = attempt.is_awaited(self._loop)
-            if usable:
+            if usable and ending.holds:
+                self._applied.append(ending)
+                self._note(Held(outcome.at, outcome.code, outcome.message, attempt.item))
+            elif usable:
                 units = self._units
                 if self._loop.fan or attempt.report.access:
                     check = partial(checked_for_room, self.program, self._loop, outcome)
@@ -410,6 +414,9 @@ class Driver:
         self.is_stale, row = False, self.stored.row
         try:
             stored = await self.resources.loader.loop(row.key, self.stored)
+        except Corrupt:  # it is blocked or stopped, under a new epoch
+            self.holds_lease, self.stored = False, replace(self.stored, row=replace(row, epoch=row.epoch + 1))
+            return
         except NotFound:  # finished and pruned in the meantime
             self.holds_lease = False
             return

@@ -4,40 +4,71 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
+from spectre.errors import Invalid, NotFound
 from spectre.skills.definitions import Definition
 from spectre.store import catalog, loops
+from spectre.store.damage import Corrupt, unreadable_definition
 from spectre.store.database import Database, Transaction
 from spectre.store.loops import Fetched
-from spectre.store.records import Key, StoredLoop
+from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.worker.sidelane import UNLIMITED, Account, Sidelane
 
 Read: TypeAlias = Callable[[Callable[[Transaction], Any]], Awaitable[Any]]
+OnDamage: TypeAlias = Callable[[LoopRow, str], Awaitable[None]]
 
 
 class Loader:
-    def __init__(self, database: Database, sidelane: Sidelane, read: Read) -> None:
+    def __init__(self, database: Database, sidelane: Sidelane, read: Read, on_damage: OnDamage | None = None) -> None:
+        self._on_damage = on_damage
         self._definitions, self._sidelane, self._read = database.definitions, sidelane, read
 
     async def definition(self, instance: str, ref: str) -> Definition:
         if (found := self._definitions.get(ref)) is None:
             body = await self._read(partial(catalog.definition_body, ref=ref))
-            found = await self._sidelane.run(Account(instance, UNLIMITED), partial(self._parse_once, ref, body))
+            found = await self._sidelane.run_aside(Account(instance, UNLIMITED), partial(self._parse_once, ref, body))
         return found
+
+    async def definition_of(self, row: LoopRow) -> Definition:
+        """A loop's Definition was stored before it, so any fault in it is damage."""
+        try:
+            definition = await self.definition(row.instance, row.definition_ref)
+            if row.skill_id not in definition.skills or row.work not in definition.skills[row.skill_id].programs:
+                raise NotFound("it does not have the loop's Work")
+        except (Invalid, NotFound) as error:
+            raise await self._reported(row, unreadable_definition(row.id, error)) from None
+        return definition
 
     async def loop(self, key: Key, known: StoredLoop | None = None) -> StoredLoop:
         """Given the loop as it was `known` at an earlier revision, it reads only what has been journaled since."""
         return await self.rebuild(await self._read(lambda tx: loops.fetch(tx, loops.row_of(tx, key), known)))
 
     async def rebuild(self, fetched: Fetched) -> StoredLoop:
+        """Raises `Corrupt` if the loop is damaged."""
         row = fetched.row
-        definition = await self.definition(row.instance, row.definition_ref)
-        stored = await self._sidelane.run(Account(row.instance, UNLIMITED), partial(fetched.rebuild, definition))
-        return stored or await self.rebuild(
-            await self._read(lambda tx: loops.fetch(tx, loops.row_of(tx, row.key), use_snapshot=False))
-        )
+        if fetched.fault:
+            raise await self._reported(row, fetched.fault)
+        definition = await self.definition_of(row)
+        try:
+            stored = await self._sidelane.run(Account(row.instance, UNLIMITED), partial(fetched.rebuild, definition))
+        except Corrupt as error:
+            raise await self._reported(row, error) from None
+        return stored or await self.rebuild(await self._read(partial(_without_snapshot, row)))
+
+    async def _reported(self, row: LoopRow, error: Corrupt) -> Corrupt:
+        if self._on_damage:
+            await self._on_damage(row, error.message)
+        return error
 
     def _parse_once(self, ref: str, body: bytes) -> Definition:
         """Many loops may have queued for the same Definition."""
         if (found := self._definitions.get(ref)) is None:
             self._definitions.remember(ref, found := catalog.parse_definition(ref, body))
         return found
+
+
+def _without_snapshot(row: LoopRow, tx: Transaction) -> Fetched:
+    """A mark of damage that the first fetch passed over is passed over again."""
+    present = loops.row_of(tx, row.key)
+    return loops.fetch(tx, replace(present, damage=None) if present.epoch == row.epoch else present, use_snapshot=False)

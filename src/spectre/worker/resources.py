@@ -1,7 +1,9 @@
 """What the parts of one worker share."""
 
 import asyncio
+import logging
 import secrets
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,9 +11,9 @@ from typing import Any, TypeVar
 
 from spectre.agent.agent import Agent
 from spectre.agent.threads import Threads
-from spectre.errors import StoreUnavailable
+from spectre.errors import StoreUnavailable, quote
 from spectre.program.program import Program
-from spectre.store import loops
+from spectre.store import damage, loops
 from spectre.store.commits import Answer
 from spectre.store.database import Transaction
 from spectre.store.records import Commit, Key, LoopRow
@@ -20,7 +22,7 @@ from spectre.store.store import Store
 from spectre.worker.contexts import OpeningContext
 from spectre.worker.health import Health
 from spectre.worker.loading import Loader
-from spectre.worker.observers import Observer, logger
+from spectre.worker.observers import Observer, log, logger
 from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
 from spectre.worker.writers import Queues
@@ -51,7 +53,8 @@ class Resources:
     _warned: bool = False
 
     def __post_init__(self) -> None:
-        self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False))
+        self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False), self.block)
+        self._driver_failures: Counter[Key] = Counter()
         self.health = Health(self.lease_ms)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -111,6 +114,23 @@ class Resources:
             if row is None or (row.epoch, row.revision) != (before.epoch, before.revision):
                 return None
         return await self.store.committer.commit_apart(commit)
+
+    async def block(self, row: LoopRow, reason: str) -> None:
+        """Block a loop as corrupt, if this worker has it. No worker takes it again until it is resumed."""
+        if row.worker == self.id:
+            mark = partial(damage.mark, key=row.key, epoch=row.epoch, status="blocked", reason=reason)
+            if await self.transact(mark, write=True):
+                log(logging.WARNING, row, None, "is blocked as corrupt")
+            self.waiters.answer(row.key, None)
+
+    def driver_raised(self, row: LoopRow, error: Exception) -> None:
+        """The first time, the loop's lease runs out and it is recovered like any other. The second, it is blocked."""
+        log(logging.ERROR, row, None, "could not be driven: %s", type(error).__name__)
+        logger.debug("the driver raised", exc_info=error)
+        self._driver_failures[row.key] += 1
+        if self._driver_failures[row.key] > 1:
+            del self._driver_failures[row.key]
+            self.spawn(self.block(row, f"driving the loop {quote(row.id)} raised {type(error).__name__}, twice"))
 
     def warn_once(self, error: StoreUnavailable) -> bool:
         if not self._warned:

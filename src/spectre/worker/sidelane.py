@@ -7,8 +7,10 @@ So the work must be safe to begin twice.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import NoReturn, TypeVar
 from weakref import WeakValueDictionary
@@ -27,6 +29,7 @@ _INSTANCES_COUNTED = 1_000
 _TURN_SECONDS = 0.005
 _REST = 0.25
 """The share of a thread's turn for which no thread runs after it."""
+_turns: ContextVar["_Turns | None"] = ContextVar("turns", default=None)
 
 
 @dataclass(slots=True)
@@ -43,6 +46,13 @@ class Account:
 
 def postpone() -> NoReturn:
     raise Postponed
+
+
+def wait_for(action: Callable[[], Awaitable[T]]) -> T:
+    """For work in the side lane that must read the store. Other threads take their turns meanwhile."""
+    if (turns := _turns.get()) is None:
+        raise Postponed
+    return turns.wait_for(action)
 
 
 class Sidelane:
@@ -79,7 +89,7 @@ class Sidelane:
             try:
                 await turns.take()
                 meter = Meter(account.allowance - account.spent, turns.pause)
-                result: T = await self._threads.run(charging, account, meter, work)
+                result: T = await self._threads.run(turns.run, partial(charging, account, meter, work))
                 await turns.rest()
                 return result
             finally:
@@ -109,7 +119,7 @@ def charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:
 
 
 class _Turns:
-    """One thread's hold on the baton. All but `pause` runs on the event loop."""
+    """One thread's hold on the baton. `run`, `pause` and `wait_for` are for the thread, the rest for the event loop."""
 
     def __init__(self, baton: asyncio.Lock) -> None:
         self._baton, self._events = baton, asyncio.get_running_loop()
@@ -128,6 +138,24 @@ class _Turns:
         if self._ended:  # its caller was cancelled
             raise Postponed
 
+    def run(self, work: Callable[[], T]) -> T:
+        token = _turns.set(self)
+        try:
+            return work()
+        finally:
+            _turns.reset(token)
+
+    def wait_for(self, action: Callable[[], Awaitable[T]]) -> T:
+        async def without_the_baton() -> T:
+            self._release()
+            result = await action()
+            await self._take_unless_ended()
+            return result
+
+        result = asyncio.run_coroutine_threadsafe(without_the_baton(), self._events).result()
+        self.pause()
+        return result
+
     def end(self) -> None:
         self._ended = True
         self._release()
@@ -135,6 +163,9 @@ class _Turns:
     async def _pass_on(self) -> None:
         await self.rest()
         self._release()
+        await self._take_unless_ended()
+
+    async def _take_unless_ended(self) -> None:
         await self.take()
         if self._ended:
             self._release()

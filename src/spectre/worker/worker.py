@@ -113,9 +113,8 @@ class Worker:
     async def _drive(self, driver: Driver) -> None:
         try:
             await driver.run()
-        except Exception as error:  # its lease runs out, and it is recovered like any other
-            log(logging.ERROR, driver.stored.row, None, "could not be driven: %s", type(error).__name__)
-            logger.debug("the driver raised", exc_info=True)
+        except Exception as error:
+            self.resources.driver_raised(driver.stored.row, error)
         finally:
             driver.retire()
             row = driver.stored.row
@@ -187,6 +186,8 @@ class Worker:
                 del stored
         except SpectreError as error:
             log(logging.ERROR, before, None, "cannot be loaded: %s", error.code)
+        except Exception as error:
+            self.resources.driver_raised(self.resources.loading[before.key], error)
         finally:
             del self.resources.loading[before.key]
             if driver is None:
@@ -200,7 +201,7 @@ class Worker:
         ours = (self.resources.id, before.epoch + 1)
         if (fetched.row.worker, fetched.row.epoch) != ours:
             return None
-        definition = await self.resources.loader.definition(before.instance, before.definition_ref)
+        definition = await self.resources.loader.definition_of(fetched.row)
         if missing := lacking(self.resources, definition, before):
             await self.claims.give_back(before, missing)
             self.wake()

@@ -1,0 +1,113 @@
+"""Running the engine over a stored journal: in the side lane, with no transaction open, and a page at a time."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Self, TypeVar
+
+from msgspec.structs import replace
+
+from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.snapshots import from_snapshot
+from spectre.engine.state import Loop
+from spectre.engine.transitions import Transition, advance, newer_engine, walk
+from spectre.errors import SpectreError
+from spectre.runtime.backend import Backend
+from spectre.skills.definitions import Definition
+from spectre.store import journals, loops
+from spectre.store.damage import corrupt
+from spectre.store.records import Key, LoopRow, decode_events
+from spectre.values.meter import pace
+from spectre.worker.sidelane import UNLIMITED, Account, wait_for
+
+T = TypeVar("T")
+_DECODE_BYTE, _EVENT = 20, 20_000  # units of work
+
+
+class Journal:
+    """A loop's journal up to the revision of its `row`."""
+
+    def __init__(self, backend: Backend, row: LoopRow, definition: Definition) -> None:
+        self._backend, self.row, self.definition = backend, row, definition
+        self.program = definition.skills[row.skill_id].programs[row.work]
+
+    @classmethod
+    async def of(cls, backend: Backend, loop: LoopRow | Key) -> Self:
+        row = loop if isinstance(loop, LoopRow) else await backend.read(partial(loops.row_of, key=loop))
+        if row.engine > ENGINE:
+            raise newer_engine(row.engine)
+        return cls(backend, row, await backend.loader.definition_of(row))
+
+    async def through(self, work: Callable[[Iterator[Event]], T], after: int = 0, until: int | None = None) -> T:
+        """Give `work` the events between two revisions. It may be begun twice."""
+        until = self.row.revision if until is None else until
+        first_page = await self._page(after, until)
+        return await self._run(lambda: work(self._events(first_page, after, until)))
+
+    async def last(self, most: int, told: Callable[[Loop, Event, Loop], Iterator[T]], until: int) -> list[T]:
+        """The last so many things that are `told` of the transitions up to a revision.
+
+        It goes back from one snapshot to the one before, so its cost follows what is asked for.
+        """
+        found: deque[T] = deque()
+        while until and len(found) < most:
+            after, loop = await self._state_before(until)
+            stretch = await self.through(partial(self._last_of, loop, most - len(found), told), after, until)
+            found.extendleft(reversed(stretch))
+            until = after
+        return list(found)
+
+    def _last_of(
+        self, loop: Loop | None, most: int, told: Callable[[Loop, Event, Loop], Iterator[T]], events: Iterator[Event]
+    ) -> deque[T]:
+        transitions = self._onward(loop, events) if loop else walk(self.program, events)
+        return deque((each for transition in transitions for each in told(*transition)), most)
+
+    def _onward(self, loop: Loop, events: Iterator[Event]) -> Iterator[Transition]:
+        for event in events:
+            before, loop = loop, advance(self.program, loop, event)
+            yield before, event, loop
+
+    async def _state_before(self, revision: int) -> tuple[int, Loop | None]:
+        """The nearest earlier state that is stored, with its revision; or 0, for the start."""
+        while True:
+            look = partial(journals.snapshot_before, key=self.row.key, revision=revision)
+            revision, snapshot = await self._backend.read(look)
+            if not revision:
+                return 0, None
+            if loop := await self.through(partial(_restored, snapshot), 0, 1):
+                return revision, loop
+
+    async def _page(self, after: int, until: int) -> list[bytes]:
+        return await self._backend.read(lambda tx: journals.page(tx, self.row.key, after, until))
+
+    def _events(self, page: list[bytes], after: int, until: int) -> Iterator[Event]:
+        while True:
+            for body in page:
+                pace(len(body) * _DECODE_BYTE)
+                for event in decode_events(body):
+                    pace(_EVENT)
+                    yield event
+            after += len(page)
+            if after >= until:
+                return
+            page = wait_for(partial(self._page, after, until))
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        def guarded() -> T:
+            try:
+                return work()
+            except (SpectreError, MemoryError):
+                raise
+            except Exception as error:  # the engine trusts its journal, so a damaged one can break it in any way
+                raise corrupt("the journal of", self.row.id, error) from None
+
+        return await self._backend.sidelane.run(Account(self.row.instance, UNLIMITED), guarded)
+
+
+def _restored(snapshot: bytes, first_events: Iterator[Event]) -> Loop | None:
+    started = next(first_events)
+    assert isinstance(started, Started)
+    pace(len(snapshot) * _DECODE_BYTE)
+    loop = from_snapshot(snapshot)
+    return replace(loop, input=started.input) if loop else None
