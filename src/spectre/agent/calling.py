@@ -5,7 +5,9 @@ import inspect
 import logging
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from spectre.agent.callee import Callee
 from spectre.agent.context import Context
@@ -23,7 +25,7 @@ logger = logging.getLogger("spectre")
 _MESSAGE_LENGTH, _DETAILS_BYTES = 2_000, 65_536
 
 
-class Returned(NamedTuple):
+class Returned(Struct, frozen=True):
     """A result that is still the host's own object."""
 
     result: object

@@ -12,7 +12,7 @@ from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
 from spectre.worker.sidelane import Account, Sidelane
 
 _FEW_PARTS = 64
-"""A result of so many costs less than its place in a queue."""
+"""A value of so many costs less than its place in a queue."""
 _PARTS_ON_THE_LOOP = 3_000
 _UNITS_FOR_A_PART = 500
 
@@ -20,6 +20,8 @@ _UNITS_FOR_A_PART = 500
 async def builtin_outcome(
     sidelane: Sidelane, account: Account, operation: Operation[..., Any], argument: Any
 ) -> Outcome:
+    if account.value_limit == MAX_VALUE_BYTES and count_parts(argument, _FEW_PARTS):
+        return run_builtin(operation, argument)
     return await sidelane.run(account, partial(run_builtin, operation, argument))
 
 
@@ -27,13 +29,13 @@ async def hosts_outcome(
     sidelane: Sidelane, account: Account, operation: Operation[..., Any], returned: object
 ) -> Outcome:
     """The host's validators and serializers run once, so where they will run is decided before they begin."""
-    convert = partial(outcome_of, operation, returned)
     parts = count_parts(returned, _PARTS_ON_THE_LOOP if operation.output.runs_hosts_code else _FEW_PARTS)
     if parts is not None and parts <= _FEW_PARTS:
         if account.value_limit == MAX_VALUE_BYTES:
-            return convert()
+            return outcome_of(operation, returned)
         with ValueLimit(account.value_limit):
-            return convert()
+            return outcome_of(operation, returned)
+    convert = partial(outcome_of, operation, returned)
     if not operation.output.runs_hosts_code:
         return await sidelane.run(account, convert)
     if parts is None:
