@@ -5,6 +5,7 @@ from spectre.analysis.bounds import Bounds, WorstCase
 from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
+from spectre.analysis.expectations import Naming
 from spectre.analysis.mistakes import check_mistakes
 from spectre.analysis.passing import check_passing
 from spectre.analysis.unenforced import check_unenforced
@@ -15,7 +16,12 @@ from spectre.program.program import Program
 
 
 def check_program(
-    program: Program, registry: Registry, authority: Authority, problems: Problems, warnings: Problems
+    program: Program,
+    registry: Registry,
+    authority: Authority,
+    problems: Problems,
+    warnings: Problems,
+    naming: Naming | None = None,
 ) -> Bounds | None:
     """Note a Program's faults and risks. One with faults of structure gets no further than its bindings."""
     check_bindings(program, registry, authority, problems)
@@ -24,7 +30,7 @@ def check_program(
     check_mistakes(program, registry, warnings)
     check_unenforced(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
-    check_data_flow(program, whole, contracts, problems, warnings)
+    check_data_flow(program, whole, contracts, problems, warnings, naming)
     if not program.operations <= contracts.keys():
         return None
     check_passing(program, contracts, warnings)

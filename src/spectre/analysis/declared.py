@@ -21,12 +21,24 @@ from spectre.values.portable import Value
 
 LENIENT = "x-lenient"
 """Marks a schema whose type takes more than it says, such as a field with a validator that converts."""
+DECIMAL = "x-decimal"
+"""Marks the text that a Python type makes of a Decimal."""
+_FORMATS = ("decimal", "date-time", "date", "time", "duration")
 _MAY_DECLARE_MORE = {"allOf", "anyOf", "oneOf", "if", "dependentSchemas", "dependencies"}
 _SUBSCHEMA, _MEMBER = 8_000, 300  # units of work
 
 
 def shape_of(schema: Value, shapes: Shapes) -> Shape:
     return _Reader(schema, shapes).read(schema, 0)
+
+
+def without_marks(schema: Value) -> Value:
+    """Without DECIMAL, which says nothing new of a contract and so must not change its digest."""
+    if type(schema) is list:
+        return [without_marks(inner) for inner in schema]
+    if type(schema) is not dict:
+        return schema
+    return {key: without_marks(inner) for key, inner in schema.items() if key != DECIMAL}
 
 
 class _Reader:
@@ -67,6 +79,8 @@ class _Reader:
             return self._map(schema, depth)
         if name == "array":
             return self._list(schema, depth)
+        if name == "string" and (mark := "decimal" if schema.get(DECIMAL) else schema.get("format")) in _FORMATS:
+            return Shape(STRING.kinds, formats=frozenset([mark]))
         return of("integer", "fraction") if name == "number" else of(name)
 
     def _map(self, schema: Value, depth: int) -> Shape:

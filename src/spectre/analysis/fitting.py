@@ -54,6 +54,8 @@ class Fitting:
         if "any" in wanted.kinds:
             return [*outcomes, []]
         scalars = given.kinds - ABSENT - {"any"}
+        if "float" in scalars:
+            scalars = scalars - {"float"} | {"integer", "fraction"}
         if "any" in given.kinds or (scalars & wanted.kinds) - {"string"}:
             outcomes.append([])
         if "string" in scalars & wanted.kinds:

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import PydanticOmit
 
 from spectre.analysis.core_schemas import is_record, renames_of
-from spectre.analysis.declared import LENIENT
+from spectre.analysis.declared import DECIMAL, LENIENT
 
 
 class FaithfulSchema(GenerateJsonSchema):
@@ -29,6 +29,10 @@ class FaithfulSchema(GenerateJsonSchema):
         if self.mode == "serialization" and field["type"] != "typed-dict-field":
             return field.get("serialization_exclude_if") is None  # a default is written out too
         return super().field_is_required(field, total)
+
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        found = super().decimal_schema(schema)
+        return found | {DECIMAL: True} if self.mode == "serialization" else found
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
         return self._lenient(super().function_before_schema(schema))

@@ -3,14 +3,17 @@
 from collections.abc import Iterator, Mapping
 from functools import reduce
 from heapq import heappop, heappush
-from typing import Any, NamedTuple, TypeAlias, assert_never
+from typing import Any, TypeAlias, assert_never
 
 from spectre.analysis.cycles import Cycle, in_order
 from spectre.analysis.declared import shape_of
+from spectre.analysis.entries import after_set
+from spectre.analysis.expressions import Expressions, Scope
 from spectre.analysis.shapes import (
     ABSENT,
     ANY,
     ANY_LIST,
+    BOOLEAN,
     INTEGER,
     MAX_DEPTH,
     MISSING,
@@ -22,13 +25,13 @@ from spectre.analysis.shapes import (
     Shapes,
     is_index,
     of,
-    parts,
     record,
 )
 from spectre.contracts.operations import Contract
 from spectre.formulas.formula import Formula
-from spectre.program.expressions import Expression, Fixed, List, Object, Source
+from spectre.program.expressions import Expression
 from spectre.program.nodes import (
+    Answer,
     CallNode,
     Complete,
     Decide,
@@ -44,36 +47,34 @@ from spectre.program.nodes import (
     When,
 )
 from spectre.program.program import Program
-from spectre.values.paths import MISSING as NO_DEFAULT
 from spectre.values.paths import Path
-from spectre.values.portable import Value
 
-ERROR = record(code=STRING, message=STRING, node=STRING, details=of("any", "missing"))
+_FAILURE = {"code": STRING, "message": STRING, "details": of("any", "missing")}
+_CALL_ERROR = record(**_FAILURE, node=STRING)
+_RAISED = Shape(MISSING.kinds, map=record(error=of("string", "null")).map)
+_FORMULA_ERROR = record(**_FAILURE | {"details": _RAISED}, node=STRING)
+_COLLECTED_ERROR = record(ok=BOOLEAN, error=record(**_FAILURE))
 _Mutable: TypeAlias = dict[str | None, Any]
 """A tree of the mutable paths by key, with None where one ends."""
 
 
-class Scope(NamedTuple):
-    state: Shape
-    last_result: Shape
-    item: Shape = ANY
+def error_of(node: Node) -> Shape:
+    """What its `on_error` is given."""
+    return _FORMULA_ERROR if isinstance(node, Set | When) else _CALL_ERROR
 
 
-class Scopes:
+class Scopes(Expressions):
     """`at` has each node's scope, over all its arrivals."""
 
     def __init__(self, program: Program, whole: Cycle, contracts: Mapping[str, Contract], shapes: Shapes) -> None:
-        self._program, self._contracts, self._shapes = program, contracts, shapes
-        # By identity: the Program and the contracts keep their schemas and literals alive.
-        self._schemas: dict[int, Shape] = {}
-        self._literals: dict[int, Shape] = {}
+        super().__init__(shapes, shape_of(program.input.schema, shapes))
+        self._program, self._contracts = program, contracts
         self._mutable: _Mutable = {}
         for path in program.mutable_paths:
             branch = self._mutable
             for key in path[:MAX_DEPTH]:
                 branch = branch.setdefault(key, {})
             branch[None] = True
-        self._input = self.declared(program.input.schema)
         self._own_cycles = dict(_counted_afresh(whole))
         self.at: dict[str, Scope] = {}
         self.entering: dict[str, Scope] = {}
@@ -81,46 +82,6 @@ class Scopes:
         self._returning: dict[str, Scope] = {}
         self._arrivals: dict[str, dict[tuple[str, str], Scope]] = {}
         self._settle(list(in_order(whole)))
-
-    def declared(self, schema: Value) -> Shape:
-        if id(schema) not in self._schemas:
-            self._schemas[id(schema)] = shape_of(schema, self._shapes)
-        return self._schemas[id(schema)]
-
-    def _literal(self, value: Value) -> Shape:
-        if id(value) not in self._literals:
-            self._literals[id(value)] = self._shapes.literal(value)
-        return self._literals[id(value)]
-
-    def root(self, source: str, scope: Scope) -> Shape:
-        return self._input if source == "input" else INTEGER if source == "index" else getattr(scope, source)
-
-    def value(self, expression: Expression, scope: Scope) -> Shape:
-        """What an expression gives, if it gives anything."""
-        self._shapes.spend(1)
-        match expression:
-            case Source():
-                return self._read(expression, scope)
-            case Fixed(value):
-                return self._literal(value)
-            case Formula():
-                return ANY
-            case Object(fields):
-                built = Shape(map=parts(((key, self.value(inner, scope)) for key, inner in fields.items()), MISSING))
-            case List(items):
-                built = self._shapes.sequence([self.value(inner, scope) for inner in items], MISSING)
-        return built if built.depth <= MAX_DEPTH else ANY
-
-    def _read(self, source: Source, scope: Scope) -> Shape:
-        found = self.root(source.source, scope)
-        self._shapes.spend(len(source.path) // 4)
-        for key in source.path:
-            found = self._shapes.child(found, key)
-        if source.default is not NO_DEFAULT and found.kinds & ABSENT:
-            # Where no type says that the default is ever needed, it is allowed for but not warned of.
-            needed = "missing" in found.kinds or not found.can_exist
-            return self._shapes.union(found.present, self._literal(source.default) if needed else ANY)
-        return found.present if found.can_exist else ANY  # a refusal here should not cause more further on
 
     def with_item(self, node: Each | Repeat, scope: Scope) -> Scope:
         item = self._shapes.item(self.value(node.items, scope)) if node.items else ANY
@@ -133,20 +94,22 @@ class Scopes:
         items = self.value(node.items, scope)
         return "any" not in items.kinds and items.list is not None and items.list["0"].kinds.isdisjoint(ABSENT)
 
-    def saved(self, node: Node, scope: Scope) -> Shape:
-        """What a node puts at its `save_as`."""
+    def saved(self, node: Node, scope: Scope, field: str = "save_as") -> Shape:
+        """What a node saves by one of its fields. For a `set` that adds an entry, it is that entry."""
+        if field == "save_error_as":
+            return error_of(node)
         match node:
             case Step() | Infer():
                 return self._result(node, scope)
             case Each():
                 result = self._result(node, self.with_item(node, scope))
                 if node.on_item_error:
-                    result = ANY
+                    result = self._shapes.union(record(ok=BOOLEAN, value=result), _COLLECTED_ERROR)
                 return self._shapes.list_of(result, self.has_items(node, scope))
             case Wait():
-                return self.declared(node.payload.schema) if node.payload else ANY
+                return self.declared(_answer(node, field).payload.schema) if node.answers else ANY
             case Set():
-                return ANY if node.append or node.key else self.value(node.value, scope)
+                return self.value(node.value, scope)
             case Repeat():
                 return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
             case Decide() | When() | Switch() | Complete() | Fail():
@@ -169,7 +132,7 @@ class Scopes:
         if given.list and not given.kinds and any(term.kinds == STRING.kinds for term in given.list.listed().values()):
             return STRING
         kinds = shapes.item(given).kinds
-        return ANY if "any" in kinds else of("integer", *kinds & {"fraction", "string"})
+        return ANY if "any" in kinds else of("integer", *kinds & {"fraction", "float", "string"})
 
     def _settle(self, order: list[str]) -> None:
         """Always take the earliest node whose scope changed, so that an inner cycle settles before what follows it."""
@@ -212,18 +175,22 @@ class Scopes:
 
     def _leave(self, node: Node, edge: str, scope: Scope) -> Scope | None:
         if edge == "on_error":
-            return Scope(self._write(scope.state, node.writes().get("save_error_as"), ERROR), ERROR)
+            error = error_of(node)
+            return Scope(self._write(scope.state, node.writes().get("save_error_as"), error), error)
         match node:
             case Step() | Infer() | Each():
                 return self._with_result(node, scope)
             case Set():
-                return Scope(
-                    self._write(scope.state, node.save_as, self.saved(node, scope)), self.value(node.value, scope)
-                )
+                value = self.value(node.value, scope)
+                key = self.value(node.key, scope) if node.key else None
+                saved = after_set(self._shapes, node, scope.state, key, value)
+                return Scope(self._write(scope.state, node.save_as, saved if saved.can_exist else ANY), value)
+            case When():
+                return self._after_test(node.when, scope, edge == "on_true")
             case Wait():
                 if edge == "on_timeout" or not node.answers:
                     return scope
-                answer = node.answers[node.signal or edge.removeprefix("signals.").removesuffix(".next")]
+                answer = _answer(node, edge)
                 payload = self.declared(answer.payload.schema)
                 return Scope(self._write(scope.state, answer.save_as, payload), payload)
             case Repeat():
@@ -232,10 +199,19 @@ class Scopes:
                 if edge == "next" and node.id in self.entering and self.has_items(node, self.entering[node.id]):
                     return self._returning.get(node.id)  # it makes at least one pass before it goes on
                 return scope
-            case Decide() | When() | Switch() | Complete() | Fail():
+            case Decide() | Switch() | Complete() | Fail():
                 return scope
             case _:
                 assert_never(node)
+
+    def _after_test(self, test: Expression, scope: Scope, outcome: bool) -> Scope | None:
+        """None if no value gives the test this outcome."""
+        if not isinstance(test, Formula):
+            return scope
+        if (roots := self._formulas.assuming(test, self._roots(scope), outcome)) is None:
+            return None
+        state = scope.state if roots["state"] is scope.state else self._amended(roots["state"], self._mutable)
+        return Scope(state, roots["last_result"])
 
     def _with_result(self, node: Step | Infer | Each, scope: Scope) -> Scope:
         result = self.saved(node, scope)
@@ -266,6 +242,11 @@ class Scopes:
         if shape.list and any(is_index(str(key)) for key in mutable):
             found.append(ANY_LIST)
         return self._shapes.union(*found)
+
+
+def _answer(node: Wait, field: str) -> Answer:
+    """The answer that a field such as `signals.cancel.next` belongs to."""
+    return node.answers[node.signal or field.removeprefix("signals.").rpartition(".")[0]]
 
 
 def _counted_afresh(cycle: Cycle) -> Iterator[tuple[str, set[str]]]:

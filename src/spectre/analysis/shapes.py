@@ -16,6 +16,7 @@ MAX_DEPTH = 24
 MAX_LISTED = 64
 """How many of a list's items, or of a string's possible values, are told apart."""
 ABSENT = frozenset({"missing", "unsaid"})
+PLAIN = frozenset({"plain"})
 _LEVELS = 3
 _STEP, _KEY, _ENTRY = 4_000, 2_000, 1_000  # units of work
 _SCALARS = {type(None): "null", bool: "boolean", int: "integer", float: "fraction"}
@@ -29,7 +30,8 @@ class Shape(Struct, frozen=True, eq=False):
     """The alternatives for a value: `kinds`, and a map or a list if it has their parts.
 
     Besides the scalars, a kind is `any` (untyped), `missing` (there may be no value) or `unsaid` (likewise, but no
-    type says so, so it is not worth a warning). Shapes are compared by identity.
+    type says so, so it is not worth a warning). A `float` comes from a formula, and may be whole or a `fraction`.
+    Shapes are compared by identity.
     """
 
     kinds: frozenset[str] = frozenset()
@@ -37,6 +39,8 @@ class Shape(Struct, frozen=True, eq=False):
     """If the strings that it can be are known."""
     map: "Parts | None" = None
     list: "Parts | None" = None
+    formats: frozenset[str] = PLAIN
+    """What its strings may be marked as, such as `decimal` or `date`."""
 
     @property
     def depth(self) -> int:
@@ -52,7 +56,8 @@ class Shape(Struct, frozen=True, eq=False):
 
     def __str__(self) -> str:
         names = {"null": "null", "boolean": "a boolean", "fraction": "a number", "string": "a string", "any": "untyped"}
-        names |= {} if "fraction" in self.kinds else {"integer": "an integer"}
+        if "fraction" not in self.kinds:
+            names |= {"float": "a number"} if "float" in self.kinds else {"integer": "an integer"}
         found = [name for kind, name in names.items() if kind in self.kinds]
         found += [name for name, inside in [("a map", self.map), ("a list", self.list)] if inside]
         return " or ".join(found) or "nothing"
@@ -64,6 +69,8 @@ class Parts(Struct, frozen=True, eq=False):
     rest: Shape
     depth: int
     trie: Trie
+    types: frozenset[str] = PLAIN
+    """Inside a formula, the Python types that the list may have, or the map's keys."""
 
     def __getitem__(self, key: str) -> Shape:
         level = self.trie
@@ -77,7 +84,8 @@ class Parts(Struct, frozen=True, eq=False):
 
     def put(self, key: str, shape: Shape) -> "Parts":
         charge(_KEY)
-        return Parts(self.rest, max(self.depth, shape.depth + 1), _put(self.trie, (*_digits(key), key), shape))
+        trie = _put(self.trie, (*_digits(key), key), shape)
+        return Parts(self.rest, max(self.depth, shape.depth + 1), trie, self.types)
 
 
 def _digits(key: str) -> tuple[int, int, int]:
@@ -136,6 +144,7 @@ class Shapes:
     def __init__(self, allowance: int) -> None:
         self._allowance = allowance
         self._unions: dict[tuple[Shape, Shape], Shape] = {}
+        self._entries: dict[Parts, Shape] = {}
         self._merges: dict[tuple[Shape, Shape], dict[tuple[int, int], tuple[Trie, Trie, Trie]]] = {}
 
     def spend(self, work: int) -> None:
@@ -165,9 +174,15 @@ class Shapes:
 
     def item(self, shape: Shape) -> Shape:
         """Any one item of a list."""
-        found = [shape.list.rest, *shape.list.listed().values()] if shape.list else []
-        self.spend(len(found))
-        return self.union(*found, ANY if "any" in shape.kinds else NEVER).present
+        return self.union(self.entry(shape.list) if shape.list else NEVER, ANY if "any" in shape.kinds else NEVER)
+
+    def entry(self, inside: Parts) -> Shape:
+        """Any one value that a map or a list holds."""
+        if inside not in self._entries:
+            found = [inside.rest, *inside.listed().values()]
+            self.spend(len(found))
+            self._entries[inside] = self.union(*found).present
+        return self._entries[inside]
 
     def child(self, shape: Shape, key: str) -> Shape:
         """What reading one key gives."""
@@ -216,15 +231,18 @@ class Shapes:
         strings = None if None in sets or not sets else frozenset().union(*filter(None, sets))
         if strings and len(strings) > MAX_LISTED and strings != a.strings:
             strings = None
-        after = (a.kinds | b.kinds, strings, self._parts(a.map, b.map), self._parts(a.list, b.list))
-        self._unions[a, b] = a if after == (a.kinds, a.strings, a.map, a.list) else Shape(*after)
+        formats = a.formats | b.formats if len(sets) == 2 else a.formats if "string" in a.kinds else b.formats
+        after = (a.kinds | b.kinds, strings, self._parts(a.map, b.map), self._parts(a.list, b.list), formats)
+        self._unions[a, b] = a if after == (a.kinds, a.strings, a.map, a.list, a.formats) else Shape(*after)
         return self._unions[a, b]
 
     def _parts(self, a: Parts | None, b: Parts | None) -> Parts | None:
         if a is None or b is None or a is b:
             return a or b
         rest, trie = self._union(a.rest, b.rest), self._merge(a.trie, b.trie, a.rest, b.rest, _LEVELS)
-        return a if rest is a.rest and trie is a.trie else Parts(rest, max(a.depth, b.depth), trie)
+        if rest is a.rest and trie is a.trie and b.types <= a.types:
+            return a
+        return Parts(rest, max(a.depth, b.depth), trie, a.types | b.types)
 
     def _merge(self, a: Trie, b: Trie, a_rest: Shape, b_rest: Shape, levels: int) -> Trie:
         changes: Trie = {}

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from spectre.analysis.bindings import misuse
+from spectre.analysis.declared import without_marks
 from spectre.contracts.operations import Contract, Registry
 from spectre.errors import Denied, Invalid, NotFound, quote
 from spectre.program.program import Program
@@ -122,6 +123,6 @@ def _contract_digest(contract: Contract) -> str:
             contract.side_effect,
             cost_to_data(contract.cost),
             contract.input_schema,
-            contract.output_schema,
+            without_marks(contract.output_schema),
         ]
     )
