@@ -1,7 +1,7 @@
 """Calls of functions and methods: their arguments against their signatures, and their results."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from spectre.analysis.formulas.faults import Operand, Point, Words
 from spectre.analysis.formulas.marked import require_converted
@@ -89,8 +89,11 @@ def _fits(point: Point, node: Part, name: str, signature: Signature, given: Argu
 
 
 def _items(point: Point, source: Operand) -> Operand:
-    """Any one item, named for messages as the first."""
-    return Operand(tree.Index(source.part, tree.Local("i")), items_of(point.shapes, source.shape))  # type: ignore[arg-type]
+    """Any one item. Messages name it by a comprehension's element, or else as `items[i]`."""
+    part: Part = tree.Index(cast(tree.Node, source.part), tree.Local("i"))
+    if isinstance(source.part, tree.Comprehension) and source.part.kind != "dict":
+        part = source.part.element
+    return Operand(part, items_of(point.shapes, source.shape))
 
 
 def _computed(point: Point, node: tree.Call, given: Arguments) -> Shape:

@@ -80,7 +80,7 @@ class Formulas:
 
     def _leaving(self, point: Point, root: Part, shape: Shape) -> Shape:
         left, lost = self._crossing.left(shape)
-        for name in sorted(lost):
+        for name in [] if point.findings.certain else sorted(lost):
 
             def message(words: Words, name: str = name) -> str:
                 return f"{words.show(root)} {'may give' if left.can_exist else 'gives'} {_CANNOT_LEAVE[name]}"
