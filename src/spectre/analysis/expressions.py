@@ -1,12 +1,12 @@
 """The shapes of expressions, given those of what they read."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from spectre.analysis.declared import shape_of
 from spectre.analysis.shapes import ABSENT, ANY, INTEGER, MAX_DEPTH, MISSING, STRING, Shape, Shapes, parts, record
 from spectre.formulas.formula import Formula
 from spectre.program.expressions import Expression, Fixed, List, Object, Source
+from spectre.values.caching import cached_property
 from spectre.values.paths import MISSING as NO_DEFAULT
 from spectre.values.portable import Value
 
