@@ -71,10 +71,11 @@ from spectre.rehearsal.recordings import (
 from spectre.rehearsal.setting import Setting
 from spectre.rehearsal.tape import Place, Question, Tape, describe_signals
 from spectre.values.canonical import digest_of
-from spectre.values.meter import uncounted
+from spectre.values.meter import pace, uncounted
 from spectre.values.portable import Value, measure
 
 _CONTROL, _DISPATCH, _RESULT, _FAILURE, _LAST = -4, -3, -2, -1, inf
+_MOVE_UNITS = 30_000
 _BEFORE_ANY_DEADLINE = -1
 """When a recorded signal is sent. It may have come early, so it also answers a wait that is due at once."""
 
@@ -117,6 +118,7 @@ class Player:
     def play(self) -> Iterator[Transition]:
         """Go as far as the tape allows. If the loop could go further, `need` says what for."""
         while not (self.loop.end or self.need) and (moves := list(self._moves())):
+            pace(len(moves) * _MOVE_UNITS)
             move = min(moves, key=lambda move: move.order)
             try:
                 for event in self._allowance.apart(move.make):
