@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel, PositiveInt
 
@@ -18,6 +19,11 @@ class Refund(BaseModel):
     amount_cents: PositiveInt
 
 
+class Notice(BaseModel):
+    to: Literal["manager", "finance"]
+    text: str
+
+
 class Ledger:
     """One refund for each order, so that a large one cannot be paid as several small ones."""
 
@@ -25,6 +31,7 @@ class Ledger:
         self.path = path
         with closing(sqlite3.connect(path)) as db:
             db.execute("CREATE TABLE IF NOT EXISTS refunds (order_id TEXT PRIMARY KEY, cents INTEGER, key TEXT)")
+            db.execute("CREATE TABLE IF NOT EXISTS outbox (key TEXT UNIQUE, recipient TEXT, text TEXT, token TEXT)")
 
     def pay(self, request: Refund, key: str) -> None:
         with closing(sqlite3.connect(self.path)) as db, db:
@@ -36,6 +43,14 @@ class Ledger:
     def paid(self) -> dict[str, int]:
         with closing(sqlite3.connect(self.path)) as db:
             return dict(db.execute("SELECT order_id, cents FROM refunds"))
+
+    def send(self, notice: Notice, token: str, key: str) -> None:
+        with closing(sqlite3.connect(self.path)) as db, db:
+            db.execute("INSERT OR IGNORE INTO outbox VALUES (?, ?, ?, ?)", [key, notice.to, notice.text, token])
+
+    def sent(self) -> list[tuple[str, str, str]]:
+        with closing(sqlite3.connect(self.path)) as db:
+            return db.execute("SELECT recipient, text, token FROM outbox ORDER BY rowid").fetchall()
 
 
 @contextmanager
@@ -50,6 +65,12 @@ agent = Agent("refunds", authority=Authority(max_calls={"refund": 1}), lifespan=
 def needs_approval(request: Refund) -> bool:
     """Whether a refund is above the threshold."""
     return request.amount_cents > THRESHOLD_CENTS
+
+
+@agent.operation(side_effect="idempotent", timeout_ms=5_000)
+def notify(notice: Notice, ctx: Context[Ledger]) -> None:
+    """Write to an approver. The message has the token for a link that answers the next wait for `decision`."""
+    ctx.deps.send(notice, ctx.next_wait_id("decision"), ctx.idempotency_key)
 
 
 @agent.operation(side_effect="idempotent", cost=1, timeout_ms=5_000)

@@ -36,7 +36,7 @@ def find_files() -> Iterator[Files]:
     yield Files(Path(__file__).with_name("prices.csv"), Path("catalog.db"))
 
 
-agent = Agent("importer", lifespan=find_files, builtins=True)
+agent = Agent("importer", lifespan=find_files)
 
 
 @agent.operation(side_effect="none", timeout_ms=10_000)

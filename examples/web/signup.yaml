@@ -8,7 +8,7 @@ input:
 budget: {steps: 3, attempts: 10}
 nodes:
   ask: {kind: step, operation: ask_to_confirm, input: input.address, next: link}
-  link: {kind: wait, signal: confirmed, timeout_ms: 86400000, next: welcome, on_timeout: expired} # one day
+  link: {kind: wait, signal: confirmed, timeout_ms: "= timedelta(days=1)", next: welcome, on_timeout: expired}
   welcome: {kind: step, operation: welcome, input: input.address, next: done}
   done: {kind: complete, output: input.address}
   expired: {kind: fail, reason: link_expired}

@@ -73,7 +73,7 @@ def order(id):
 
 
 def write_version_2(threshold=10_000):
-    text = Path("support.yaml").read_text().replace("version: 1", "version: 2").replace("[10000,", f"[{threshold},")
+    text = Path("support.yaml").read_text().replace("version: 1", "version: 2").replace("> 10000", f"> {threshold}")
     Path("support2.yaml").write_text(text)
 
 

@@ -23,30 +23,21 @@ programs:
     nodes:
       - {id: lookup, kind: step, operation_ref: find_order, input: input.order_id, save_as: order, next: eligible}
       - {id: eligible, kind: decide, predicate_ref: refundable, input: state.order, on_true: large, on_false: denied}
-      - id: large
-        kind: decide
-        predicate_ref: core.less
-        input: [10000, state.order.total_cents] # above this many cents, a person approves
-        on_true: approval
-        on_false: pay
+      - {id: large, kind: decide, when: "= state.order.total_cents > 10000", on_true: approval, on_false: pay}
       - id: approval
         kind: wait
+        description: A person approves a large refund.
         signal: approval
         payload:
           type: object
           required: [approved]
           properties: {approved: {type: boolean}, note: {type: string}}
           additionalProperties: false
-        timeout_ms: 172800000 # two days
+        timeout_ms: "= timedelta(days=2)"
         save_as: approval
         next: approved
         on_timeout: unanswered
-      - id: approved
-        kind: decide
-        predicate_ref: core.value
-        input: state.approval.approved
-        on_true: pay
-        on_false: rejected
+      - {id: approved, kind: decide, when: state.approval.approved, on_true: pay, on_false: rejected}
       - id: pay
         kind: step
         operation_ref: refund
