@@ -5,7 +5,7 @@ from fastapi.testclient import TestClient
 from spectre import Carry, Init, Resume, Skill
 from spectre.server import create_app
 from spectre.server.urls import to_segment
-from tests.server.desk import BEARER, SKILL, TOKEN, Page, asking, named
+from tests.server.desk import BEARER, SKILL, TOKEN, VERDICT, Page, asking, named
 from tests.store.support import sql
 from tests.support.building import call, program, reaches
 
@@ -192,3 +192,24 @@ def test_a_damaged_loop_is_shown_and_can_be_stopped(store, client, acme):
     assert client.post(f"/v1{LOOPS}/bad/stop", json={}).json()["status"] == "stopped"
     assert "effects happened is unknown" in client.get(f"{LOOPS}/bad").text
     assert all(page for page in crawl(client, "/"))
+
+
+def test_a_wait_offers_each_signal_its_own_form_and_formulas_stay_out_of_the_timeline(client, acme):
+    signals = {"approval": {"payload": VERDICT, "next": "done"}, MARKUP: {"next": "share"}}
+    work = program(
+        {"id": "total", "kind": "set", "value": "= 2 * 3", "save_as": "total", "next": "ask"},
+        {"id": "ask", "kind": "wait", "signals": signals, "description": f"Of the wait {MARKUP}"},
+        {"id": "share", "kind": "set", "value": "= state.total / 0", "save_as": "share", "next": "done"},
+        description=f"Of the Work {MARKUP}",
+    )
+    ids = acme.run(work, id="it").waiting.signals
+    assert client.get(f"/v1{LOOPS}/it").json()["waiting"]["signals"] == ids
+    page = Page(client.get(f"{LOOPS}/it"))
+    assert {form["name"]: form["wait_id"] for action, form in page.forms if action.endswith("/signal")} == ids
+    assert f"Of the wait {MARKUP}" in page.text and f"Of the Work {MARKUP}" in page.text
+    assert "signals." not in page.text and "Computed" not in page.text
+    assert not [tag for tag, _ in page.elements if tag == "x-y"]
+
+    submit(client, page.form("signal", name=MARKUP))
+    reaches(acme, "it", "failed")
+    assert "Formula failed at share" in " ".join(Page(client.get(f"{LOOPS}/it")).text.split())

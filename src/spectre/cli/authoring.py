@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from spectre import Invalid
+from spectre import Invalid, Program, Skill
 from spectre.cli.files import AuthoredFile, RefusedFile, deliver, program_in
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Destination, File, Work
@@ -16,9 +16,10 @@ from spectre.cli.output import Output, Styled, as_json
 from spectre.cli.refusals import show_problems
 from spectre.cli.views import DONE, REFUSED
 from spectre.views.diagram import mermaid
-from spectre.views.text import count, duration
+from spectre.views.text import clipped, count, duration
 
 SHOP = files("spectre.cli.shop")
+_DESCRIPTION_LENGTH = 500
 _DOCUMENTS: dict[str, Literal["program", "skill"]] = {"refund.yaml": "program", "support.yaml": "skill"}
 
 
@@ -61,6 +62,10 @@ def check(cli: Invocation, file: File) -> int:
         out.say(Styled(f"{file}: ", "bold"), Styled(count(len(result.problems), "problem"), "red"), warnings)
         return REFUSED
     out.say(Styled(f"{file}: ", "bold"), Styled("ok", "green"), warnings, Styled(f", digest {result.digest}", "dim"))
+    document = authored.load(None)
+    programs = {document.id: document} if isinstance(document, Program) else document.programs
+    if isinstance(document, Skill) and document.description:
+        out.say(clipped(document.description, _DESCRIPTION_LENGTH))
     for work, bounds in result.works.items():
         out.say()
         out.say(
@@ -68,6 +73,8 @@ def check(cli: Invocation, file: File) -> int:
             f" takes at most {count(bounds.steps, 'step')}, {count(bounds.attempts, 'attempt')}, "
             f"cost {bounds.cost:f}, {duration(bounds.duration_ms)}",
         )
+        if description := programs[work].description:
+            out.say("  ", clipped(description, _DESCRIPTION_LENGTH))
         rows = []
         for name, calls in bounds.calls.items():
             contract = cli.agent.contracts[name]

@@ -13,7 +13,7 @@ from spectre.views.text import printable
 from spectre.worker.observers import AttemptInfo, AttemptResult
 
 _RECENT = 12
-_HIDDEN_KINDS = ("started", "arrived", "intent", "completed", "failed", "stopped", "blocked")
+_HIDDEN_KINDS = ("started", "arrived", "computed", "intent", "completed", "failed", "stopped", "blocked")
 
 
 class LoopProgress:

@@ -7,6 +7,7 @@ from typing import assert_never
 from spectre import LoopSummary, LoopView
 from spectre.cli.invocation import Invocation
 from spectre.cli.output import Piece, Styled, brief
+from spectre.values.portable import Value
 from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
 from spectre.views.text import clipped, count, duration, when
@@ -18,10 +19,10 @@ _MOST_VISITS = 5
 _VALUE_WIDTH = 500
 _COLOURS = {
     "green": ("completed", "result"),
-    "red": ("failed", "stopped", "error", "invalid_result"),
+    "red": ("failed", "stopped", "error", "invalid_result", "formula_failed"),
     "yellow": ("blocked", "waiting", "paused", "unknown", "reconciling"),
     "cyan": ("running",),
-    "dim": ("arrived", "intent"),
+    "dim": ("arrived", "computed", "intent"),
 }
 
 
@@ -85,7 +86,7 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             yield "To let it go on:", cli.command("resume", loop.id)
         case "signal":
             assert loop.waiting is not None
-            for name, wait_id in list(loop.waiting.wait_ids.items())[:_MOST_VISITS]:
+            for name, wait_id in loop.waiting.wait_ids.items():
                 command = cli.command("signal", loop.id, name, options=("--wait-id", wait_id, "--payload", "JSON"))
                 yield f"To answer it with {name}:" if loop.waiting.signals else "To answer it:", command
         case "worker":
@@ -120,12 +121,17 @@ def _resolutions(
         yield f"Another {count(len(visits) - _MOST_VISITS, 'item')} must be resolved after these.", ""
 
 
+def _computed(values: dict[str, list[Value]]) -> str:
+    return ", ".join(f"{field} = {brief(own[0] if len(own) == 1 else own)}" for field, own in values.items())
+
+
 def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
+    code = None if entry.code == entry.kind else entry.code
     details = [
-        entry.operation and f"{entry.operation}{item}",
-        ": ".join(dict.fromkeys(filter(None, [entry.code, clipped(entry.message or "", 200)]))),
-        entry.value is not None and brief(entry.value),
+        f"{entry.operation or ''}{item}",
+        ": ".join(dict.fromkeys(filter(None, [code, clipped(entry.message or "", 200)]))),
+        _computed(entry.value) if entry.kind == "computed" else entry.value is not None and brief(entry.value),
         entry.by and f"by {entry.by}",
         entry.duration_ms and f"({duration(entry.duration_ms)})",
     ]

@@ -49,14 +49,14 @@ def trail(history: Sequence[HistoryEntry], current: str) -> Trail:
 
 
 def timeline(history: Sequence[HistoryEntry], program: Program) -> list[HistoryEntry]:
-    """The history, with each intent merged into its outcome, and with no arrivals except those at a wait."""
+    """The history, with each intent merged into its outcome, and with no computed values or arrivals but at waits."""
     shown: list[HistoryEntry] = []
     in_flight: dict[str | None, int] = {}
     for entry in history:
         if entry.kind in _OUTCOMES and entry.attempt_id in in_flight and not entry.by:
             index = in_flight.pop(entry.attempt_id)
             shown[index] = replace(entry, at=shown[index].at)
-        elif entry.kind != "arrived" or program.nodes[entry.node].kind == "wait":
+        elif entry.kind != "computed" and (entry.kind != "arrived" or program.nodes[entry.node].kind == "wait"):
             if entry.kind == "intent":
                 in_flight[entry.attempt_id] = len(shown)
             shown.append(entry)

@@ -58,6 +58,8 @@ def lay_out(program: Program) -> Layout:
 
 
 def _label(field: str) -> str:
+    if field.startswith("signals."):
+        return field.removeprefix("signals.").removesuffix(".next")
     return field.removeprefix("cases.") if field.startswith("cases.") else field.removeprefix("on_")
 
 

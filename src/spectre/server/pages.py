@@ -38,7 +38,11 @@ class Case(NamedTuple):
     loop: LoopView
     may: set[Action]
     form: Form | None
-    """The form for the signal that the loop waits for, or for the result that would settle it."""
+    """The form for the result that would settle it."""
+    signal_forms: dict[str, Form]
+    """By name, for the signals that it waits for."""
+    description: str | None
+    """Of its wait."""
 
 
 @router.get("/")
@@ -109,6 +113,7 @@ async def loop(
         "loop.html",
         view.instance,
         case=await _case(caller, view),
+        description=materialization.program.description,
         layout=overview.layout,
         trail=figures.trail(history, view.node),
         gauges=figures.gauges(view.usage, overview.bounds, materialization.budget),
@@ -138,15 +143,18 @@ async def _cases(caller: Caller, loops: Sequence[LoopSummary]) -> list[Case]:
 
 async def _case(caller: Caller, view: LoopView) -> Case:
     agent, form = access_of(caller.request).runtime.agent, None
+    signal_forms, description = {}, None
     if view.waiting and view.waiting.signal:
         materialization = await (await caller.grant(view.instance, "read")).instance.materialization(view.id)
         node = materialization.program.nodes[view.node]
         assert isinstance(node, Wait)
-        form = form_for(node.answers[view.waiting.signal].payload.schema)
+        signal_forms = {name: form_for(answer.payload.schema) for name, answer in node.answers.items()}
+        description = node.description
     elif view.status == "blocked" and view.error and view.error.details:
         contract = agent.contracts.get(view.error.details["operation"]) if agent else None
         form = form_for(contract.output_schema if contract else {})
-    return Case(view, {action for action in _LOOP_ACTIONS if await caller.may(view.instance, action)}, form)
+    may = {action for action in _LOOP_ACTIONS if await caller.may(view.instance, action)}
+    return Case(view, may, form, signal_forms, description)
 
 
 def _lineage(branches: Sequence[StateBinding]) -> Iterator[tuple[int, StateBinding]]:

@@ -6,8 +6,9 @@ from typing import assert_never
 from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Node, Repeat, Set, Step, Switch, Wait, When
 from spectre.program.program import Program
 from spectre.views.captions import caption, edge_label
-from spectre.views.text import printable
+from spectre.views.text import clipped, printable
 
+_DESCRIPTION_LENGTH = 80
 _MISHAPS = ("on_error", "on_timeout")
 # Letters and digits, and a joiner between two of them. Mermaid reads `direction TB` even in quotes, and links `www.`.
 _PLAIN = re.compile(r"[^\W_]|(?<=[^\W_])(?<!direction)(?<!www)[ ._-](?=[^\W_])", re.IGNORECASE)
@@ -20,7 +21,8 @@ def mermaid(program: Program) -> str:
     for name, key in keys.items():
         node = program.nodes[name]
         left, right = _brackets(node)
-        lines.append(f'    {key}{left}"{_text(name)}<br>{caption(node, _text)}"{right}')
+        about = f"<br>{_text(clipped(node.description, _DESCRIPTION_LENGTH))}" if node.description else ""
+        lines.append(f'    {key}{left}"{_text(name)}<br>{caption(node, _text)}{about}"{right}')
     for name, key in keys.items():
         for edge, target in program.nodes[name].edges().items():
             label = edge_label(edge, _text)
