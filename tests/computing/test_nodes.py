@@ -216,6 +216,17 @@ def test_a_rerun_can_begin_at_a_step_that_makes_no_call(shop, calls):
     assert (earlier.usage.steps, len(calls)) == (2, 1) and earlier.state["a"] != failed.state["a"]
 
 
+def test_a_rerun_begins_at_the_set_whose_error_led_to_the_end_even_right_after_a_call(shop):
+    work = program(
+        call("pay", "pay", "a"),
+        set_("a", 1, key=True, on_error="tidy"),
+        call("tidy", "look", "no"),
+        {"id": "no", "kind": "fail", "reason": "no"},
+    )
+    again = shop.rerun_loop(shop.run(work).id)
+    assert shop.history(again.id)[0].value["from_step"] == 2
+
+
 def test_a_class_gives_the_same_program():
     class Ask(Work, id="work", version=1, entry="a", budget="auto", output="integer"):
         a = save("= input.n + 1", save_as="n", next="b", description="One more.")

@@ -27,7 +27,7 @@ def rerun_origin(
             latest = replace(before, visit=before.visit + 1)
             steps[latest.node] = latest.visit
             asked = latest if from_step in (latest.visit, latest.node) else asked
-        if _fails_its_step(before, event, loop):
+        if _fails_its_step(before, event, loop) or _leaves_by_on_error(program, before, loop):
             failed = latest
         for stood in (*_waits_passed(program, before, event, loop), loop):
             if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
@@ -110,6 +110,14 @@ def _fails_its_step(before: Loop, event: Event, after: Loop) -> bool:
     if not isinstance(event, Outcome | Resolved | Refused) or (after.arrived and after.visit == before.visit):
         return False
     return isinstance(event, Refused) or event.status != "ok" or bool(before.fan and before.fan.failures)
+
+
+def _leaves_by_on_error(program: Program, before: Loop, after: Loop) -> bool:
+    """Whether a step that makes no call has just failed, as when its value has the wrong type."""
+    if not _begins_with_a_step(program, before, after):
+        return False
+    target = (*after.trail, after.node)[1]
+    return [edge for edge, to in program.nodes[before.node].edges().items() if to == target] == ["on_error"]
 
 
 def _no_such_step(steps: dict[str, int], from_step: int | str | None) -> Invalid:
