@@ -32,7 +32,13 @@ METHODS = {
 }
 MADE_BY_SPECTRE = ("Program", "Skill", "Context", "Instance", "AsyncInstance", "Materialization", "Migration", "Work")
 MADE_BY_SPECTRE += ("AttemptInfo", "AttemptResult", "HistoryEntry", "Observer")
-ONCE_REQUIRED = ("spectre.decide(predicate)", "spectre.fail(reason)", "spectre.wait(next)")
+ONCE_REQUIRED = (
+    "spectre.step(operation)",
+    "spectre.each(operation)",
+    "spectre.decide(predicate)",
+    "spectre.fail(reason)",
+    "spectre.wait(next)",
+)
 """These became optional, which breaks no caller. The lines that a release had still hold."""
 
 

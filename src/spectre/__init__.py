@@ -8,7 +8,7 @@ from spectre.contracts.operations import NotApplied, Retry
 from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, Problem, SpectreError, StoreUnavailable
 from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, Resume
 from spectre.generations.bindings import StateBinding
-from spectre.program.dsl import Work, decide, each, fail, finish, infer, repeat, save, step, switch, wait
+from spectre.program.dsl import Work, decide, each, fail, finish, infer, parallel, repeat, save, step, switch, wait
 from spectre.program.program import Program
 from spectre.rehearsal.rehearse import rehearse
 from spectre.runtime.blocking import Instance, Runtime
@@ -70,6 +70,7 @@ __all__ = [
     "fail",
     "finish",
     "infer",
+    "parallel",
     "rehearse",
     "repeat",
     "save",

@@ -32,4 +32,4 @@ def test_mypy_names_each_place_that_must_handle_a_new_kind(tmp_path):
         "views/diagram.py",
     }
     undeclared = set(re.findall(r'Item "Dummy" of .* has no attribute "(\w+)"', report))
-    assert undeclared == {"is_step", "edges", "reads", "writes", "calls"}
+    assert undeclared == {"is_step", "edges", "reads", "writes", "calls", "works"}

@@ -102,7 +102,7 @@ def _controls(program, loop, now, rng):
     yield partial(controls.amend, program, loop, now, random_changes(rng))
     yield partial(controls.signal, program, loop, now, Signal(rng.choice(SIGNALS), rng.choice(VALUES)))
     if loop.paused or loop.hold:
-        yield partial(controls.resume, program, loop, now, None, False)
+        yield partial(controls.resume, loop, now, set, None, False)
     else:
         yield partial(controls.pause, loop, now)
     if rng.random() < (0.5 if loop.hold else 0.05):

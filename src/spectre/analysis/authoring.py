@@ -9,8 +9,17 @@ from spectre.analysis.bindings import unsuitable
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Contract, Registry
 from spectre.program.expressions import ITEM_SOURCES, LOOP, SOURCES, paths_among
-from spectre.program.node_forms import CLASSES, ITEM_ERRORS, KINDS, MAX_CONCURRENCY, MAX_SIGNALS, written_name
-from spectre.program.nodes import MAX_TIMEOUT_MS, Constraints, Each, Fail, Kind, Node, Wait, When
+from spectre.program.node_forms import (
+    CLASSES,
+    ITEM_ERRORS,
+    JOINS,
+    KINDS,
+    MAX_BRANCHES,
+    MAX_CONCURRENCY,
+    MAX_SIGNALS,
+    written_name,
+)
+from spectre.program.nodes import MAX_TIMEOUT_MS, Constraints, Each, EachWork, Fail, Kind, Node, StepWork, Wait, When
 from spectre.program.outline import AUTO, FIELDS, MAX_NODES
 from spectre.values.cost import cost_to_data
 from spectre.values.portable import MAX_NAME_LENGTH, Value, encode
@@ -18,7 +27,19 @@ from spectre.values.types import NAMED
 
 Schema = dict[str, Value]
 
-_DEFAULTED = ("id", "input", "output", "details", "payload", "constraints", "concurrency", "append", "continues")
+_VARIANTS: dict[type[Node], str] = {When: "when", StepWork: "step_work", EachWork: "each_work"}
+_DEFAULTED = (
+    "join",
+    "id",
+    "input",
+    "output",
+    "details",
+    "payload",
+    "constraints",
+    "concurrency",
+    "append",
+    "continues",
+)
 
 
 def ref(name: str, description: str | None = None) -> Schema:
@@ -83,6 +104,14 @@ _NODE_FIELDS: dict[str, Schema] = {
         "minProperties": 1,
         "maxProperties": MAX_SIGNALS,
     },
+    "work": ref("name", "A Work of the same Skill by its id, or of another as skill/work. It runs as a child."),
+    "join": {"enum": list(JOINS)},
+    "branches": {
+        "type": "object",
+        "additionalProperties": ref("branch"),
+        "minProperties": 1,
+        "maxProperties": MAX_BRANCHES,
+    },
     "when": ref("expression", "A boolean."),
     "key": ref("expression", "Save under this key of the map at `save_as`, or at this index of the list there."),
     "append": {"type": "boolean", "description": "Add the value to the list there."},
@@ -115,7 +144,7 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         if (suited[each.kind] or "operation_ref" not in each.__struct_fields__)
         and (authority.formulas or each is not When)
     ]
-    kinds = {"when" if each is When else each.kind: each for each in classes}
+    kinds = {_VARIANTS.get(each, each.kind): each for each in classes}
     calling = [each.kind for each in classes if "operation_ref" in each.__struct_fields__]
     name = {"type": "string", "minLength": 1, "maxLength": MAX_NAME_LENGTH}
     numbered = {contract.name: f"operation_{index}" for index, contract in enumerate(allowed)}
@@ -128,6 +157,7 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         "expression": _expression("expression", SOURCES, authority),
         "item_expression": _expression("item_expression", ITEM_SOURCES, authority),
         "input_expression": _expression("input_expression", ["input", LOOP], authority),
+        "branch": _branch([numbered[each.name] for each in suited["parallel"]]),
         "constraints": _constraints(registry),
         "path": {"anyOf": [{"type": "string", "minLength": 1}, list_of({"type": ["string", "integer"]})]},
         "type": {
@@ -168,7 +198,7 @@ def _program(authority: Authority, migrators: list[str]) -> Schema:
 
 def _node(kind: type[Node]) -> Schema:
     own = _NODE_FIELDS | {"operation_ref": ref(f"{kind.kind}_operation")}
-    if kind is Each:
+    if kind in (Each, EachWork):
         own["input"] = ref("item_expression", "Each call's input: by default `item`.")
     hints = {name: hint for name, hint in get_type_hints(kind).items() if name in kind.__struct_fields__}
     required = [name for name, hint in hints.items() if type(None) not in get_args(hint) and name not in _DEFAULTED]
@@ -180,16 +210,28 @@ def _node(kind: type[Node]) -> Schema:
     return schema
 
 
+def _branch(operations: list[str]) -> Schema:
+    forms = [record({"work": _NODE_FIELDS["work"], "input": ref("expression")}, ["work"])]
+    if operations:
+        fields = {"operation_ref": {"anyOf": list(map(ref, operations))}, "input": ref("expression")}
+        forms.append(record(fields, ["operation_ref"], aliases=True))
+    return {"anyOf": forms}
+
+
 def _description(kind: Kind) -> str:
     match kind:
         case "step":
-            return "Call an operation."
+            return "Call an operation, or run a Work as a child."
         case "decide":
             return "Branch on `when`, or on a pure operation that returns a boolean. Leaves last_result alone."
         case "infer":
             return "Call a cognitive operation with a prompt of the enclosing Skill."
         case "each":
-            return "Call an operation for each item of a list, in parallel. The result is the list of results."
+            return "Call an operation or run a Work for each item, in parallel. The result is the list of results."
+        case "parallel":
+            return (
+                "Run branches side by side. `all` gives a map by name, and `first` the first success as {name, value}."
+            )
         case "set":
             return "Save a value in the state."
         case "repeat":

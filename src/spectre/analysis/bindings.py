@@ -76,7 +76,7 @@ def misuse(contract: Contract, use: str) -> tuple[str, str] | None:
         return "wrong_operation_kind", f"{name} {advice}"
     if use in ("decide", "migration") and contract.side_effect != "none":
         return "not_pure", f"{name} is {contract.side_effect}, and a {use} needs side_effect none"
-    if use in ("decide", "migration", "each") and contract.skill_state == "write":
+    if use in ("decide", "migration", "each", "parallel") and contract.skill_state == "write":
         return "not_pure", f"{name} writes Skill state, which only a `step` may do"
     return None
 

@@ -16,12 +16,15 @@ from spectre.program.nodes import (
     Complete,
     Decide,
     Each,
+    EachWork,
     Fail,
     Infer,
     Node,
+    Parallel,
     Repeat,
     Set,
     Step,
+    StepWork,
     Switch,
     Wait,
     When,
@@ -56,9 +59,13 @@ class Bounds(Record, frozen=True):
 class WorstCase:
     """The most that a loop can have used by the time it leaves each node."""
 
-    def __init__(self, program: Program, whole: Cycle, contracts: Mapping[str, Contract]) -> None:
-        self._program = program
-        self._slots = {name: index for index, name in enumerate(sorted(program.operations), len(FIGURES))}
+    def __init__(
+        self, program: Program, whole: Cycle, contracts: Mapping[str, Contract], children: Mapping[str, "WorstCase"]
+    ) -> None:
+        """`children` has the same for each Work that it runs, by the name that it has for it."""
+        self._program, self._children = program, children
+        self.operations: frozenset[str] = program.operations.union(*(child.operations for child in children.values()))
+        self._slots = {name: index for index, name in enumerate(sorted(self.operations), len(FIGURES))}
         self._zero = (0,) * (len(FIGURES) + len(self._slots))
         self._step_units = _STEP + len(self._zero) * _FIGURE
         nodes = charged(program.nodes.items(), _VISIT + self._step_units)
@@ -76,6 +83,12 @@ class WorstCase:
     def calls(self, operation: str, node: str | None = None) -> int:
         return min((self._most if node is None else self._after[node])[self._slots[operation]], MOST_COUNT)
 
+    def called_by(self, name: str) -> list[tuple[str, str]]:
+        """The operations that a node can call, itself or through children, each after the field that leads to it."""
+        node = self._program.nodes[name]
+        theirs = [(field, each) for field, work in node.works().items() for each in self._children[work]._slots]
+        return [*node.calls().items(), *theirs]
+
     def bounds(self) -> Bounds:
         steps, attempts, duration = (int(self.figure(name)) for name in ("steps", "attempts", "duration_ms"))
         calls = {name: self.calls(name) for name in self._slots}
@@ -87,12 +100,26 @@ class WorstCase:
                 return self._of_calls(node, 1, contracts)
             case Each():  # its items may run one after another, on a worker with no room for more
                 return self._of_calls(node, most_items(node), contracts)
+            case StepWork():
+                return self._of_children(node.work, 1)
+            case EachWork():
+                return self._of_children(node.work, most_items(node))
+            case Parallel():  # like an each's items, its branches may have to run one after another
+                steps = self._program.branch_steps[node.id]
+                return tuple(map(sum, zip(*(self._of_visit(step, contracts) for step in steps), strict=True)))
             case Wait() | Set() | When():
                 return (1, *self._zero[1:])
             case Repeat() | Switch() | Complete() | Fail():
                 return self._zero
             case _:
                 assert_never(node)
+
+    def _of_children(self, work: str, count: int) -> Figures:
+        child = self._children[work]
+        figures = [*child._most[: len(FIGURES)], *self._zero[len(FIGURES) :]]
+        for operation, slot in child._slots.items():
+            figures[self._slots[operation]] = child._most[slot]
+        return _capped(_plus((max(count, 1), *self._zero[1:]), tuple(figures), count))
 
     def _of_calls(self, node: CallNode, visits: int, contracts: Mapping[str, Contract]) -> Figures:
         terms = contracts[node.operation_ref].terms(node)

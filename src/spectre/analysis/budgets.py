@@ -8,7 +8,7 @@ from spectre.contracts.authority import Authority
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.graph import postorder
-from spectre.program.nodes import Each
+from spectre.program.nodes import Decide, Infer, Step
 from spectre.program.program import Program
 
 _UNITS = {"steps": "steps", "attempts": "attempts", "retries": "retries", "cost": "in cost", "duration_ms": "ms"}
@@ -17,7 +17,7 @@ _UNITS = {"steps": "steps", "attempts": "attempts", "retries": "retries", "cost"
 def check_calls(program: Program, worst: WorstCase, authority: Authority, problems: Problems) -> None:
     reported = set()
     for name in program.graph.order:
-        for field, operation in program.nodes[name].calls().items():
+        for field, operation in worst.called_by(name):
             most = authority.max_calls.get(operation)
             if most is not None and operation not in reported and worst.calls(operation, name) > most:
                 reported.add(operation)
@@ -57,7 +57,7 @@ def check_budget(
             message += f"; it can run out at {quote(stranded[0])}, after {quote(stranded[1])} may have taken effect"
         if figure == "duration_ms" and worst.figure("declared_ms") <= allowed:
             # Most Programs mean such a budget as a deadline. It is news only where the deadline can strand an effect.
-            slow = sorted(name for name in program.operations if contracts[name].timeout_ms == DEFAULT_TIMEOUT_MS)
+            slow = sorted(name for name in worst.operations if contracts[name].timeout_ms == DEFAULT_TIMEOUT_MS)
             theirs = [name for name in slow if not name.startswith("core.")]
             if not (authority.require_sufficient_budget or (stranded and theirs)):
                 continue
@@ -80,7 +80,7 @@ def _after_an_effect(
     effects = {
         name: operation
         for name in graph.order
-        for operation in program.nodes[name].calls().values()
+        for _, operation in worst.called_by(name)
         if contracts[operation].side_effect != "none"
     }
     later = set(postorder(graph.successors, [target for name in effects for target in graph.successors[name]]))
@@ -92,7 +92,9 @@ def _after_an_effect(
             return name, next(operation for other, operation in effects.items() if other in earlier)
         if effect := effects.get(name):
             # Steps are taken on arrival. The rest can run out between two dispatches, and time during one.
-            several = isinstance(program.nodes[name], Each) or contracts[effect].retry.max_attempts > 1
+            several = (
+                not isinstance(program.nodes[name], Step | Infer | Decide) or contracts[effect].retry.max_attempts > 1
+            )
             if figure == "duration_ms" or (several and figure != "steps"):
                 return name, effect
     return None

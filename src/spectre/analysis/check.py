@@ -1,22 +1,23 @@
 """One round of every check of a Program against what the host has declared."""
 
 from spectre.analysis.bindings import check_bindings
-from spectre.analysis.bounds import Bounds, WorstCase
+from spectre.analysis.bounds import Bounds
 from spectre.analysis.budgets import check_budget, check_calls, check_limited_names
 from spectre.analysis.cycles import nest
 from spectre.analysis.dataflow import check_data_flow
 from spectre.analysis.expectations import Naming
 from spectre.analysis.mistakes import check_mistakes
 from spectre.analysis.passing import check_passing
+from spectre.analysis.trees import WorkName, Works
 from spectre.analysis.unenforced import check_unenforced
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Problems
-from spectre.program.program import Program
 
 
 def check_program(
-    program: Program,
+    works: Works,
+    name: WorkName,
     registry: Registry,
     authority: Authority,
     problems: Problems,
@@ -24,17 +25,19 @@ def check_program(
     naming: Naming | None = None,
 ) -> Bounds | None:
     """Note a Program's faults and risks. One with faults of structure gets no further than its bindings."""
+    program = works.programs[name]
     check_bindings(program, registry, authority, problems)
+    works.check(name, problems)
     if not program.digest:
         return None
     check_mistakes(program, registry, warnings)
     check_unenforced(program, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings, naming)
-    if not program.operations <= contracts.keys():
+    if not (works.is_sound(name) and works.operations(name) <= contracts.keys()):
         return None
     check_passing(program, contracts, warnings)
-    worst = WorstCase(program, whole, contracts)
+    worst = works.worst(name, contracts, whole)
     check_calls(program, worst, authority, problems)
     check_limited_names(program, contracts, authority, warnings)
     check_budget(program, worst, contracts, authority, problems, warnings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from spectre.program.expressions import Fixed, List
 from spectre.program.graph import Graph, Links, components
-from spectre.program.nodes import Each, Repeat
+from spectre.program.nodes import Each, EachWork, Repeat
 from spectre.values.meter import charge
 
 MAX_NESTING, MAX_MEMBERSHIPS = 64, 100_000
@@ -38,8 +38,8 @@ def in_order(cycle: Cycle) -> Iterator[str]:
         yield from in_order(part) if isinstance(part, Cycle) else [part]
 
 
-def most_items(node: Each | Repeat) -> int:
-    limit = node.max_items if isinstance(node, Each) else node.max_iterations
+def most_items(node: Each | EachWork | Repeat) -> int:
+    limit = node.max_items if isinstance(node, Each | EachWork) else node.max_iterations
     match node.items:
         case List(items):
             return min(limit, len(items))

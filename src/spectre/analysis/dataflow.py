@@ -32,12 +32,15 @@ from spectre.program.nodes import (
     Complete,
     Decide,
     Each,
+    EachWork,
     Fail,
     Infer,
     Node,
+    Parallel,
     Repeat,
     Set,
     Step,
+    StepWork,
     Switch,
     Wait,
     When,
@@ -103,6 +106,9 @@ class _Checker:
                     self.expect(node.message, scope, of("string", "null"), join(at, "message"), "`message`")
             case Set():
                 self.check_set(node, scope, at)
+            case StepWork() | EachWork() | Parallel():
+                for field, expression in node.reads().items():
+                    self.expect(expression, scope, ANY, join(at, field), f"`{field}`")
             case When():
                 self.expect(node.when, scope, BOOLEAN, join(at, "when"), "`when`")
             case Switch():

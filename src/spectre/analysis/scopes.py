@@ -36,12 +36,15 @@ from spectre.program.nodes import (
     Complete,
     Decide,
     Each,
+    EachWork,
     Fail,
     Infer,
     Node,
+    Parallel,
     Repeat,
     Set,
     Step,
+    StepWork,
     Switch,
     Wait,
     When,
@@ -112,7 +115,7 @@ class Scopes(Expressions):
                 return self.value(node.value, scope)
             case Repeat():
                 return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
-            case Decide() | When() | Switch() | Complete() | Fail():
+            case Decide() | When() | Switch() | Complete() | Fail() | StepWork() | EachWork() | Parallel():
                 return ANY
             case _:
                 assert_never(node)
@@ -178,7 +181,7 @@ class Scopes(Expressions):
             error = error_of(node)
             return Scope(self._write(scope.state, node.writes().get("save_error_as"), error), error)
         match node:
-            case Step() | Infer() | Each():
+            case Step() | Infer() | Each() | StepWork() | EachWork() | Parallel():
                 return self._with_result(node, scope)
             case Set():
                 value = self.value(node.value, scope)
@@ -213,7 +216,7 @@ class Scopes(Expressions):
         state = scope.state if roots["state"] is scope.state else self._amended(roots["state"], self._mutable)
         return Scope(state, roots["last_result"])
 
-    def _with_result(self, node: Step | Infer | Each, scope: Scope) -> Scope:
+    def _with_result(self, node: Step | Infer | Each | StepWork | EachWork | Parallel, scope: Scope) -> Scope:
         result = self.saved(node, scope)
         return Scope(self._write(scope.state, node.save_as, result), result)
 

@@ -77,6 +77,10 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             for late in details.get("late_results", ()):
                 answer = f"{late['kind']} {brief(late.get('value'))}"
                 yield f"Attempt {late['attempt_id']} answered late, with {answer}.", ""
+        case "child":
+            assert loop.error is not None
+            for id in loop.error.details["loops"][:_MOST_VISITS]:
+                yield "This descendant needs a person:", cli.command("show", id)
         case "stop":
             yield "To end it:", cli.command("stop", loop.id)
         case "mend":

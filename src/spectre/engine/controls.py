@@ -1,9 +1,23 @@
 """The host's requests of a loop. Each gives the events to journal, none if it changes nothing, or refuses."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spectre.contracts.operations import Registry
-from spectre.engine.events import REVOKED, Amended, Event, Paused, Resolved, Resumed, Signalled, Stopped, TimedOut
+from spectre.engine.events import (
+    REVOKED,
+    Amended,
+    Event,
+    Forwarded,
+    Paused,
+    Resolved,
+    Resumed,
+    Signalled,
+    Stopped,
+    TimedOut,
+)
 from spectre.engine.state import Loop, Signal, Visit
 from spectre.engine.transitions import is_blocked, judge
 from spectre.engine.verdicts import authored
@@ -34,7 +48,9 @@ def pause(loop: Loop, now: int) -> list[Event]:
     return [] if loop.paused else [Paused(now)]
 
 
-def resume(program: Program, loop: Loop, now: int, registry: Registry | None, repeat_effects: bool) -> list[Event]:
+def resume(
+    loop: Loop, now: int, ahead: Callable[[], set[str]], registry: Registry | None, repeat_effects: bool
+) -> list[Event]:
     _require_open(loop)
     if loop.hold and loop.hold.code == REVOKED:
         raise Denied("the loop's Definition is revoked, so it can only be stopped", code=REVOKED)
@@ -43,18 +59,17 @@ def resume(program: Program, loop: Loop, now: int, registry: Registry | None, re
             raise Conflict("the loop is blocked, not paused; resolve it", code="loop_blocked")
         return []
     if not repeat_effects:
-        require_safe_to_continue(program, loop, registry)
+        require_safe_to_continue(loop, ahead, registry)
     return [Resumed(now)]
 
 
-def require_safe_to_continue(program: Program, loop: Loop, registry: Registry | None) -> None:
+def require_safe_to_continue(loop: Loop, ahead: Callable[[], set[str]], registry: Registry | None) -> None:
     """Refuse to carry on from a restored loop with an operation ahead that is not known to be safe to repeat."""
     if not loop.restored:
         return
     contracts = registry.contracts if registry else {}
-    ahead = program.operations_from(loop.node)
     if risky := sorted(
-        name for name in ahead if name not in contracts or contracts[name].side_effect == "non_idempotent"
+        name for name in ahead() if name not in contracts or contracts[name].side_effect == "non_idempotent"
     ):
         raise Conflict(
             f"this loop was restored, and its original may have gone on to call {', '.join(map(quote, risky))}; "
@@ -128,40 +143,82 @@ def resolve(loop: Loop, resolution: Resolved) -> list[Event]:
     return [resolution]
 
 
-def signal(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool] | None = None) -> list[Event]:
+class Addressees(NamedTuple):
+    """The waits of a loop's descendants, by a name of their own: all of them, and those that it can still reach."""
+
+    everywhere: Mapping[str, Wait] = {}
+    ahead: Mapping[str, Wait] = {}
+
+
+_NO_OTHERS = Addressees()
+
+
+def is_repeated(loop: Loop, signal: Signal) -> bool:
+    id = signal.signal_id
+    return id is not None and (id in loop.forwarded or any(seen.signal_id == id for seen in loop.signals + loop.inbox))
+
+
+def forward(loop: Loop, now: int, signal: Signal, to: str) -> list[Event]:
+    """A root's record of a signal that goes straight to a descendant."""
+    if is_repeated(loop, signal):
+        return []
+    _require_open(loop)
+    return [Forwarded(now, replace(signal, payload=None), to)]
+
+
+def signal(
+    program: Program,
+    loop: Loop,
+    now: int,
+    signal: Signal,
+    fits: dict[str, bool] | None = None,
+    below: Addressees = _NO_OTHERS,
+) -> list[Event]:
     """`fits` keeps, by wait, whether its type takes the payload, for a caller who may have to ask again."""
     fits = {} if fits is None else fits
-    if signal.signal_id is not None and any(seen.signal_id == signal.signal_id for seen in loop.signals + loop.inbox):
+    if is_repeated(loop, signal):
         return []
     _require_open(loop)
     waiting = loop.waiting
     if not (waiting and signal.name in waiting.numbers and waiting.deadline is not None and waiting.deadline <= now):
-        return [_signalled(program, loop, now, signal, fits)]
+        return [_signalled(program, loop, now, signal, fits, below)]
     # The deadline decides, however late a worker is. The signal can only be for a later wait.
     timed_out, after = judge(program, loop, TimedOut(now))
     if after.end:
         raise Conflict(f"the wait for {quote(signal.name)} has passed its deadline", code="wait_over")
-    return [timed_out, _signalled(program, after, now, signal, fits)]
+    return [timed_out, _signalled(program, after, now, signal, fits, below)]
 
 
-def _signalled(program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool]) -> Signalled:
+def _signalled(
+    program: Program, loop: Loop, now: int, signal: Signal, fits: dict[str, bool], below: Addressees
+) -> Signalled:
     size = measure(signal.payload, "payload", limit=loop.max_value_bytes)
-    names = {name for node in program.nodes.values() if isinstance(node, Wait) for name in node.answers}
+    names = {
+        name
+        for node in (*program.nodes.values(), *below.everywhere.values())
+        if isinstance(node, Wait)
+        for name in node.answers
+    }
     if signal.name not in names:
         hint = nearest(signal.name, names) or f"; it waits for {', '.join(map(quote, sorted(names))) or 'none'}"
         raise Invalid.at("name", "unknown_signal", f"this Program has no signal {quote(signal.name)}{hint}")
     answers_now = loop.waiting is not None and signal.name in loop.waiting.numbers
-    ahead = [program.nodes[loop.node]] if answers_now else program.graph.reachable_from(loop.node)
-    waits = [node for node in ahead if isinstance(node, Wait) and signal.name in node.answers]
-    if not waits:
+    own = [program.nodes[loop.node]] if answers_now else program.graph.reachable_from(loop.node)
+    ahead = {node.id: node for node in own} | ({} if answers_now else dict(below.ahead))
+    types = {
+        name: node.answers[signal.name].payload
+        for name, node in ahead.items()
+        if isinstance(node, Wait) and signal.name in node.answers
+    }
+    if not types:
         raise Conflict(f"the loop is past its last wait for {quote(signal.name)}", code="wait_over")
-    for node in waits:
-        if node.id not in fits:
-            fits[node.id] = authored(node.answers[signal.name].payload).accepts(signal.payload)
-        if fits[node.id]:
+    for name, payload in types.items():
+        if name not in fits:
+            fits[name] = authored(payload).accepts(signal.payload)
+        if fits[name]:
             break
     else:
-        authored(waits[0].answers[signal.name].payload).check(signal.payload, "payload")
+        authored(next(iter(types.values()))).check(signal.payload, "payload")
     if signal.wait_id is not None:
         ids = open_ids(loop, signal.name)
         taken = not answers_now and any(

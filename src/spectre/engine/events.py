@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine.state import Counter, Failure, Signal
+from spectre.engine.state import Counter, Failure, Share, Signal
 from spectre.engine.verdicts import Verdict
 from spectre.values.paths import Path
 from spectre.values.portable import Value
@@ -33,6 +33,17 @@ class Origin(Struct, frozen=True):
     signals: tuple[Signal, ...]
 
 
+class Parentage(Struct, frozen=True):
+    """What a child knows of its parent."""
+
+    id: str
+    item: int
+    journal_bytes: int
+    """The most that it and its descendants may store."""
+    signals: tuple[Signal, ...] = ()
+    """Those that its ancestors had consumed."""
+
+
 class _Judged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
     verdicts: tuple[Verdict, ...] = ()
     """What was refused when the event was first applied."""
@@ -56,6 +67,7 @@ class Started(_Event, frozen=True, tag="started"):
     computed: list[Value] = []
     """The values of the formulas in `initial`. They and `used` are as in `Computed`."""
     used: dict[str, Value] = {}
+    parent: Parentage | None = None
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
 
@@ -118,6 +130,45 @@ class Outcome(_Event, frozen=True, tag="outcome"):
     details: Value = None
 
 
+class Spawned(_Event, frozen=True, tag="spawned"):
+    """A child was made, in the same commit."""
+
+    item: int
+    id: str
+    share: Share
+
+
+class Unfunded(_Event, frozen=True, tag="unfunded"):
+    """The next child or attempt cannot be paid for while the live children keep their shares."""
+
+
+class Reported(_Event, frozen=True, tag="reported"):
+    """A child has ended. `used` and `effects` cover its own descendants."""
+
+    item: int
+    id: str
+    status: Literal["completed", "failed", "stopped"]
+    used: Share
+    duration_ms: int = 0
+    value: Value = None
+    error: Failure | None = None
+    fatal: bool = False
+    effects: tuple[str, ...] = ()
+
+
+class Dismissed(_Event, frozen=True, tag="dismissed"):
+    """Every live child has been told to stop."""
+
+
+class Forwarded(_Event, frozen=True, tag="forwarded"):
+    """A signal went to a descendant, in the same transaction. One that came early is taken from the `inbox`."""
+
+    signal: Signal
+    """Without its payload."""
+    to: str
+    inbox: int | None = None
+
+
 class Recovered(_Event, frozen=True, tag="recovered"):
     """A worker took over from one that did not give the loop back."""
 
@@ -174,6 +225,11 @@ Event: TypeAlias = (
     | Refused
     | Asked
     | Outcome
+    | Spawned
+    | Unfunded
+    | Reported
+    | Dismissed
+    | Forwarded
     | Recovered
     | TimedOut
     | Held

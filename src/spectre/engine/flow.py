@@ -9,12 +9,27 @@ from typing import assert_never
 
 from spectre.engine.events import FORMULA_FAILED
 from spectre.engine.moving import fail, fail_node, keep, leave, read, take_steps, written
-from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Loop
+from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Joining, Loop
 from spectre.engine.verdicts import authored
 from spectre.engine.waits import begin_wait
 from spectre.errors import Invalid, quote
 from spectre.program.expressions import Expression
-from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Repeat, Set, Step, Switch, Wait, When
+from spectre.program.nodes import (
+    Complete,
+    Decide,
+    Each,
+    EachWork,
+    Fail,
+    Infer,
+    Parallel,
+    Repeat,
+    Set,
+    Step,
+    StepWork,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.program.program import Program
 from spectre.values.meter import charge
 from spectre.values.portable import MIB, NAME_RULE, Value, is_name, kind_of, size_of, too_large
@@ -75,8 +90,14 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
         case Step() | Decide() | Infer():
             take_steps(loop, 1)
             loop.activity = CALLING
-        case Each():
+        case Each() | EachWork():
             _fan_out(program, loop, node)
+        case StepWork():
+            take_steps(loop, 1)
+            loop.activity = Joining([node.work], Chain())
+        case Parallel():
+            take_steps(loop, len(node.branches))
+            loop.activity = Joining(list(node.branches), Chain(), takes_first=node.join == "first")
         case Set():
             take_steps(loop, 1)
             _set(program, loop, node)
@@ -100,7 +121,7 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
             assert_never(node)
 
 
-def _fan_out(program: Program, loop: Loop, node: Each) -> None:
+def _fan_out(program: Program, loop: Loop, node: Each | EachWork) -> None:
     items = _list(node.items, loop, node.max_items, "max_items")
     take_steps(loop, max(len(items), 1))
     if items:

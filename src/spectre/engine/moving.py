@@ -13,6 +13,9 @@ from spectre.program.program import Program
 from spectre.values.paths import Path, Tree
 from spectre.values.portable import Value
 
+_ONLY_ITS_OWN = ("path_missing", "no_matching_case", "wrong_type", "unwritable_path", "invalid_number")
+"""These mistakes end a loop whatever its `on_error`. To its parent they are definite failures like any other."""
+
 
 def take_steps(loop: Loop, steps: int) -> None:
     if loop.steps + steps > loop.limits.steps:
@@ -65,6 +68,7 @@ def fail_node(program: Program, loop: Loop, error: Failure, fatal: bool, final: 
     node = program.nodes[loop.node]
     if fatal or (target := node.edges().get("on_error")) is None:
         fail(loop, final or error)
+        loop.is_fatal = fatal and error.code not in _ONLY_ITS_OWN
         return
     try:
         keep(program, loop, node.writes().get("save_error_as"), summary(error, node=node.id), target)

@@ -10,12 +10,13 @@ from msgspec import Struct
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
 from spectre.engine.verdicts import Judge
-from spectre.values.cost import ZERO
+from spectre.values.cost import EXACT, ZERO
 from spectre.values.paths import Tree
 from spectre.values.portable import Record, Value
 
 Status: TypeAlias = Literal["running", "waiting", "paused", "blocked", "completed", "failed", "stopped"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+MARK, WAIT_MARK = 16, 8
 FINISHED: tuple[Status, ...] = ("completed", "failed", "stopped")
 UNFINISHED: tuple[Status, ...] = ("running", "waiting", "paused", "blocked")
 
@@ -103,7 +104,7 @@ class Calling(_Part, frozen=True, tag="calling"):
 
 
 class Fan(_Part, frozen=True, tag="fanning_out"):
-    """An `each` under way."""
+    """An `each` under way. Its items are visits or children."""
 
     items: list[Value]
     results: Chain
@@ -118,6 +119,62 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     inputs: Chain | None = None
     """If the input has formulas: for each item so far, a list of their values or the error as a map."""
     inputs_size: int = 0
+    is_short: bool = False
+    """Nothing more can be paid for until a child returns what it has left."""
+    is_dismissed: bool = False
+    """Its children have all been told to stop."""
+
+    @property
+    def is_race(self) -> bool:
+        return False
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether it only waits for the losers of a race to settle."""
+        return False
+
+
+class Joining(Fan, frozen=True, tag="joining"):
+    """A `parallel`, whose items are its branches' names, or a `step` with one child."""
+
+    takes_first: bool = False
+    is_over: bool = False
+
+    @property
+    def is_race(self) -> bool:
+        return self.takes_first
+
+    @property
+    def is_decided(self) -> bool:
+        return self.is_over
+
+
+class Share(_Part, frozen=True, array_like=True):
+    """An amount of budget, and of room in the store."""
+
+    steps: int = 0
+    attempts: int = 0
+    retries: int = 0
+    cost: Decimal = ZERO
+    journal_bytes: int = 0
+
+    def plus(self, other: "Share", times: int = 1) -> "Share":
+        return Share(
+            self.steps + other.steps * times,
+            self.attempts + other.attempts * times,
+            self.retries + other.retries * times,
+            EXACT.fma(other.cost, times, self.cost) if other.cost else self.cost,
+            self.journal_bytes + other.journal_bytes * times,
+        )
+
+
+class Child(_Part, frozen=True):
+    """A child that has not yet reported."""
+
+    id: str
+    share: Share
+    duration_ms: int
+    """The loop's duration when it began."""
 
 
 class Counter(_Part, frozen=True):
@@ -144,8 +201,8 @@ class Lapse(_Part, frozen=True):
     is_certain: bool
 
 
-Activity: TypeAlias = Calling | Fan | Waiting
-CALLING = Calling()
+Activity: TypeAlias = Calling | Fan | Joining | Waiting
+CALLING, NOTHING = Calling(), Share()
 IDLE_JUDGE = Judge()
 
 
@@ -157,6 +214,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     state: Tree
     input: Value = None
     max_value_bytes: int | None = None
+    is_child: bool = False
     activity: Activity | None = None
     """What it is doing at `node`. None between nodes, where an amendment still changes what `node` will read."""
     last_result: Value = None
@@ -165,6 +223,11 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """How many nodes that count as steps have been reached."""
     visits: dict[int, Visit] = {}
     """By item; a node other than `each` has only item 0."""
+    children: dict[int, Child] = {}
+    reserved: Share = NOTHING
+    """The sum of its children's shares."""
+    children_bytes: int = 0
+    """The size of its finished descendants' journals."""
     computed: dict[str, list[Value]] | None = None
     """The values of the node's formulas, by field, for as long as they are needed."""
     computations: int = 0
@@ -173,6 +236,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     lapses: dict[str, Lapse] = {}
     inbox: tuple[Signal, ...] = ()
     signals: tuple[Signal, ...] = ()
+    received: int = 0
+    """How many signals it has been sent."""
+    forwarded: tuple[str, ...] = ()
+    """The `signal_id`s of the signals that it passed on to descendants."""
 
     steps: int = 0
     attempts: int = 0
@@ -191,6 +258,10 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     end: Status | None = None
     output: Value = None
     error: Failure | None = None
+    is_fatal: bool = False
+    """Its failure is one that no ancestor's `on_error` may follow."""
+    effects: tuple[str, ...] = ()
+    """For a child: the operations by which it or its descendants have had an effect, or written Skill state."""
     trail: tuple[str, ...] = ()
     """The nodes that the last transition arrived at."""
     judge: Judge = IDLE_JUDGE
@@ -202,7 +273,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
 
     @property
     def fan(self) -> Fan | None:
-        return self.activity if type(self.activity) is Fan else None
+        return self.activity if isinstance(self.activity, Fan) else None
 
     @property
     def waiting(self) -> Waiting | None:
@@ -216,7 +287,13 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
         return derive(self.nonce, f"visit {self.visit} {item}")
 
     def wait_id(self, signal: str, number: int) -> str:
-        return derive(self.nonce, f"wait {number} {signal}")
+        """A child's begins as its `mark` does, so that a signal sent to the root can find it."""
+        derived = derive(self.nonce, f"wait {number} {signal}")
+        return mark(self.nonce)[:WAIT_MARK] + derived[WAIT_MARK:] if self.is_child else derived
+
+    def child_nonce(self, item: int) -> str:
+        """It follows from the parent's, so a restored parent's children have the same idempotency keys."""
+        return derive(self.nonce, f"child {self.visit} {item}")
 
     def next_wait_id(self, signal: str) -> str:
         """A wait that keeps an earlier id also answers to its own, so that one is safe to give where it is unsure."""
@@ -229,3 +306,8 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
 
 def derive(nonce: str, purpose: str) -> str:
     return sha256(f"{nonce} {purpose}".encode()).hexdigest()[:32]
+
+
+def mark(nonce: str) -> str:
+    """The hex digits that stand for a loop in its tree."""
+    return derive(nonce, "mark")[:MARK]

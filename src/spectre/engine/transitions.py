@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine import flow, visits, waits
+from spectre.engine import children, fans, flow, visits, waits
 from spectre.engine.computing import scope_of
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
@@ -25,7 +25,9 @@ from spectre.engine.events import (
     Amended,
     Asked,
     Computed,
+    Dismissed,
     Event,
+    Forwarded,
     Held,
     Intent,
     Outcome,
@@ -33,19 +35,22 @@ from spectre.engine.events import (
     Proceeded,
     Recovered,
     Refused,
+    Reported,
     Resolved,
     Resumed,
     Signalled,
+    Spawned,
     Started,
     Stopped,
     TimedOut,
+    Unfunded,
 )
 from spectre.engine.moving import leave
 from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Loop, Status, Waiting
 from spectre.engine.verdicts import Judge, authored
 from spectre.errors import Denied, Invalid
 from spectre.program.expressions import evaluate
-from spectre.program.nodes import Each
+from spectre.program.nodes import Each, EachWork, Parallel, StepWork
 from spectre.program.program import Program
 from spectre.values.cost import EXACT
 from spectre.values.meter import TooCostly, pace
@@ -57,7 +62,7 @@ from spectre.values.types import whatever_the_cost
 class Command(Struct, frozen=True):
     """Something to do, once the clock reads `ready_at`."""
 
-    kind: Literal["proceed", "compute", "compute_item", "call", "reconcile", "time_out"]
+    kind: Literal["proceed", "compute", "compute_item", "call", "spawn", "dismiss", "reconcile", "time_out"]
     item: int = 0
     ready_at: int = 0
 
@@ -86,6 +91,8 @@ def begin(program: Program, started: Started) -> Loop:
     )
     if origin:
         loop.last_result, loop.counters, loop.signals = origin.last_result, origin.counters, origin.signals
+    if started.parent:
+        loop.is_child, loop.signals = True, started.parent.signals
     return loop
 
 
@@ -147,11 +154,22 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             if event.item is None:
                 loop.computed, error = event.values, event.error
             else:
-                visits.take_input(program, loop, event.item, event)
+                fans.take_input(program, loop, event.item, event)
             onward = True
         case Refused():
             visits.refuse(program, loop, event)
             onward = True
+        case Spawned():
+            children.spawn(loop, event)
+        case Reported():
+            children.take_report(program, loop, event)
+            onward = True
+        case Unfunded():
+            loop.activity = loop.fan and replace(loop.fan, is_short=True)
+        case Dismissed():
+            loop.activity = loop.fan and replace(loop.fan, is_dismissed=True)
+        case Forwarded():
+            _forward(loop, event)
         case Asked():
             visits.put(loop, event.item, replace(loop.visits[event.item], phase="asking"))
         case TimedOut():
@@ -176,11 +194,14 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             visits.resolve(program, loop, event)
         case Signalled():
             loop.inbox += (event.signal,)
+            loop.received += 1
             waits.take_signal(program, loop, event.signal)
         case Started():
             raise Invalid("a loop starts only once", code="corrupt")
         case _:
             assert_never(event)
+    if (race := loop.fan) and race.is_decided:
+        visits.drop_losers(program, loop, race)
     if loop.stopping and not loop.end:
         visits.wind_down(loop)
     elif onward and not loop.paused and not (before.arrived and flow.begins_a_transition(program, loop)):
@@ -209,6 +230,13 @@ def walk(program: Program, journal: Iterable[Event]) -> Iterator[Transition]:
         yield before, event, loop
 
 
+def _forward(loop: Loop, event: Forwarded) -> None:
+    if event.inbox is not None:
+        loop.inbox = loop.inbox[: event.inbox] + loop.inbox[event.inbox + 1 :]
+    if event.signal.signal_id is not None:
+        loop.forwarded += (event.signal.signal_id,)
+
+
 def _amend(program: Program, loop: Loop, event: Amended) -> None:
     with loop.judge as checks:
         for path, value in event.changes:
@@ -235,6 +263,8 @@ def commands(program: Program, loop: Loop) -> list[Command]:
         case Fan():
             if activity.inputs and activity.inputs.length < len(activity.items) and _may_call(loop):
                 return [Command("compute_item", activity.inputs.length)]
+            if loop.children and (loop.stopping or activity.is_decided) and not activity.is_dismissed:
+                return [Command("dismiss")]
             return _for_visits(loop) + _for_next_item(program, loop, activity)
         case Waiting():
             return [] if activity.deadline is None else [Command("time_out", 0, activity.deadline)]
@@ -243,7 +273,7 @@ def commands(program: Program, loop: Loop) -> list[Command]:
 
 
 def _may_call(loop: Loop) -> bool:
-    return not (loop.hold or loop.stopping)
+    return not (loop.hold or loop.stopping or (loop.children and loop.fan and loop.fan.is_short))
 
 
 def _for_visits(loop: Loop) -> list[Command]:
@@ -257,13 +287,15 @@ def _for_visits(loop: Loop) -> list[Command]:
 
 
 def _for_next_item(program: Program, loop: Loop, fan: Fan) -> list[Command]:
+    if fan.started == len(fan.items) or fan.is_decided or not _may_call(loop):
+        return []
     node = program.nodes[loop.node]
-    assert isinstance(node, Each)
-    if fan.failures or fan.started == len(fan.items) or len(loop.visits) >= node.concurrency or not _may_call(loop):
+    if isinstance(node, Each | EachWork) and len(loop.visits) + len(loop.children) >= node.concurrency:
         return []
-    if any(visit.phase == "blocked" for visit in loop.visits.values()):
+    if not fan.is_race and (fan.failures or any(visit.phase == "blocked" for visit in loop.visits.values())):
         return []
-    return [Command("call", fan.started)]
+    is_child = isinstance(visits.target_of(program, loop, fan.started), StepWork | EachWork)
+    return [Command("spawn" if is_child else "call", fan.started)]
 
 
 def wake_at(program: Program, loop: Loop) -> int | None:
@@ -281,6 +313,11 @@ def status_of(loop: Loop) -> Status:
     return "paused" if loop.paused else "waiting" if loop.waiting else "running"
 
 
+def is_joining(program: Program, loop: Loop) -> bool:
+    """Whether a running loop has nothing to do but hear from its children. Its status is then theirs."""
+    return bool(loop.children) and not loop.visits and status_of(loop) == "running" and not commands(program, loop)
+
+
 def is_blocked(loop: Loop) -> bool:
     if loop.hold and loop.arrived and not loop.waiting:
         return all(visit.phase in ("blocked", "due") for visit in loop.visits.values())
@@ -292,10 +329,12 @@ def is_blocked(loop: Loop) -> bool:
 
 def input_of(program: Program, loop: Loop, item: int) -> Value:
     """A visit's input. Nothing can change the state while a visit is unsettled, so it is the same for each attempt."""
-    computed = loop.fan.inputs[item] if loop.fan and loop.fan.inputs else (loop.computed or {}).get("input", ())
+    node, fan = program.nodes[loop.node], loop.fan
+    field = f"branches.{fan.items[item]}.input" if fan and type(node) is Parallel else "input"
+    computed = fan.inputs[item] if fan and fan.inputs else (loop.computed or {}).get(field, ())
     if type(computed) is dict:
         raise Invalid(computed["message"], code=computed["code"], details=computed["details"])
-    return evaluate(visits.call_node(program, loop).input, scope_of(loop, item), computed)
+    return evaluate(visits.target_of(program, loop, item).input, scope_of(loop, item), computed)
 
 
 def propose(
@@ -308,22 +347,25 @@ def propose(
     limits: Limits,
     prepare: Callable[[Value], Any],
     checked: int = 0,
-) -> tuple[Intent | Refused, Any]:
+) -> tuple[Intent | Refused | Unfunded, Any]:
     """Answer a `call` command with an intent and the operation's argument, or with the reason for none.
 
     `prepare` turns an input into that argument, and raises `Invalid` for a broken contract or `Denied`.
     An `each` checks every item's input before it dispatches its first, but for those already `checked`.
     """
     visit = loop.visits.get(item)
-    if shortfall := _shortfall(loop, visit.terms if visit else terms, bool(visit and visit.retrying), limits):
+    paid, retrying = visit.terms if visit else terms, bool(visit and visit.retrying)
+    if shortfall := _shortfall(loop, paid, retrying, children.unreserved(loop, limits) if loop.children else limits):
+        if loop.fan and not (loop.fan.is_race or _shortfall(loop, paid, retrying, limits)):
+            return Unfunded(now), None
         return Refused(now, BUDGET_EXHAUSTED, f"the budget of {shortfall} is used up", item), None
-    if (fan := loop.fan) and not fan.started:
+    if (fan := loop.fan) and not fan.started and type(fan) is Fan:
         for index in range(checked, len(fan.items)):
             if isinstance(early := argument_for(program, loop, index, now, prepare), Refused) and stops_all(fan, early):
                 return early, None
     if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):
         return argument, None
-    timeout_ms = min((visit.terms if visit else terms).timeout_ms, limits.duration_ms - loop.duration_ms)
+    timeout_ms = min(paid.timeout_ms, limits.duration_ms - loop.duration_ms)
     return Intent(now, timeout_ms, item, None if visit else terms), argument
 
 
@@ -346,7 +388,7 @@ def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Cal
 
 def stops_all(fan: Fan, refusal: Refused) -> bool:
     """Whether one item's refusal keeps the others from starting."""
-    return refusal.fatal or not fan.collects
+    return refusal.fatal or not (fan.collects or fan.is_race)
 
 
 def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str | None:

@@ -11,35 +11,40 @@ An attempt with an effect that ends unknown leaves a doubt, and a visit in doubt
 
 from msgspec.structs import replace
 
+from spectre.engine import fans
 from spectre.engine.events import (
     BUDGET_EXHAUSTED,
     CLOSED,
     CRASHED,
-    FORMULA_FAILED,
     TIMEOUT,
     TOO_COSTLY,
-    Computed,
     Intent,
     Outcome,
     Refused,
     Resolved,
 )
-from spectre.engine.moving import fail_node, keep, leave, summary, written
+from spectre.engine.moving import fail_node, keep, leave, written
 from spectre.engine.state import Failure, Fan, Loop, Visit
 from spectre.engine.verdicts import Judge
 from spectre.errors import Invalid, quote
-from spectre.program.nodes import CallNode, Decide
+from spectre.program.nodes import CallNode, Decide, EachWork, Parallel, StepWork
 from spectre.program.program import Program
 from spectre.values.cost import EXACT, ZERO
-from spectre.values.portable import MAX_DEPTH, MIB, Value, kind_of, measure, size_of, too_large, value_limit
+from spectre.values.portable import Value, kind_of
 
 CRASHES_BEFORE_ISOLATION, CRASHES_BEFORE_BLOCKING = 2, 3
 MOST_QUESTIONS = 3
-MAX_INPUTS_BYTES = 64 * MIB
 
 
-def call_node(program: Program, loop: Loop) -> CallNode:
-    return program.nodes[loop.node]  # type: ignore[return-value]  # only such a node has visits
+def target_of(program: Program, loop: Loop, item: int) -> CallNode | StepWork | EachWork:
+    """The node, or the branch of a `parallel`, that an item runs."""
+    node = program.nodes[loop.node]
+    return program.branch_steps[node.id][item] if type(node) is Parallel else node  # type: ignore[return-value]
+
+
+def call_node(program: Program, loop: Loop, item: int) -> CallNode:
+    """The same, for an item that is a visit."""
+    return target_of(program, loop, item)  # type: ignore[return-value]
 
 
 def put(loop: Loop, item: int, visit: Visit) -> None:
@@ -72,26 +77,9 @@ def dispatch(loop: Loop, intent: Intent) -> None:
 
 
 def refuse(program: Program, loop: Loop, event: Refused) -> None:
-    if (fan := loop.fan) and fan.collects and event.item == fan.started and not event.fatal:
+    if (fan := loop.fan) and event.item == fan.started and (fan.is_race or (fan.collects and not event.fatal)):
         loop.activity = replace(fan, started=fan.started + 1)
     _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node, event.details), event.fatal)
-
-
-def take_input(program: Program, loop: Loop, item: int, event: Computed) -> None:
-    """Keep the values of an item's formulas, or their error, until its turn comes."""
-    fan, error = loop.fan, event.error
-    assert fan is not None and fan.inputs is not None and item == fan.inputs.length
-    entry = error.to_data() if error else event.values["input"]
-    try:
-        with loop.judge:
-            if (size := fan.inputs_size + size_of(entry)) > MAX_INPUTS_BYTES:
-                raise too_large("the items' computed inputs together", MAX_INPUTS_BYTES)
-    except Invalid as fault:
-        error = Failure(fault.code, fault.message, loop.node)
-    if error and not (error.code == FORMULA_FAILED and fan.collects):
-        _fail(program, loop, item, error, fatal=error.code != FORMULA_FAILED)
-    else:
-        loop.activity = replace(fan, inputs=fan.inputs.plus(entry), inputs_size=size)
 
 
 def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
@@ -119,9 +107,9 @@ def checked_for_room(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
     loop = replace(loop, judge=Judge())
     try:
         if outcome.status == "ok" and loop.fan:
-            _size_with(loop, loop.fan, _as_result(loop.fan, outcome.value))
+            fans.size_with(loop, loop.fan, fans.as_result(loop.fan, outcome.value))
         elif outcome.status == "ok":
-            written(program, loop, call_node(program, loop).writes().get("save_as"), outcome.value)
+            written(program, loop, program.nodes[loop.node].writes().get("save_as"), outcome.value)
     except Invalid as error:
         return replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
     return outcome
@@ -138,14 +126,24 @@ def resolve(program: Program, loop: Loop, event: Resolved) -> None:
 
 
 def wind_down(loop: Loop) -> None:
-    """Under a stop: drop the visits that only wait for another attempt, and end once none is left."""
-    for item, visit in loop.visits.items():
-        if visit.phase == "due" and visit.doubts:
-            _block(loop, item, visit, "the loop was stopped")
-    loop.visits = {item: visit for item, visit in loop.visits.items() if visit.is_out or visit.doubts}
-    if not loop.visits:
+    """Under a stop: end once no visit or child is left to settle."""
+    _drop_idle(loop, "the loop was stopped")
+    if not (loop.visits or loop.children):
         leave(loop, loop.node)
         loop.end = "stopped"
+
+
+def drop_losers(program: Program, loop: Loop, race: Fan) -> None:
+    _drop_idle(loop, "another branch ended the race")
+    fans.settle_item(program, loop, race, None)
+
+
+def _drop_idle(loop: Loop, reason: str) -> None:
+    """Drop the visits that only wait for another attempt. One in doubt blocks."""
+    for item, visit in loop.visits.items():
+        if visit.phase == "due" and visit.doubts:
+            _block(loop, item, visit, reason)
+    loop.visits = {item: visit for item, visit in loop.visits.items() if visit.is_out or visit.doubts}
 
 
 def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
@@ -221,8 +219,9 @@ def _give_up(program: Program, loop: Loop, item: int, error: Failure, fatal: boo
 
 
 def _break(program: Program, loop: Loop, item: int, code: str, fault: str) -> None:
-    visit, name = loop.visits[item], quote(call_node(program, loop).operation_ref)
+    visit, name = loop.visits[item], quote(call_node(program, loop, item).operation_ref)
     if visit.terms.has_effect:
+        _note_effect(loop, call_node(program, loop, item).operation_ref)
         error = Failure("invalid_result", f"the effect of {name} happened, but its result is not usable: {fault}")
         doubts = tuple(sorted({*visit.doubts, visit.attempt}))
         put(loop, item, replace(visit, phase="blocked", doubts=doubts, error=replace(error, node=loop.node)))
@@ -241,75 +240,28 @@ def _block(loop: Loop, item: int, visit: Visit, reason: str, code: str = "outcom
 
 def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
     """Settle a visit with a result. Raises `Invalid`, having changed nothing, if the result cannot be used."""
-    node = call_node(program, loop)
+    node, terms = call_node(program, loop, item), loop.visits[item].terms
     if isinstance(node, Decide):
         if type(value) is not bool:
             raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
         leave(loop, node.on_true if value else node.on_false)
     elif fan := loop.fan:
-        _add_result(program, loop, fan, item, _as_result(fan, value))
+        fans.succeed_item(program, loop, fan, item, value)
     else:
         keep(program, loop, node.save_as, value, node.next)
     loop.commit_intent_first = False
+    if terms.has_effect or terms.writes_skill_state:
+        _note_effect(loop, node.operation_ref)
 
 
-def _as_result(fan: Fan, value: Value) -> Value:
-    return {"ok": True, "value": value} if fan.collects else value
-
-
-def _add_result(program: Program, loop: Loop, fan: Fan, item: int, result: Value) -> None:
-    size = _size_with(loop, fan, result)
-    _settle_item(program, loop, item, replace(fan, results=fan.results.plus([item, result]), size=size))
-
-
-def _size_with(loop: Loop, fan: Fan, result: Value) -> int:
-    with loop.judge as checks:
-        size = fan.size + (measure(result, "result", depth=MAX_DEPTH - 1) if checks else size_of(result)) + 1
-        if checks and size > value_limit():
-            raise too_large("the results together", value_limit(), size)
-    return size
+def _note_effect(loop: Loop, operation: str) -> None:
+    if loop.is_child and operation not in loop.effects:
+        loop.effects = tuple(sorted((*loop.effects, operation)))
 
 
 def _fail(program: Program, loop: Loop, item: int, error: Failure, fatal: bool) -> None:
     loop.commit_intent_first = False
-    if (fan := loop.fan) and fan.collects and not fatal:
-        try:
-            _add_result(program, loop, fan, item, {"ok": False, "error": summary(error)})
-        except Invalid as fault:
-            message = f"{fault.message}, while collecting the error {quote(error.code)}"
-            _fail(program, loop, item, Failure(fault.code, message, loop.node), fatal=True)
-    elif fan:
-        first_fatal = min(item, item if fan.fatal is None else fan.fatal) if fatal else fan.fatal
-        _settle_item(program, loop, item, replace(fan, failures=fan.failures | {item: error}, fatal=first_fatal))
+    if fan := loop.fan:
+        fans.fail_item(program, loop, fan, item, error, fatal)
     else:
         fail_node(program, loop, error, fatal)
-
-
-def _settle_item(program: Program, loop: Loop, item: int, fan: Fan) -> None:
-    node = call_node(program, loop)
-    assert not isinstance(node, Decide)
-    others = loop.visits.copy()
-    others.pop(item, None)
-    if others or not (fan.failures or fan.results.length == len(fan.items)):
-        loop.activity, loop.visits = fan, others
-    elif fan.failures:
-        error = fan.failures[min(fan.failures) if fan.fatal is None else fan.fatal]
-        fail_node(
-            program, loop, error, fan.fatal is not None, replace(error, details={"items": item_outcomes(fan, {})})
-        )
-    else:
-        results = dict(fan.results.items())
-        keep(program, loop, node.save_as, [results[index] for index in range(len(results))], node.next)
-
-
-def item_outcomes(fan: Fan, blocked: dict[int, Visit]) -> list[Value]:
-    outcomes: list[Value] = [{"index": index, "status": "not_started"} for index in range(len(fan.items))]
-    for index, result in fan.results.items():
-        outcomes[index] |= (
-            {"status": "error", **result["error"]} if fan.collects and not result["ok"] else {"status": "ok"}
-        )
-    for index, error in fan.failures.items():
-        outcomes[index] |= {"status": "error", **summary(error)}
-    for index, visit in blocked.items():
-        outcomes[index] |= {"status": "unknown", "code": visit.error and visit.error.code}
-    return outcomes

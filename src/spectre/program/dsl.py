@@ -58,9 +58,10 @@ def declaration(work: type[Work]) -> dict[str, Value]:
 
 
 def step(
-    operation: str,
+    operation: str | None = None,
     *,
     next: str,
+    work: str | None = None,
     input: Value = "state",
     save_as: WrittenPath | None = None,
     on_error: str | None = None,
@@ -68,7 +69,7 @@ def step(
     id: str | None = None,
     description: str | None = None,
 ) -> Declared:
-    """Call an operation."""
+    """Call an operation, or run a `work` as a child."""
     return Declared("step", locals())
 
 
@@ -109,8 +110,9 @@ def infer(
 
 
 def each(
-    operation: str,
+    operation: str | None = None,
     *,
+    work: str | None = None,
     items: Value,
     max_items: int,
     next: str,
@@ -123,8 +125,23 @@ def each(
     id: str | None = None,
     description: str | None = None,
 ) -> Declared:
-    """Call an operation for each item, in parallel."""
+    """Call an operation, or run a `work` as a child, for each item, in parallel."""
     return Declared("each", locals())
+
+
+def parallel(
+    branches: dict[str, dict[str, Value]],
+    *,
+    next: str,
+    join: Literal["all", "first"] = "all",
+    save_as: WrittenPath | None = None,
+    on_error: str | None = None,
+    save_error_as: WrittenPath | None = None,
+    id: str | None = None,
+    description: str | None = None,
+) -> Declared:
+    """Run branches side by side. Each has an `operation` or a `work`, and an `input`."""
+    return Declared("parallel", locals())
 
 
 def save(

@@ -133,7 +133,7 @@ def _check_cycles(graph: Graph, places: Mapping[str, str], problems: Problems) -
     reported: set[str] = set()
     for links, code, advice in [
         (without_bodies, "unbounded_cycle", "must go through the `body` of a `repeat` node"),
-        (without_steps, "cycle_without_step", "must pass a step, decide, infer, each, set or wait node"),
+        (without_steps, "cycle_without_step", "must pass a step, decide, infer, each, parallel, set or wait node"),
     ]:
         for members in components(links):
             if (len(members) > 1 or members[0] in links[members[0]]) and reported.isdisjoint(members):

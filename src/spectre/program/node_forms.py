@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from functools import cache
-from typing import Any, assert_never, get_args
+from typing import Any, Literal, assert_never, get_args
 
 from msgspec import Struct, to_builtins
 from msgspec.structs import asdict, replace
@@ -23,17 +23,21 @@ from spectre.program.nodes import (
     PRIVACIES,
     TIERS,
     Answer,
+    Branch,
     Complete,
     Constraints,
     Decide,
     Each,
+    EachWork,
     Fail,
     Infer,
     Kind,
     Node,
+    Parallel,
     Repeat,
     Set,
     Step,
+    StepWork,
     Switch,
     Wait,
     When,
@@ -47,7 +51,8 @@ from spectre.values.types import Type
 KINDS: tuple[Kind, ...] = get_args(Kind)
 CLASSES: tuple[type[Node], ...] = get_args(Node)
 DEFAULT_CONCURRENCY, MAX_CONCURRENCY = 8, 1_000
-MAX_SIGNALS = 100
+MAX_SIGNALS = MAX_BRANCHES = 100
+JOINS: tuple[Literal["all", "first"], ...] = ("all", "first")
 ITEM_ERRORS = ("fail", "collect")
 ANY = Type("any")
 
@@ -133,6 +138,8 @@ class _Form(Fields):
 def _read(kind: Kind, id: str, form: _Form) -> Node:
     match kind:
         case "step":
+            if form.replaces("work", "operation_ref"):
+                return StepWork(id=id, **_call(form, "work", _STATE), **_result(form))
             return Step(id=id, **_call(form, "operation_ref", _STATE), **_result(form))
         case "decide":
             if form.replaces("when", "predicate_ref", "input"):
@@ -144,9 +151,10 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
             call, prompt_ref = _call(form, "operation_ref", NULL), form.name("prompt_ref")
             return Infer(id=id, **call, prompt_ref=prompt_ref, constraints=_constraints(form), **_result(form))
         case "each":
-            return Each(
+            has_work = form.replaces("work", "operation_ref")
+            return (EachWork if has_work else Each)(
                 id=id,
-                **_call(form, "operation_ref", _ITEM, ITEM_SOURCES),
+                **_call(form, "work" if has_work else "operation_ref", _ITEM, ITEM_SOURCES),
                 items=form.expression("items", None),
                 max_items=form.required("max_items", an_integer(), 1),
                 concurrency=form.optional("concurrency", an_integer(1, MAX_CONCURRENCY), DEFAULT_CONCURRENCY),
@@ -155,6 +163,9 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
                 if form.optional("on_item_error", one_of(ITEM_ERRORS), None) == "collect"
                 else None,
             )
+        case "parallel":
+            branches, how = _branches(form), form.optional("join", one_of(JOINS), JOINS[0])
+            return Parallel(id=id, branches=branches, join=how, **_result(form), **_error_edge(form))
         case "set":
             return Set(
                 id=id,
@@ -196,7 +207,7 @@ def _read(kind: Kind, id: str, form: _Form) -> Node:
 
 def _call(form: _Form, operation: str, input: Expression, sources: Collection[str] = SOURCES) -> dict[str, Any]:
     return {
-        "operation_ref": form.name(operation),
+        "work" if operation == "work" else "operation_ref": form.name(operation),
         "input": form.expression("input", input, sources),
         **_error_edge(form),
     }
@@ -209,6 +220,21 @@ def _error_edge(form: _Form) -> dict[str, Any]:
 
 def _result(form: _Form) -> dict[str, Any]:
     return {"save_as": form.path("save_as"), "next": form.name("next")}
+
+
+def _branches(form: _Form) -> dict[str, Branch]:
+    given, branches = form.required("branches", a_map, None), {}
+    if given is not None and not 0 < len(given) <= MAX_BRANCHES:
+        form.fault("branches", "invalid_number", f"must have 1 to {MAX_BRANCHES} branches")
+        return {}
+    for name in in_key_order(given or {}):
+        at, known = join(form.at, "branches", name), Branch.__struct_fields__
+        own = _Form(without_aliases((given or {})[name], at, known, form.problems), at, form.problems, known)
+        operation, work = (
+            (None, own.name("work")) if own.replaces("work", "operation_ref") else (own.name("operation_ref"), None)
+        )
+        branches[form.read(name, at, a_name, name)] = Branch(operation, work, own.expression("input", _STATE))
+    return branches
 
 
 def _constraints(form: _Form) -> Constraints:

@@ -50,7 +50,9 @@ class DeclaredMigration(Struct, frozen=True):
     operation_ref: str
 
 
-Kind: TypeAlias = Literal["step", "decide", "infer", "each", "set", "repeat", "switch", "wait", "complete", "fail"]
+Kind: TypeAlias = Literal[
+    "step", "decide", "infer", "each", "parallel", "set", "repeat", "switch", "wait", "complete", "fail"
+]
 T = TypeVar("T")
 
 
@@ -66,6 +68,7 @@ class _Node(Struct, frozen=True, kw_only=True):
     reads()    its expressions
     writes()   the paths in the state that it can write
     calls()    the operations that it can call
+    works()    the Works that it can run as children
     """
 
     kind: ClassVar[Kind]
@@ -85,6 +88,9 @@ class _Call(_Node, frozen=True, kw_only=True):
 
     def calls(self) -> dict[str, str]:
         return {"operation_ref": self.operation_ref}
+
+    def works(self) -> dict[str, str]:
+        return {}
 
 
 class Step(_Call, frozen=True, kw_only=True):
@@ -149,8 +155,83 @@ class Each(_Call, frozen=True, kw_only=True):
         return {"input": self.input, "items": self.items}
 
 
+class _Gathering(_Node, frozen=True, kw_only=True):
+    """A node that has children or branches, and saves what they come to."""
+
+    is_step: ClassVar[bool] = True
+    save_as: Path | None
+    next: str
+    on_error: str | None
+    save_error_as: Path | None
+
+    def edges(self) -> dict[str, str]:
+        return _given(next=self.next, on_error=self.on_error)
+
+    def writes(self) -> dict[str, Path]:
+        return _given(save_as=self.save_as, save_error_as=self.save_error_as)
+
+
+class _OneWork(_Gathering, frozen=True, kw_only=True):
+    work: str
+    input: Expression
+
+    def calls(self) -> dict[str, str]:
+        return {}
+
+    def works(self) -> dict[str, str]:
+        return {"work": self.work}
+
+
+class StepWork(_OneWork, frozen=True, kw_only=True):
+    """A `step` that runs a Work as a child."""
+
+    kind = "step"
+
+    def reads(self) -> dict[str, Expression]:
+        return {"input": self.input}
+
+
+class EachWork(_OneWork, frozen=True, kw_only=True):
+    """An `each` that runs a child for every item."""
+
+    kind = "each"
+    items: Expression
+    max_items: int
+    concurrency: int
+    on_item_error: Literal["collect"] | None = None
+
+    def reads(self) -> dict[str, Expression]:
+        return {"input": self.input, "items": self.items}
+
+
+class Branch(Struct, frozen=True):
+    """It has an `operation_ref` or a `work`."""
+
+    operation_ref: str | None
+    work: str | None
+    input: Expression
+
+
+class Parallel(_Gathering, frozen=True, kw_only=True):
+    kind = "parallel"
+    branches: dict[str, Branch]
+    join: Literal["all", "first"]
+
+    def reads(self) -> dict[str, Expression]:
+        return {f"branches.{name}.input": branch.input for name, branch in self.branches.items()}
+
+    def calls(self) -> dict[str, str]:
+        return _given(**{f"branches.{name}.operation_ref": each.operation_ref for name, each in self.branches.items()})
+
+    def works(self) -> dict[str, str]:
+        return _given(**{f"branches.{name}.work": branch.work for name, branch in self.branches.items()})
+
+
 class _NoCall(_Node, frozen=True, kw_only=True):
     def calls(self) -> dict[str, str]:
+        return {}
+
+    def works(self) -> dict[str, str]:
         return {}
 
 
@@ -304,4 +385,4 @@ class Fail(_End, frozen=True, kw_only=True):
 
 
 CallNode: TypeAlias = Step | Decide | Infer | Each
-Node: TypeAlias = CallNode | Set | When | Repeat | Switch | Wait | Complete | Fail
+Node: TypeAlias = CallNode | StepWork | EachWork | Parallel | Set | When | Repeat | Switch | Wait | Complete | Fail

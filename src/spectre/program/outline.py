@@ -7,7 +7,7 @@ from spectre.formulas.formula import Formula
 from spectre.program.expressions import LOOP, Source, formulas_in, read_expression
 from spectre.program.graph import Graph, check_graph
 from spectre.program.node_forms import ANY, read_node, without_aliases
-from spectre.program.nodes import Budget, DeclaredMigration, Each, Infer, Node, Wait
+from spectre.program.nodes import Budget, DeclaredMigration, Each, EachWork, Infer, Node, Parallel, Step, StepWork, Wait
 from spectre.values.caching import cached_property
 from spectre.values.canonical import normalize
 from spectre.values.cost import cost_to_data, to_cost
@@ -71,7 +71,7 @@ class Outline:
 
     @cached_property
     def operations(self) -> frozenset[str]:
-        """The operations that a loop of this Program can call."""
+        """The operations that a loop of this Program can call itself, and not through its children."""
         return frozenset(name for node in self.nodes.values() for name in node.calls().values())
 
     def operations_from(self, node: str) -> set[str]:
@@ -79,19 +79,38 @@ class Outline:
         return {name for each in self.graph.reachable_from(node) for name in each.calls().values()}
 
     @cached_property
+    def works(self) -> tuple[str, ...]:
+        """The names by which it runs other Works."""
+        return tuple(dict.fromkeys(name for node in self.nodes.values() for name in node.works().values()))
+
+    @cached_property
+    def branch_steps(self) -> dict[str, list[Step | StepWork]]:
+        """For each `parallel`, its branches in order, each as the step that it amounts to."""
+        found: dict[str, list[Step | StepWork]] = {}
+        for node in self.nodes.values():
+            for branch in node.branches.values() if isinstance(node, Parallel) else ():
+                rest: dict[str, Value] = {"id": node.id, "input": branch.input, "next": ""}
+                rest |= dict.fromkeys(["save_as", "on_error", "save_error_as"])
+                step = Step(operation_ref=branch.operation_ref, **rest) if branch.operation_ref else None
+                found.setdefault(node.id, []).append(step or StepWork(work=branch.work or "", **rest))
+        return found
+
+    @cached_property
     def formulas(self) -> dict[str, dict[str, list[Formula]]]:
         """For the nodes that have any, the formulas to evaluate before arriving, by field."""
         found: dict[str, dict[str, list[Formula]]] = {}
         for node in self.nodes.values():
             for field, expression in node.reads().items():
-                if (own := list(formulas_in(expression))) and not (field == "input" and isinstance(node, Each)):
+                if (own := list(formulas_in(expression))) and not (
+                    field == "input" and isinstance(node, Each | EachWork)
+                ):
                     found.setdefault(node.id, {})[field] = own
         return found
 
     @cached_property
     def item_formulas(self) -> dict[str, list[Formula]]:
         """For each `each` that has any, the formulas to evaluate for every item."""
-        nodes = [node for node in self.nodes.values() if isinstance(node, Each)]
+        nodes = [node for node in self.nodes.values() if isinstance(node, Each | EachWork)]
         return {node.id: own for node in nodes if (own := list(formulas_in(node.input)))}
 
     @cached_property

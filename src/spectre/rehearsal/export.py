@@ -170,7 +170,7 @@ class Recorder:
         )
 
     def _visit(self, loop: Loop, item: int) -> dict[str, Any]:
-        operation = call_node(self._program, loop).operation_ref
+        operation = call_node(self._program, loop, item).operation_ref
         input_digest = digest_of(input_of(self._program, loop, item))
         self._occurrences[operation, input_digest] += 1
         return {

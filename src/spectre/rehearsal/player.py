@@ -33,6 +33,7 @@ from spectre.engine.events import (
     Signalled,
     Started,
     TimedOut,
+    Unfunded,
 )
 from spectre.engine.state import Failure, Loop, Signal, Waiting
 from spectre.engine.transitions import (
@@ -303,13 +304,13 @@ class Player:
             (each for each in commands(self.program, self.loop) if (each.kind, each.item) == ("call", item)), None
         )
 
-    def _propose(self, command: Command) -> Intent | Refused | Asked:
+    def _propose(self, command: Command) -> Intent | Refused | Unfunded | Asked:
         """What a worker would journal for a command."""
         if command.kind == "reconcile":
             return Asked(0, command.item)
         loop, item = self.loop, command.item
-        terms = terms_of(call_node(self.program, loop), self._answers(item), self.registry)
-        checked, prepare = self._sound_inputs(), self._check_input
+        terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
+        checked, prepare = self._sound_inputs(), partial(self._check_input, item)
         return self._allowance.apart(
             lambda: propose(
                 self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare, checked=checked
@@ -321,13 +322,15 @@ class Player:
         if not (fan := self.loop.fan) or fan.started:
             return 0
         for item in range(len(fan.items)):
-            argument = self._allowance.apart(partial(argument_for, self.program, self.loop, item, 0, self._check_input))
+            argument = self._allowance.apart(
+                partial(argument_for, self.program, self.loop, item, 0, partial(self._check_input, item))
+            )
             if isinstance(argument, Refused) and stops_all(fan, argument):
                 return item
         return len(fan.items)
 
-    def _check_input(self, input: Value) -> None:
-        operation = call_node(self.program, self.loop).operation_ref
+    def _check_input(self, item: int, input: Value) -> None:
+        operation = call_node(self.program, self.loop, item).operation_ref
         if self.registry and operation in self.registry.contracts:
             self.registry.check_input(operation, input)
 
@@ -339,7 +342,7 @@ class Player:
 
     def _question(self, item: int) -> Question:
         if item not in self._questions:
-            operation = call_node(self.program, self.loop).operation_ref
+            operation = call_node(self.program, self.loop, item).operation_ref
             input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
             with uncounted():  # a worker takes no digest
                 self._questions[item] = Question(operation, digest_of(input), item if self.loop.fan else None)

@@ -92,7 +92,7 @@ class _Run:
             self.loop = after
             self.path += after.trail
             if isinstance(event, Intent) and event.terms and (event.terms.has_effect or event.terms.writes_skill_state):
-                operation = call_node(self.program, after).operation_ref
+                operation = call_node(self.program, after, event.item).operation_ref
                 self.effects[operation, digest_of(input_of(self.program, after, event.item))] += 1
             yield before, event, after
 

@@ -78,7 +78,7 @@ class Replayer(Player):
         item = command.item
         if self.loop.node in self._change.reworded or isinstance(event := self._propose(command), Refused):
             return super()._obey_unrecorded(command)
-        if compute := self._change.computed.get(call_node(self.program, self.loop).operation_ref):
+        if compute := self._change.computed.get(call_node(self.program, self.loop, item).operation_ref):
             input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
             return [event, self._allowance.apart(partial(_computed, compute, input, item))]
         if self._borrow_recordings(item):

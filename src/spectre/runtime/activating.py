@@ -23,13 +23,14 @@ from spectre.generations.instances import (
     require_writable,
     revoked,
 )
-from spectre.runtime.backend import Backend, Controlled
+from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
 from spectre.store import catalog, commits, instances, journals, loops
 from spectre.store.database import Transaction
-from spectre.store.records import Key, commit_of
+from spectre.store.records import LIVE, Key, commit_of
 from spectre.values.moments import moment
 from spectre.values.portable import Value, check_name
+from spectre.worker.controls import Controlled
 from spectre.worker.sidelane import UNLIMITED, Account
 
 _NAMED_LOOPS = 100
@@ -106,12 +107,17 @@ async def revoke(backend: Backend, caller: Caller, definition_ref: str) -> None:
     def write(tx: Transaction) -> tuple[list[Key], dict[Key, int]]:
         ref, record = catalog.require_definition(tx, definition_ref), caller.take(tx)
         instances.save(tx, revoked(record, ref))
-        keys = [row.key for row in loops.listing(tx, UNFINISHED, 2**53, instance=record.id, definition_ref=ref)]
-        if record.lifecycle.get(ref) == "revoked":
-            return keys, {}
-        return keys, journals.append_unseen(
-            tx, keys, Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")
-        )
+        held = Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")
+        keys: dict[Key, None] = {}
+        revisions: dict[Key, int] = {}
+        while True:  # a parent may have made children just before it was locked
+            unfinished = loops.listing(tx, UNFINISHED, 2**53, instance=record.id, definition_ref=ref)
+            fresh = [row for row in unfinished if row.key not in keys]
+            keys |= dict.fromkeys(row.key for row in fresh)
+            if record.lifecycle.get(ref) != "revoked":
+                revisions |= journals.append_unseen(tx, [row.key for row in fresh], held)
+            if not any(row.lineage for row in fresh):
+                return list(keys), revisions
 
     keys, revisions = await backend.write(write, long=True)
     for key in keys:
@@ -161,12 +167,15 @@ def _save(tx: Transaction, record: InstanceRecord, binding: StateBinding) -> Sta
 
 def _loops_of(tx: Transaction, instance: str, definition_ref: str) -> list[str]:
     return [
-        row.id for row in loops.listing(tx, STATUSES, _NAMED_LOOPS, instance=instance, definition_ref=definition_ref)
+        row.id
+        for row in loops.listing(
+            tx, STATUSES, _NAMED_LOOPS, roots_only=True, instance=instance, definition_ref=definition_ref
+        )
     ]
 
 
 def _refuse_unfinished_writers(tx: Transaction, instance: str) -> None:
-    rows = loops.listing(tx, UNFINISHED, _NAMED_LOOPS, instance=instance, writes_state=True)
+    rows = loops.listing(tx, UNFINISHED, _NAMED_LOOPS, roots_only=True, instance=instance, writes_state=True)
     if writers := [row.id for row in rows]:
         advice = "let them finish, stop them, or force"
         message = f"unfinished loops may still write Skill state: {listed(writers)}; {advice}"
@@ -179,7 +188,7 @@ async def _show_as_held(backend: Backend, key: Key, revision: int | None) -> Non
         return
     stored = await backend.loader.loop(key)
     row = stored.row
-    if row.status in UNFINISHED:
+    if row.status in LIVE:
         build = partial(commit_of, stored, [], stored.loop, backend.store.now(), release=row.worker is None)
         commit = await backend.sidelane.run(Account(row.instance, UNLIMITED), build)
         if (row.status, row.progress) != (commit.after.row.status, commit.after.row.progress):

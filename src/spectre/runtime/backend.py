@@ -5,11 +5,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
 from spectre.agent.forks import call_in_children, inherited_runtime
-from spectre.engine.transitions import Transition
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
 from spectre.store.database import Transaction
@@ -17,9 +16,10 @@ from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
 from spectre.values.portable import check_name
+from spectre.worker.controls import Controlled, Controls
 from spectre.worker.event_loop import worker_ended
 from spectre.worker.loading import Loader
-from spectre.worker.observers import Observer, announce, logger
+from spectre.worker.observers import Observer, announce, announce_start, logger
 from spectre.worker.resources import Resources
 from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
@@ -27,14 +27,6 @@ from spectre.worker.worker import Worker
 
 T = TypeVar("T")
 Drive: TypeAlias = Literal["all", "own", "none"]
-
-
-class Controlled(NamedTuple):
-    """What a control did to a loop."""
-
-    before: LoopRow
-    transitions: list[Transition]
-    after: StoredLoop
 
 
 @dataclass(eq=False)
@@ -59,10 +51,10 @@ class Backend:
     _cause_of_end: str | None = None
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
-    _last_us: int = 0
 
     def __post_init__(self) -> None:
         self.loader = Loader(self.store.database, self.sidelane, self.read)
+        self.controls = Controls(self.loader, self.sidelane, self.store.now, self.read, self.write, self.changed)
 
     @property
     def agent(self) -> Agent:
@@ -87,7 +79,15 @@ class Backend:
             if self.registered and self.drive != "none":
                 deps = await stack.enter_async_context(self.registered.dependencies(self.deps))
                 resources = Resources(
-                    self.registered, self.store, self.waiters, self.observers, deps, self.lease_ms, self.sidelane
+                    self.registered,
+                    self.store,
+                    self.waiters,
+                    self.observers,
+                    deps,
+                    self.lease_ms,
+                    self.sidelane,
+                    self.controls,
+                    self.started,
                 )
                 self.worker = Worker(
                     resources, own_only=self.drive == "own", concurrency=self.concurrency, memory=self.memory
@@ -143,15 +143,14 @@ class Backend:
         announce(self.observers, *change)
         self.notice(change.after.row)
 
+    def started(self, new: StoredLoop) -> None:
+        announce_start(self.observers, new)
+        self.notice(new.row)
+
     def notice(self, row: LoopRow) -> None:
         if self.worker:
             self.worker.notice(row)
         self.waiters.answer(row.key, None)
-
-    def next_creation_us(self) -> int:
-        """The time in microseconds, made to rise, so that loops list in the order they were started."""
-        self._last_us = max(self._last_us + 1, self.store.now() * 1000)
-        return self._last_us
 
 
 def key_of(instance: str, id: str) -> Key:

@@ -1,72 +1,106 @@
-"""Controlling an Instance's loops. Any process may: the engine decides, and one transaction journals it.
-
-A small control is decided with the loop's row locked. One that needs an author's schema or much work is decided
-beforehand, and journaled only if the loop has not moved since.
-"""
+"""The host's controls of a loop and its tree. `worker/controls.py` journals them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import NamedTuple, TypeAlias
-
-from msgspec.structs import replace
+from typing import TypeAlias
 
 from spectre.agent.calling import details_of
 from spectre.agent.hints import to_portable
 from spectre.contracts.authority import MAX_JOURNAL_BYTES
 from spectre.engine import controls
 from spectre.engine.events import Event, Resolved
-from spectre.engine.state import FINISHED, Signal, Status
-from spectre.engine.transitions import judge_all
-from spectre.engine.verdicts import without_schemas
+from spectre.engine.state import FINISHED, Failure, Signal, Status
 from spectre.engine.visits import call_node
-from spectre.errors import Conflict, Invalid, OperationError
-from spectre.runtime.backend import Backend, Controlled
-from spectre.runtime.reading import annotated_view, statuses_of
+from spectre.errors import Conflict, Invalid, OperationError, quote
+from spectre.runtime.backend import Backend
+from spectre.runtime.reading import annotated_view, statuses_of, view
 from spectre.store import commits, loops
+from spectre.store import trees as stored_trees
 from spectre.store.database import Transaction
-from spectre.store.loops import Notes
-from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
-from spectre.values.meter import STEP_ALLOWANCE, Meter, Postponed, at_most
+from spectre.store.records import Key, LoopRow, StoredLoop, progress_of
 from spectre.values.moments import microseconds
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, measure
 from spectre.views.summaries import LoopView
-from spectre.worker.sidelane import UNLIMITED, Account, postpone
+from spectre.worker import trees
+from spectre.worker.controls import Control, Controlled
 
 WrittenError: TypeAlias = str | Mapping[str, str] | OperationError
-Control: TypeAlias = Callable[[StoredLoop, int], list[Event]]
-"""From a loop and the time, the events to journal."""
-_MISSES_BEFORE_PATIENCE = 3
-"""After so many, a control catches up with the loop under its lock, however long that takes."""
 
 
-class _Plan(NamedTuple):
-    change: Controlled
-    commit: Commit | None
+class _HasChildren(Exception):
+    """The request may be for a descendant, which cannot be looked for with the loop locked."""
 
 
-def pausing(stored: StoredLoop, now: int) -> list[Event]:
-    return controls.pause(stored.loop, now)
+async def pause(backend: Backend, key: Key, revision: int | None) -> LoopView:
+    return await _whole_tree(backend, key, revision, lambda stored, now: controls.pause(stored.loop, now), trees.pause)
 
 
-def stopping(stored: StoredLoop, now: int) -> list[Event]:
-    return controls.stop(stored.loop, now)
+async def stop(backend: Backend, key: Key, revision: int | None) -> LoopView:
+    return await _whole_tree(backend, key, revision, lambda stored, now: controls.stop(stored.loop, now), trees.stop)
 
 
-def resuming(backend: Backend, repeat_effects: bool) -> Control:
-    return lambda stored, now: controls.resume(stored.program, stored.loop, now, backend.registered, repeat_effects)
+async def resume(
+    backend: Backend, key: Key, revision: int | None, repeat_effects: bool, changes: Value = MISSING
+) -> LoopView:
+    """With `changes`, it amends the loop first."""
+    parent: Key | None = None
+
+    def control(stored: StoredLoop, now: int) -> list[Event]:
+        nonlocal parent
+        parent = (key[0], stored.row.parent) if stored.row.parent else None
+        amended = [] if changes is MISSING else controls.amend(stored.program, stored.loop, now, changes)
+        return amended + controls.resume(stored.loop, now, stored.operations_ahead, backend.registered, repeat_effects)
+
+    def require_parent_goes_on(tx: Transaction) -> None:
+        if parent and trees.is_paused(parent, True, tx):
+            raise Conflict(f"its parent is paused; resume {quote(parent[1])}", code="parent_paused")
+
+    return await _whole_tree(backend, key, revision, control, trees.resume, require_parent_goes_on)
 
 
-def amending(backend: Backend, changes: Mapping[str, Value], repeat_effects: bool) -> Control:
-    resume = resuming(backend, repeat_effects)
-    return lambda stored, now: controls.amend(stored.program, stored.loop, now, changes) + resume(stored, now)
+async def _whole_tree(
+    backend: Backend,
+    key: Key,
+    revision: int | None,
+    control: Control,
+    for_descendants: Control,
+    then: Callable[[Transaction], object] | None = None,
+) -> LoopView:
+    """Descendants are reached even if the loop needs no change, so a call that was cut short can be repeated."""
+    change, notes = await backend.controls.carry_out(key, _at_revision(revision, control), then=then)
+    if not change.after.loop.children:
+        return await annotated_view(backend, change.after, notes)
+    await trees.pass_down(backend.controls, key, for_descendants)
+    return await view(backend, key)
 
 
-def resolving(
-    backend: Backend, result: object, error: WrittenError | None, retry: bool, attempt_id: str | None, by: str | None
-) -> Control:
+def require_revision(row: LoopRow, revision: int | None) -> None:
+    if revision not in (None, row.revision):
+        message = f"the loop is at revision {row.revision}, not {revision}"
+        raise Conflict(message, code="stale_revision", details={"revision": row.revision})
+
+
+def _at_revision(revision: int | None, control: Control) -> Control:
+    def checked(stored: StoredLoop, now: int) -> list[Event]:
+        require_revision(stored.row, revision)
+        return control(stored, now)
+
+    return checked
+
+
+async def resolve(
+    backend: Backend,
+    key: Key,
+    revision: int | None,
+    result: object,
+    error: WrittenError | None,
+    retry: bool,
+    attempt_id: str | None,
+    by: str | None,
+) -> LoopView:
     if [result is not MISSING, error is not None, bool(retry)].count(True) != 1:
         raise Invalid.at("", "invalid_resolution", "give exactly one of result, error and retry")
     code, message = _failure(error) if error is not None else ("", "")
@@ -76,107 +110,95 @@ def resolving(
     def control(stored: StoredLoop, now: int) -> list[Event]:
         item, value = controls.blocked_item(stored.loop, attempt_id, retry), None
         if result is not MISSING:
-            value = backend.agent.check_output(call_node(stored.program, stored.loop).operation_ref, result)
+            value = backend.agent.check_output(call_node(stored.program, stored.loop, item).operation_ref, result)
         resolution = Resolved(
             now, "retry" if retry else "ok" if error is None else "error", item, value, code, message, by, details
         )
         return controls.resolve(stored.loop, resolution)
 
-    return control
+    def here_or_below(stored: StoredLoop, now: int) -> list[Event]:
+        if stored.loop.children and not any(visit.phase == "blocked" for visit in stored.loop.visits.values()):
+            raise _HasChildren
+        return control(stored, now)
+
+    def fitting(tx: Transaction) -> list[LoopRow]:
+        rows = stored_trees.descendants(tx, loops.row_of(tx, key), ["blocked"])
+        return [row for row in rows if _may_be_resolved(progress_of(row).error, attempt_id)]
+
+    try:
+        change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
+    except _HasChildren:
+        found = trees.only_one(await backend.read(fitting, long=True), "this resolution")
+        await backend.controls.carry_out(found.key if found else key, control)
+        return await view(backend, key)
+    return await annotated_view(backend, change.after, notes)
 
 
-def signalling(name: str, payload: object, signal_id: str | None, wait_id: str | None, by: str | None) -> Control:
+def _may_be_resolved(error: Failure | None, attempt_id: str | None) -> bool:
+    """A row leaves out an error's details where they are long, and then any attempt may be among them."""
+    if error is None or error.code not in ("outcome_unknown", "invalid_result", "repeated_crashes"):
+        return False
+    return attempt_id is None or error.details is None or attempt_id in error.details["attempt_ids"]
+
+
+async def signal(
+    backend: Backend,
+    key: Key,
+    revision: int | None,
+    name: str,
+    payload: object,
+    signal_id: str | None,
+    wait_id: str | None,
+    by: str | None,
+) -> LoopView:
     names = _optional_name(by, "by"), _optional_name(signal_id, "signal_id"), _optional_name(wait_id, "wait_id")
-    signal = Signal(check_name(name, "name"), to_portable(payload, "payload"), *names)
+    sent = Signal(check_name(name, "name"), to_portable(payload, "payload"), *names)
     fits: dict[str, bool] = {}
 
-    def control(stored: StoredLoop, now: int) -> list[Event]:
-        events = controls.signal(stored.program, stored.loop, now, signal, fits)
+    def keep(stored: StoredLoop, now: int) -> list[Event]:
+        below = controls.Addressees()
+        if stored.program.works and not stored.row.is_child:
+            waits_below = partial(stored.definition.tree.waits_below, stored.name)
+            below = controls.Addressees(waits_below(), waits_below(stored.loop.node))
+        events = controls.signal(stored.program, stored.loop, now, sent, fits, below)
         if events and stored.journal_bytes > (limit := stored.authority.max_journal_bytes or MAX_JOURNAL_BYTES):
             code, message = controls.journal_full(limit)
             raise Conflict(message, code=code)
         return events
 
-    return control
+    def here_or_below(stored: StoredLoop, now: int) -> list[Event]:
+        if stored.loop.children and not controls.is_repeated(stored.loop, sent):
+            raise _HasChildren
+        return keep(stored, now)
 
-
-async def carry_out(backend: Backend, key: Key, expected_revision: int | None, control: Control) -> LoopView:
-    decide = partial(_decide, control, expected_revision)
-
-    def write(
-        known: StoredLoop | None, plan: _Plan | None, is_patient: bool, tx: Transaction
-    ) -> tuple[Controlled, Notes]:
-        change = _under_lock(tx, key, decide, known, plan, is_patient)
-        return change, loops.notes_on(tx, change.after.row)
-
-    known, plan, misses = None, None, 0
     while True:
-        is_patient = misses > _MISSES_BEFORE_PATIENCE
         try:
-            change, notes = await backend.write(partial(write, known, plan, is_patient), long=is_patient)
-        except Postponed:
-            known, misses = await backend.loader.loop(key, known), misses + 1
-            plan = await backend.sidelane.run(Account(key[0]), partial(decide, known, backend.store.now()))
+            change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
+        except _HasChildren:
+            with suppress(trees.Moved):
+                await _signal_below(backend, key, revision, sent, keep)
+                return await view(backend, key)
         else:
-            backend.changed(change)
             return await annotated_view(backend, change.after, notes)
 
 
-def _under_lock(
-    tx: Transaction,
-    key: Key,
-    decide: Callable[[StoredLoop, int], _Plan],
-    known: StoredLoop | None,
-    plan: _Plan | None,
-    is_patient: bool,
-) -> Controlled:
-    """Journal the plan if it still fits the loop, or else make one. Raises `Postponed` if that is too much work."""
-    row = loops.row_of(tx, key, lock=True)
-    if plan and _fence(plan.change.before) == _fence(row):
-        return _journal(tx, plan)
-    if tx.database.definitions.get(row.definition_ref) is None:
-        raise Postponed
-    with Meter(UNLIMITED, None if is_patient else postpone), ExitStack() as stack:
-        # A busy loop must not outrun a stop for ever, so in the end engine 1 runs its checks here, as it always did.
-        if not (is_patient and row.engine == 1):
-            stack.enter_context(without_schemas())
-        stored = loops.load(tx, row, known)
-        with without_schemas(), at_most(STEP_ALLOWANCE):
-            return _journal(tx, decide(stored, tx.now))
+async def _signal_below(backend: Backend, key: Key, revision: int | None, sent: Signal, keep: Control) -> None:
+    """Give a signal to the descendant that waits for it or, if none does yet, keep it."""
 
+    def require_no_waiter(tx: Transaction) -> None:
+        if trees.waiters_for(tx, key, sent):
+            raise trees.Moved
 
-def _fence(row: LoopRow) -> tuple[int, int, str | None]:
-    return row.revision, row.epoch, row.worker
-
-
-def require_revision(row: LoopRow, expected_revision: int | None) -> None:
-    if expected_revision not in (None, row.revision):
-        message = f"the loop is at revision {row.revision}, not {expected_revision}"
-        raise Conflict(message, code="stale_revision", details={"revision": row.revision})
-
-
-def _decide(control: Control, expected_revision: int | None, stored: StoredLoop, now: int) -> _Plan:
-    require_revision(stored.row, expected_revision)
-    return _plan(stored, control(stored, now), now)
-
-
-def _plan(stored: StoredLoop, events: list[Event], now: int) -> _Plan:
-    """A worker that holds the loop keeps its lease, and finds the new revision."""
-    if not events:
-        return _Plan(Controlled(stored.row, [], stored), None)
-    transitions = judge_all(stored.program, stored.loop, events)
-    events, loop = [event for _, event, _ in transitions], transitions[-1][2]
-    commit = commit_of(stored, events, loop, now, release=stored.row.worker is None or loop.end is not None)
-    return _Plan(Controlled(stored.row, transitions, commit.after), commit)
-
-
-def _journal(tx: Transaction, plan: _Plan) -> Controlled:
-    if plan.commit:
-        commits.commit(tx, [plan.commit])
-    change = plan.change
-    if change.transitions and change.after.row.updated_at != tx.now:
-        return change._replace(after=replace(change.after, row=replace(change.after.row, updated_at=tx.now)))
-    return change
+    waiters = await backend.read(partial(trees.waiters_for, key=key, signal=sent), long=True)
+    if (waiter := trees.only_one(waiters, f"the signal {quote(sent.name)}")) is None:
+        await backend.controls.carry_out(key, _at_revision(revision, keep), then=require_no_waiter)
+        return
+    delivered: list[Controlled] = []
+    deliver = trees.delivery(await trees.plan_signal(backend.controls, waiter.key, sent), delivered)
+    forward = _at_revision(revision, lambda stored, now: controls.forward(stored.loop, now, sent, waiter.id))
+    await backend.controls.carry_out(key, forward, then=deliver)
+    for change in delivered:
+        backend.changed(change)
 
 
 async def prune(

@@ -12,7 +12,7 @@ from spectre.generations.bindings import Retention, StateBinding, unpurged
 from spectre.generations.instances import Activation, Claimant, Lifecycle
 from spectre.runtime import activating, controlling, mending, reading, rerunning, starting
 from spectre.runtime.backend import Backend, key_of
-from spectre.runtime.controlling import Control, WrittenError
+from spectre.runtime.controlling import WrittenError
 from spectre.runtime.starting import Startable
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
@@ -114,10 +114,11 @@ class AsyncInstance:
         limit: int = 100,
         after: LoopSummary | str | None = None,
         newest_first: bool = False,
+        parent: str | None = None,
     ) -> list[LoopSummary]:
-        """A page of loops, in the order they began. `after` is the last of the page before, or its id."""
+        """A page of roots, or of a `parent`'s children, oldest first. `after` ends the page before, or is its id."""
         return await reading.list_loops(
-            self._backend, self.id, status, work, awaiting_signal, limit, after, newest_first
+            self._backend, self.id, status, work, awaiting_signal, limit, after, newest_first, parent
         )
 
     async def wait_loop(self, id: str, *, timeout: float | None = None) -> LoopView:
@@ -149,7 +150,7 @@ class AsyncInstance:
 
     async def pause_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
         """Record no new intent until the loop is resumed. An operation in flight finishes, and its result is kept."""
-        return await self._control(id, expected_revision, controlling.pausing)
+        return await controlling.pause(self._backend, key_of(self.id, id), expected_revision)
 
     async def resume_loop(
         self, id: str, *, expected_revision: int | None = None, repeat_effects: bool = False
@@ -170,7 +171,7 @@ class AsyncInstance:
         repeat_effects: bool = False,
     ) -> LoopView:
         """Write values at or below the Program's `mutable_paths`, all or none, and resume."""
-        return await self._control(id, expected_revision, controlling.amending(self._backend, changes, repeat_effects))
+        return await controlling.resume(self._backend, key_of(self.id, id), expected_revision, repeat_effects, changes)
 
     async def resolve_loop(
         self,
@@ -184,8 +185,9 @@ class AsyncInstance:
         expected_revision: int | None = None,
     ) -> LoopView:
         """Settle a blocked visit: it gave this `result`, it did not happen (`error`), or it may run again (`retry`)."""
-        control = controlling.resolving(self._backend, result, error, retry, attempt_id, by)
-        return await self._control(id, expected_revision, control)
+        return await controlling.resolve(
+            self._backend, key_of(self.id, id), expected_revision, result, error, retry, attempt_id, by
+        )
 
     async def signal_loop(
         self,
@@ -199,7 +201,9 @@ class AsyncInstance:
         expected_revision: int | None = None,
     ) -> LoopView:
         """Answer a wait, now or when the loop reaches it. A repeated `signal_id` changes nothing."""
-        return await self._control(id, expected_revision, controlling.signalling(name, payload, signal_id, wait_id, by))
+        return await controlling.signal(
+            self._backend, key_of(self.id, id), expected_revision, name, payload, signal_id, wait_id, by
+        )
 
     async def prune_loops(
         self,
@@ -211,9 +215,6 @@ class AsyncInstance:
     ) -> int:
         """Remove finished loops, all of them unless narrowed, and say how many. Their ids stay taken."""
         return await controlling.prune(self._backend, self.id, before, status, definition_ref, id)
-
-    async def _control(self, id: str, expected_revision: int | None, control: Control) -> LoopView:
-        return await controlling.carry_out(self._backend, key_of(self.id, id), expected_revision, control)
 
     # Activations and Skill state.
 

@@ -19,7 +19,7 @@ from spectre.worker.sidelane import UNLIMITED, Account
 async def stop(backend: Backend, key: Key, expected_revision: int | None) -> LoopView:
     while True:
         try:
-            return await controlling.carry_out(backend, key, expected_revision, controlling.stopping)
+            return await controlling.stop(backend, key, expected_revision)
         except Corrupt as error:
             reason = error.message
         row = await backend.read(partial(loops.row_of, key=key))
@@ -32,10 +32,9 @@ async def stop(backend: Backend, key: Key, expected_revision: int | None) -> Loo
 
 
 async def resume(backend: Backend, key: Key, expected_revision: int | None, repeat_effects: bool) -> LoopView:
-    control = controlling.resuming(backend, repeat_effects)
     while True:
         try:
-            return await controlling.carry_out(backend, key, expected_revision, control)
+            return await controlling.resume(backend, key, expected_revision, repeat_effects)
         except Corrupt:
             row = await backend.read(partial(loops.row_of, key=key))
             _require_open(row, expected_revision)

@@ -15,11 +15,11 @@ from spectre.rehearsal.export import export
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
 from spectre.skills.materialization import Materialization
-from spectre.store import checkpoints, loops
+from spectre.store import checkpoints, loops, trees
 from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.loops import Fetched, Notes
-from spectre.store.records import Key, LoopRow, StoredLoop, damaged_view, summary_of
+from spectre.store.records import JOINING, Key, LoopRow, StoredLoop, damaged_view, summary_of
 from spectre.values.fields import one_of
 from spectre.values.meter import charged
 from spectre.values.moments import microseconds
@@ -47,7 +47,7 @@ async def view(backend: Backend, key: Key) -> LoopView:
 async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> LoopView:
     agent = backend.registered
     if agent and agent.name == stored.row.agent and (lacking := stored.program.operations - agent.contracts.keys()):
-        notes = Notes(notes.late, sorted(lacking))
+        notes = replace(notes, lacking=sorted(lacking))
     return loops.annotated(await view_of(backend, stored), stored.row, notes)
 
 
@@ -62,8 +62,7 @@ async def wait(backend: Backend, key: Key, timeout: float | None) -> LoopView:
     while deadline is None or clock() < deadline:
         seconds = None if deadline is None else deadline - clock()
         if not (backend.worker and (driver := backend.worker.drivers.get(key)) and driver.is_running):
-            row = await backend.read(lambda tx: loops.row_of(tx, key))
-            if row.status != "running" and not _is_about_to_move(backend, row):
+            if await backend.read(partial(_is_at_rest, backend, key)):
                 if (found := await view(backend, key)).status != "running":
                     return _with_output(found)
                 continue
@@ -81,10 +80,15 @@ def _with_output(found: LoopView) -> LoopView:
     return found
 
 
-def _is_about_to_move(backend: Backend, row: LoopRow) -> bool:
-    """Whether a wait has passed its deadline, and this Runtime's worker can be relied on to end it."""
-    is_due = row.worker is not None or (row.due_at is not None and row.due_at <= backend.store.now())
-    return row.status == "waiting" and is_due and backend.worker is not None and backend.worker.claims.covers(row)
+def _is_at_rest(backend: Backend, key: Key, tx: Transaction) -> bool:
+    """A wait that has passed its deadline is not, if this Runtime's worker can be relied on to end it."""
+    row = loops.row_of(tx, key)
+    status = trees.status_of(tx, row)
+    if status != "waiting" or not (backend.worker and backend.worker.claims.covers(row)):
+        return status != "running"
+    if row.status == JOINING:
+        return not trees.has_timer_due(tx, row)
+    return row.worker is None and (row.due_at is None or row.due_at > tx.now)
 
 
 async def read_history(backend: Backend, key: Key, last: int | None) -> list[HistoryEntry]:
@@ -139,9 +143,11 @@ async def list_loops(
     limit: int,
     after: LoopSummary | str | None,
     newest_first: bool,
+    parent: str | None = None,
 ) -> list[LoopSummary]:
     statuses = statuses_of("waiting" if awaiting_signal and status is None else status)
     check_integer(limit, "limit")
+    parent = None if parent is None else check_name(parent, "parent")
     work = None if work is None else check_name(work, "work")
 
     def position(tx: Transaction, after: LoopSummary | str) -> tuple[int, str, str]:
@@ -155,7 +161,18 @@ async def list_loops(
 
     def read(tx: Transaction) -> list[LoopSummary | LoopRow]:
         start = None if after is None else position(tx, after)
-        rows = loops.listing(tx, statuses, limit, start, newest_first, awaiting_signal, instance=instance, work=work)
+        rows = loops.listing(
+            tx,
+            statuses,
+            limit,
+            start,
+            newest_first,
+            awaiting_signal,
+            roots_only=True,
+            instance=instance,
+            work=work,
+            parent=parent,
+        )
         return [_listed(tx, row) for row in rows]
 
     listed = await backend.read(read, long=True)

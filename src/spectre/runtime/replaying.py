@@ -53,7 +53,7 @@ async def replay_loops(
 
     def page(tx: Transaction, after: LoopRow | None, room: int) -> list[LoopRow]:
         position = None if after is None else (after.created_us, *after.key)
-        rows = loops.listing(tx, statuses, min(_PAGE, room), position, newest_first=True, **which)
+        rows = loops.listing(tx, statuses, min(_PAGE, room), position, newest_first=True, roots_only=True, **which)
         return [row for row in rows if row.created_us >= oldest]
 
     report, last = ReplayReport(), None

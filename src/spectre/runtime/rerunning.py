@@ -21,6 +21,8 @@ async def rerun(
     instance, id = key
 
     stored = await backend.loader.loop(key)
+    if root := stored.row.root:
+        raise Conflict(f"a child cannot be rerun alone; rerun its root, {quote(root)}", code="is_child")
     journal = Journal(backend, stored.row, stored.definition)
     origin, effects = await journal.through(lambda events: rerun_origin(stored.program, id, events, from_step))
     if effects and not repeat_effects:
@@ -28,12 +30,12 @@ async def rerun(
         message = f"a rerun from step {origin.step} would repeat {listed}; choose a later step, or repeat_effects"
         raise Conflict(message, code="would_repeat_effects", details={"effects": effects})
     if not repeat_effects:
-        require_safe_to_continue(stored.program, stored.loop, backend.registered)
+        require_safe_to_continue(stored.loop, stored.operations_ahead, backend.registered)
     first = await backend.sidelane.run(
         Account(instance, UNLIMITED),
         lambda: first_commit(backend, instance, stored.definition, stored.materialization(), new_id, origin),
     )
-    risky = set() if repeat_effects else risky_ahead(stored.program, origin.node, backend.agent)
+    risky = set() if repeat_effects else risky_ahead(stored.definition.tree, stored.name, origin.node, backend.agent)
     cleared: set[str] = set()
 
     def write(tx: Transaction) -> LoopRow | Denied | list[LoopRow]:
@@ -55,7 +57,8 @@ async def _require_no_rival(backend: Backend, other: LoopRow, risky: set[str]) -
     if other.status != PRUNED and not other.damage:
         with suppress(Corrupt, NotFound):
             journal = await Journal.of(backend, other)
-            calls = await journal.through(lambda events: risky_calls(journal.program, events, backend.agent))
+            works, name = (await backend.loader.definition_of(other)).tree, f"{other.skill_id}/{other.work}"
+            calls = await journal.through(lambda events: risky_calls(works, name, events, backend.agent))
     if shared := sorted(risky & calls):
         raise Conflict(
             f"this work was already rerun as {quote(other.id)}, and both could call "

@@ -142,7 +142,10 @@ class AsyncRuntime:
 
         def is_busy(tx: Transaction) -> bool:
             return leases.is_busy(
-                tx, backend.agent.name, backend.worker.claims.can_meet if backend.worker else lambda _: True
+                tx,
+                backend.agent.name,
+                backend.worker.claims.can_meet if backend.worker else lambda _: True,
+                backend.lease_ms,
             )
 
         while await backend.read(is_busy):

@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Authority, check_authority
 from spectre.contracts.operations import Registry
-from spectre.engine.computing import compute_initial, first_surroundings, identity
-from spectre.engine.events import ENGINE, Origin, Started
-from spectre.engine.transitions import begin, check_start
+from spectre.engine.events import Origin
+from spectre.engine.transitions import check_start
 from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
 from spectre.formulas.surroundings import Surroundings
 from spectre.generations.instances import InstanceRecord
@@ -25,12 +24,13 @@ from spectre.skills.materialization import Materialization, materialize, materia
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, loops
 from spectre.store.database import Transaction
-from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop, commit_of
+from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import patiently
 from spectre.values.canonical import digest
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
+from spectre.worker import births
 from spectre.worker.observers import announce_start
 from spectre.worker.sidelane import UNLIMITED, Account
 from spectre.worker.tracing import current_traceparent
@@ -108,9 +108,10 @@ async def start_materialized(backend: Backend, instance: str, sealed: Materializ
     def own_copy() -> Materialization:
         measure(sealed.input, "input")
         own = replace(sealed, input=copy(sealed.input))  # the caller keeps no hold on it
-        if own.narrowing:
-            require_allowed(own.program, backend.agent, narrowed(definition, own.narrowing))
         own.verify_against(definition)
+        if own.narrowing:
+            name = f"{own.mount['skill_id']}/{own.program.id}"
+            require_allowed(definition, name, backend.agent, narrowed(definition, own.narrowing))
         check_start(own.program, own.input)
         return own
 
@@ -173,7 +174,7 @@ def _narrowly(
     authority: Authority | None,
 ) -> Materialization:
     if authority:
-        require_allowed(program, registry, definition.authority.narrowed_by(authority))
+        require_allowed(definition, f"{skill.id}/{program.id}", registry, definition.authority.narrowed_by(authority))
     return materialize(definition, skill, program, input, route, context, authority)
 
 
@@ -213,44 +214,12 @@ def first_commit(
     id: str | None,
     origin: Origin | None = None,
 ) -> Commit:
-    program, now = sealed.program, backend.store.now()
-    if backend.agent.name != definition.agent:
-        raise Denied(f"the Definition belongs to the Agent {quote(definition.agent)}", code="wrong_agent")
-    contracts, input_digest = backend.agent.contracts, sealed.projection["input_digest"]
-    row = LoopRow(
-        *key_of(instance, secrets.token_hex(8) if id is None else id),
-        agent=definition.agent,
-        definition_ref=definition.ref,
-        skill_id=sealed.mount["skill_id"],
-        work=program.id,
-        program=program.digest,
-        input_digest=digest([input_digest, origin.loop_id, origin.step]) if origin else input_digest,
-        writes_state=any(name in contracts and contracts[name].skill_state == "write" for name in program.operations),
-        rerun_of=origin.loop_id if origin else None,
-        created_us=backend.next_creation_us(),
-    )
+    key = key_of(instance, secrets.token_hex(8) if id is None else id)
+    _require_host_id(id)
     nonce, traceparent = secrets.token_hex(16), current_traceparent(backend.observers)
-    value_limit = sealed.authority(definition).max_value_bytes
-    started = Started(
-        now,
-        ENGINE,
-        nonce,
-        sealed.limits,
-        sealed.input,
-        sealed.seal(),
-        origin,
-        max_value_bytes=value_limit,
-        traceparent=traceparent,
+    return births.first_commit(
+        backend.agent, backend.store, key, definition, sealed, nonce=nonce, traceparent=traceparent, origin=origin
     )
-    if program.has_initial_formulas and not origin:
-        computed, used = compute_initial(program, sealed.input, first_surroundings(nonce, now), identity(*row.key))
-        check_start(program, sealed.input, computed)
-        started = replace(started, computed=computed, used=used)
-    unborn = StoredLoop(row, definition, program, started, begin(program, started))
-    if value_limit:
-        measure(sealed.input, "input", limit=value_limit)
-        measure(unborn.loop.state.value, "the initial state", limit=value_limit)
-    return commit_of(unborn, [started], unborn.loop, now, release=True)
 
 
 def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: bool = False) -> Begun:
@@ -266,7 +235,14 @@ def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: boo
     return first.after
 
 
+def _require_host_id(id: str | None) -> None:
+    if id is not None and births.CHILD_ID.fullmatch(id):
+        raise Invalid.at("id", "invalid_name", "an id that ends in ~child- and 16 hex digits is kept for children")
+
+
 def _existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> Key:
+    if row.is_child:
+        _require_host_id(row.id)
     if row.status == PRUNED:
         raise Conflict(f"the loop {quote(row.id)} already ran, and was pruned", code="loop_pruned")
     if (row.work, row.input_digest) != (work, input_digest):

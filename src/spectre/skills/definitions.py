@@ -7,6 +7,7 @@ from datetime import datetime
 
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
+from spectre.analysis.trees import WorkName, Works
 from spectre.contracts.authority import NO_FORMULAS, Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Conflict, Invalid, NotFound, Problems, join, nearest, quote
@@ -36,6 +37,10 @@ class Definition:
     def memory(self) -> int:
         """About how many bytes it takes."""
         return size_of(self.to_data()) * MEMORY_PER_BYTE
+
+    @cached_property
+    def tree(self) -> Works:
+        return Works({skill.id: skill.programs for skill in self.skills.values()})
 
     def _heading(self) -> dict[str, Value]:
         return {
@@ -124,13 +129,14 @@ def mount(
         raise Invalid.at("skills", "missing_field", "a Definition needs at least one Skill")
     if repeated := [name for name, count in Counter(skill.id for skill in skills).items() if count > 1]:
         raise Invalid.at("skills", "duplicate_skill", f"several Skills are called {quote(repeated[0])}")
+    definition = Definition(registry.name, skills, effective, shortcut)
     for skill in skills:
         problems = Problems()
         rivals = [other for other in skills if other is not skill and _share_a_scope(skill, other)]
         with new_document(skill.size):
-            check_skill(skill, registry, effective, problems, Problems(), rivals)
+            check_skill(skill, registry, effective, problems, Problems(), rivals, definition.tree)
         problems.refuse(quote(skill.id))
-    return Definition(registry.name, skills, effective, shortcut)
+    return definition
 
 
 def check_skill(
@@ -140,6 +146,7 @@ def check_skill(
     problems: Problems,
     warnings: Problems,
     rivals: Iterable[Skill] = (),
+    works: Works | None = None,
 ) -> dict[str, Bounds]:
     """Note what keeps a Skill from being mounted, and give the bounds of each Work that has them."""
     before = len(problems)
@@ -151,17 +158,20 @@ def check_skill(
             problems.add(join("routes", route.id, "input"), "authority_denied", NO_FORMULAS)
     if skill.digest:
         _check_examples(skill, [skill, *rivals], problems)
+    works = works or Works({skill.id: skill.programs})
     bounds = {
-        work: check_program(program, registry, authority, problems, warnings)
-        for work, program in skill.programs.items()
+        work: check_program(works, f"{skill.id}/{work}", registry, authority, problems, warnings)
+        for work in skill.programs
     }
     return {work: found for work, found in bounds.items() if found is not None}
 
 
-def require_allowed(program: Program, registry: Registry, authority: Authority) -> None:
-    problems = Problems()
-    check_program(program, registry, authority, problems, Problems())
-    problems.refuse(quote(program.id))
+def require_allowed(definition: Definition, name: WorkName, registry: Registry, authority: Authority) -> None:
+    """Check a Work, and all that it can run, under a narrower Authority."""
+    problems, works = Problems(), definition.tree
+    for each in (name, *works.below(name)):
+        check_program(works, each, registry, authority, problems, Problems())
+    problems.refuse(quote(works.programs[name].id))
 
 
 def _share_a_scope(skill: Skill, other: Skill) -> bool:

@@ -20,7 +20,7 @@ Answer: TypeAlias = int | Refusal | None
 
 _KEY = itemgetter(0, 1)
 _TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine", "memory"], "BIGINT")
-_TYPES |= {"writes_state": "BOOLEAN", "progress": "BYTEA"}
+_TYPES |= {"generation": "BIGINT", "is_child": "BOOLEAN", "writes_state": "BOOLEAN", "progress": "BYTEA"}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
     FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)},
@@ -98,6 +98,12 @@ def start_without_locks(
     return [_insertion(zip(rows.values(), starts, strict=True), bodies)] if rows else [], list(rows.values())
 
 
+def insert(tx: Transaction, firsts: Sequence[tuple[LoopRow, Commit]]) -> None:
+    """Make loops that need no admission, and whose ids cannot be taken."""
+    tx.batch(*_insertion(firsts, {}))
+    _follow_up(tx, [each for _, each in firsts if each.has_follow_up])
+
+
 def _insertion(firsts: Iterable[tuple[LoopRow, Commit]], expected: Mapping[str, bytes]) -> Batch:
     """`expected` has the body that each Instance's row must still have, unless that row is locked."""
     rows = [(*astuple(row), row.revision, each.events, expected.get(row.instance)) for row, each in firsts]
@@ -113,7 +119,7 @@ def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
         return error
     if record.activation and not start.after.definition.shortcut:
         pointer = record.activation.bindings.get(row.skill_id)
-        return replace(row, branch_id=pointer and pointer.branch_id)
+        return replace(row, branch_id=pointer and pointer.branch_id, generation=record.generation)
     return row
 
 
@@ -132,8 +138,8 @@ def _with_side_writes(tx: Transaction, each: Commit) -> Answer:
             return refusal
     if not _pass_fence(tx, [each]):
         return None
-    for write in each.side_writes:
-        write.apply(tx)
+    for kind in dict.fromkeys(type(write) for write in each.side_writes):
+        kind.apply_all(tx, [write for write in each.side_writes if type(write) is kind])
     return tx.now
 
 
@@ -190,17 +196,26 @@ def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
 
 
 def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int | None, **equal: str | None) -> int:
-    """Turn finished loops into tombstones."""
+    """Turn finished roots into tombstones, and remove their descendants."""
     equal = {column: value for column, value in equal.items() if value is not None}
     statuses = [status for status in FINISHED if status in statuses] or [""]
-    keys = tx.rows(
+    roots = tx.rows(
         f"""UPDATE spectre.loops
             SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL, damage = NULL
-            WHERE instance = ? AND status IN ({marks(statuses)}) AND updated_at < ?
-            {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id""",
+            WHERE instance = ? AND status IN ({marks(statuses)}) AND is_child = false AND updated_at < ?
+            {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id, lineage""",
         *(b"", instance, *statuses, 2**62 if before is None else before, *equal.values()),
     )
+    keys = [row[:2] for row in roots]
+    for _, _, lineage in roots:
+        if lineage:  # descendants need no tombstones, since nothing can start their ids
+            below = "instance = ? AND lineage > ? AND lineage < ?", instance, lineage, f"{lineage}g"
+            query = (
+                f"DELETE FROM spectre.loops WHERE {below[0]} AND status IN ({marks(FINISHED)}) RETURNING instance, id"
+            )
+            keys += tx.rows(query, *below[1:], *FINISHED)
+            tx.rows(f"DELETE FROM spectre.reports WHERE {below[0]}", *below[1:])
     for table in ("journals", "snapshots", "waypoints", "evidence"):
         gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
         tx.batch(f"DELETE FROM spectre.{table} WHERE (instance, loop_id) IN ({gone})", keys)
-    return len(keys)
+    return len(roots)

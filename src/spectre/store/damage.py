@@ -42,7 +42,8 @@ def mark(tx: Transaction, key: tuple[str, str], epoch: int, status: str, reason:
     query = """UPDATE spectre.loops
                SET status = ?, damage = ?, updated_at = ?,
                    epoch = epoch + 1, worker = NULL, due_at = NULL, signal = NULL
-               WHERE instance = ? AND id = ? AND epoch = ? AND status IN ('running', 'waiting', 'paused', 'blocked')
+               WHERE instance = ? AND id = ? AND epoch = ?
+                 AND status IN ('running', 'waiting', 'paused', 'blocked', 'joining')
                RETURNING 1"""
     return bool(tx.rows(query, status, reason, tx.now, *key, epoch))
 

@@ -35,3 +35,35 @@ CREATE TABLE spectre.waypoints (
     body BYTEA NOT NULL,
     PRIMARY KEY (instance, loop_id, revision)
 );
+-- Trees. A lineage is the marks of a loop's ancestors and then its own, so a subtree is one range of them. A loop that
+-- is neither parent nor child has none. `generation` is that of the Activation under which the root began.
+-- The status 'joining' is that of a parent with nothing to do: it is shown with the status of its descendants.
+ALTER TABLE spectre.loops ADD COLUMN is_child BOOLEAN NOT NULL DEFAULT false;
+ALTER TABLE spectre.loops ADD COLUMN parent TEXT COLLATE "C";
+ALTER TABLE spectre.loops ADD COLUMN root TEXT COLLATE "C";
+ALTER TABLE spectre.loops ADD COLUMN lineage TEXT COLLATE "C";
+ALTER TABLE spectre.loops ADD COLUMN generation BIGINT;
+CREATE INDEX spectre_loops_by_parent ON spectre.loops (instance, parent, status, created_us) WHERE parent IS NOT NULL;
+CREATE INDEX spectre_loops_by_lineage ON spectre.loops (instance, status, lineage) WHERE lineage IS NOT NULL;
+DROP INDEX spectre.spectre_loops_by_status;
+DROP INDEX spectre.spectre_loops_by_instance;
+DROP INDEX spectre.spectre_loops_by_work;
+CREATE INDEX spectre_loops_by_status ON spectre.loops (status, is_child, created_us);
+CREATE INDEX spectre_loops_by_instance ON spectre.loops (instance, status, is_child, created_us) WHERE status IS NOT NULL;
+CREATE INDEX spectre_loops_by_work ON spectre.loops (work, status, is_child, created_us);
+
+-- What a child has to tell, until it has been heard: its parent, that it has ended, or its root, that it waits for a
+-- signal which may have come early. `revision` and `lineage` are the sender's.
+CREATE TABLE spectre.reports (
+    instance TEXT COLLATE "C" NOT NULL,
+    addressee TEXT COLLATE "C" NOT NULL,
+    sender TEXT COLLATE "C" NOT NULL,
+    revision BIGINT NOT NULL,
+    agent TEXT COLLATE "C" NOT NULL,
+    lineage TEXT COLLATE "C" NOT NULL,
+    has_ended BOOLEAN NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (instance, addressee, has_ended, sender, revision)
+);
+CREATE INDEX spectre_reports_by_agent ON spectre.reports (agent, instance, addressee, has_ended);
+CREATE INDEX spectre_reports_by_lineage ON spectre.reports (instance, lineage);

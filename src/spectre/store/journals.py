@@ -45,7 +45,7 @@ def append_unseen(tx: Transaction, keys: Sequence[Key], event: Event) -> dict[Ke
     advance = """UPDATE spectre.loops AS loops SET revision = loops.revision + 1, updated_at = batch.now
                  FROM batch(instance TEXT, id TEXT, now BIGINT)
                  WHERE loops.instance = batch.instance AND loops.id = batch.id
-                   AND loops.status IN ('running', 'waiting', 'paused', 'blocked')
+                   AND loops.status IN ('running', 'waiting', 'paused', 'blocked', 'joining')
                  RETURNING loops.instance, loops.id, loops.revision, loops.epoch"""
     append = """INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.revision, batch.epoch, batch.body
                 FROM batch(instance TEXT, id TEXT, revision BIGINT, epoch BIGINT, body BYTEA)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 
 from spectre.engine.events import ENGINE
+from spectre.store import reports
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, Key, LoopRow
 from spectre.values.portable import encode
@@ -71,12 +72,18 @@ def ready(tx: Transaction, agent: str, needs: str, instance: str, since_us: int,
     return list(starmap(LoopRow, tx.rows(query, agent, needs, instance, since_us, most)))
 
 
-def is_busy(tx: Transaction, agent: str, can_meet: Callable[[str], bool]) -> bool:
+def is_busy(tx: Transaction, agent: str, can_meet: Callable[[str], bool], lease_ms: int) -> bool:
     """Whether an Agent has a loop that is running or due to, but for those whose needs cannot be met."""
     if (due_at := next_timer(tx, agent)) is not None and due_at <= tx.now:
         return True
     query = f"SELECT 1 {_READY} AND needs = ? AND engine <= {ENGINE} {_IN_ORDER} LIMIT 1"
     if any(tx.rows(query, agent, needs) for needs in needs_in_queue(tx, agent) if can_meet(needs)):
+        return True
+    if reports.addressees(tx, agent):
+        return True
+    # A loop whose timer is firing is leased, and still has the status `waiting`.
+    query = "SELECT 1 FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at <= ? AND worker IS NOT NULL LIMIT 1"
+    if tx.rows(query, agent, tx.now + lease_ms):
         return True
     query = f"SELECT 1 FROM spectre.loops WHERE status = 'running' AND agent = ? AND due_at <> 0 AND engine <= {ENGINE}"
     return due_at is not None and bool(tx.rows(f"{query} LIMIT 1", agent))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import starmap
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,20 +14,20 @@ from spectre.engine.state import Failure, Status
 from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
 from spectre.skills.definitions import Definition
-from spectre.store import catalog
+from spectre.store import catalog, trees
 from spectre.store.damage import CORRUPT, Corrupt, corrupt, reading
 from spectre.store.database import Transaction
-from spectre.store.records import COLUMNS, PRUNED, Key, LoopRow, StoredLoop, decode_events
+from spectre.store.records import COLUMNS, JOINING, PRUNED, Key, LoopRow, StoredLoop, decode_events, progress_of
 from spectre.values.footprint import footprint
 from spectre.values.meter import meter_in_use, pace
 from spectre.values.moments import moment
 from spectre.values.portable import Value, decode
 from spectre.views.history import HistoryEntry
-from spectre.views.summaries import LoopSummary
+from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
 
 View = TypeVar("View", bound=LoopSummary)
 _JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
-_JOURNAL_PAGE = 1_000
+_JOURNAL_PAGE, _NAMED_DESCENDANTS = 1_000, 20
 _DECODE_BYTE = 20  # units of work
 
 
@@ -153,30 +153,43 @@ def commits(tx: Transaction, key: Key) -> Iterator[tuple[int, bytes]]:
 
 def listing(
     tx: Transaction,
-    statuses: Sequence[Status | str],
+    statuses: Sequence[Status | Literal["pruned"]],
     limit: int,
     after: tuple[int, str, str] | None = None,
     newest_first: bool = False,
     awaiting_signal: bool = False,
+    roots_only: bool = False,
     **equal: object,
 ) -> list[LoopRow]:
-    """Loops in the order they began; `equal` narrows them by column. Each status is one short walk of an index."""
+    """Loops in the order they began; `equal` narrows them by column. Each status is a few short walks of an index.
+
+    A joining parent is listed by its descendants' status, unless only those are wanted that need a person.
+    """
     equal = {column: value for column, value in equal.items() if value is not None}
-    conditions = ["status = ?", *(f"{column} = ?" for column in equal)]
+    conditions, parameters = [f"{column} = ?" for column in equal], list(equal.values())
     if awaiting_signal:
         conditions.append("signal IS NOT NULL")
-    parameters = list(equal.values())
     before, direction = ("<", " DESC") if newest_first else (">", "")
     if after:
         conditions.append(f"created_us {before}= ? AND (created_us, instance, id) {before} (?, ?, ?)")
         parameters += [after[0], *after]
+    walks = [f"status = '{status}'" for status in statuses]
+    needs_a_person = awaiting_signal or list(statuses) == ["blocked"]
+    if not needs_a_person and (
+        joined := [f"'{each}'" for each in ("running", "blocked", "waiting") if each in statuses]
+    ):
+        condition = f"({trees.JOINED_STATUS}) IN ({', '.join(joined)})" if len(joined) < 3 else "true"
+        walks.append(f"status = '{JOINING}' AND {condition}")
+    if not (awaiting_signal or "parent" in equal):
+        kinds = ["false"] if roots_only and not needs_a_person else ["false", "true"]
+        walks = [f"{walk} AND is_child = {kind}" for walk in walks for kind in kinds]
     order = f"ORDER BY created_us{direction}, instance{direction}, id{direction} LIMIT ?"
-    part = (
-        f"SELECT * FROM (SELECT {COLUMNS} FROM spectre.loops AS loops WHERE {' AND '.join(conditions)} {order}) AS part"
-    )
-    query = f"{' UNION ALL '.join([part] * len(statuses))} {order}"
-    every = [parameter for status in statuses for parameter in (status, *parameters, limit)]
-    return [LoopRow(*row) for row in tx.rows(query, *every, limit)] if statuses else []
+    wheres = [" AND ".join([walk, *conditions]) for walk in walks]
+    parts = [
+        f"SELECT * FROM (SELECT {COLUMNS} FROM spectre.loops AS loops WHERE {each} {order}) AS part" for each in wheres
+    ]
+    query = f"{' UNION ALL '.join(parts)} {order}"
+    return [LoopRow(*row) for row in tx.rows(query, *[*parameters, limit] * len(parts), limit)] if parts else []
 
 
 def evidence(tx: Transaction, row: LoopRow) -> list[Value]:
@@ -202,17 +215,35 @@ class Notes(Struct, frozen=True):
 
     late: Sequence[Value] = ()
     lacking: Sequence[str] = ()
+    tree: dict[str, Any] = {}
+    """The fields of its view that come from its descendants."""
 
 
 def notes_on(tx: Transaction, row: LoopRow) -> Notes:
+    tree = _from_below(tx, row) if row.lineage else {}
     if row.status == "blocked":
-        return Notes(late=evidence(tx, row))
+        return Notes(late=evidence(tx, row), tree=tree)
     query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
     found = tx.row(query, row.agent, row.program) if row.due_at == 0 else None
-    return Notes(lacking=decode(found[0]) if found else ())
+    return Notes(lacking=decode(found[0]) if found else (), tree=tree)
+
+
+def _from_below(tx: Transaction, row: LoopRow) -> dict[str, Any]:
+    fields: dict[str, Any] = {"children": trees.count_children(tx, row)}
+    if row.status != JOINING:
+        return fields
+    fields["status"] = trees.status_of(tx, row)
+    if fields["status"] == "blocked":
+        ids = [each.id for each in trees.descendants(tx, row, ["blocked"], most=_NAMED_DESCENDANTS)]
+        message = f"a descendant is blocked: {', '.join(map(quote, ids[:3]))}"
+        fields["error"] = Failure(CHILD_BLOCKED, message, progress_of(row).node, {"loops": ids})
+    elif fields["status"] == "waiting" and len(waiters := trees.awaiting_signal(tx, row, most=2)) == 1:
+        fields["waiting"] = progress_of(waiters[0]).waiting
+    return fields
 
 
 def annotated(view: View, row: LoopRow, notes: Notes) -> View:
+    view = replace(view, **notes.tree) if notes.tree else view
     if row.status == "blocked" and view.error and (details := view.error.details):
         late = [each for each in notes.late if each["attempt_id"] in details["attempt_ids"]]
         return replace(view, error=replace(view.error, details=details | {"late_results": late}))

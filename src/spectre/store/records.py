@@ -1,21 +1,24 @@
 """A loop as the store holds it, and a commit as the step from one such record to the next."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, Final, TypeAlias
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Authority
-from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.children import report_of
+from spectre.engine.events import ENGINE, Event, Reported, Started
 from spectre.engine.snapshots import to_snapshot
-from spectre.engine.state import FINISHED, Failure, Loop
-from spectre.engine.transitions import status_of, wake_at
+from spectre.engine.state import FINISHED, UNFINISHED, Failure, Loop
+from spectre.engine.transitions import is_joining, status_of, wake_at
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization, narrowed
 from spectre.store.damage import CORRUPT
+from spectre.store.reports import Report, SendReport, TakeReports
 from spectre.store.side_writes import SideWrite
 from spectre.values.cost import ZERO
 from spectre.values.footprint import footprint
@@ -26,7 +29,10 @@ from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, er
 Key: TypeAlias = tuple[str, str]
 """An Instance's id and a loop's."""
 
-PRUNED = "pruned"
+PRUNED: Final = "pruned"
+JOINING: Final = "joining"
+"""The two statuses that only rows have."""
+LIVE = (*UNFINISHED, JOINING)
 SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
 """Costly work is also followed by a snapshot, so that loading does not do it again."""
@@ -62,6 +68,11 @@ class LoopRow(Struct, frozen=True):
     """The footprint of what loading reads: the first commit, the snapshot and the journal since."""
     needs: str = ""
     damage: str | None = None
+    is_child: bool = False
+    parent: str | None = None
+    root: str | None = None
+    lineage: str | None = None
+    generation: int | None = None
 
     @property
     def key(self) -> Key:
@@ -79,10 +90,14 @@ class Progress(Struct, frozen=True, array_like=True):
     waiting: WaitingFor | None
     usage: Usage
     stopping: bool
+    paused: bool = False
+    early: int = 0
+    """While it has early signals, how many signals it has been sent in all."""
 
     @classmethod
     def of(cls, program: Program, loop: Loop) -> "Progress":
-        return cls(loop.node, error_of(program, loop), waiting_of(loop), usage_of(loop), loop.stopping and not loop.end)
+        flags = loop.stopping and not loop.end, loop.paused, loop.received if loop.inbox else 0
+        return cls(loop.node, error_of(program, loop), waiting_of(loop), usage_of(loop), *flags)
 
     def encode(self) -> bytes:
         body = encode(self)
@@ -119,6 +134,22 @@ class StoredLoop(Struct, frozen=True):
         skill = self.definition.skills[self.row.skill_id]
         return Materialization.from_seal(self.definition, skill, self.started.input, self.started.seal)
 
+    @property
+    def name(self) -> WorkName:
+        return f"{self.row.skill_id}/{self.row.work}"
+
+    def operations_ahead(self) -> set[str]:
+        """Those that it and its descendants can still call."""
+        return self.definition.tree.operations_from(self.name, self.loop.node)
+
+    def report(self) -> Report | None:
+        """What a child that has ended tells its parent."""
+        row, parent = self.row, self.started.parent
+        if not (parent and row.lineage):
+            return None
+        body = encode(report_of(self.loop, row.id, parent.item, self.journal_bytes, row.updated_at))
+        return Report(row.instance, parent.id, row.id, row.revision, row.agent, row.lineage, True, body)
+
     def view(self) -> LoopView:
         fields = _fields(self.row, Progress.of(self.program, self.loop))
         if error := fields["error"]:
@@ -127,9 +158,13 @@ class StoredLoop(Struct, frozen=True):
         return LoopView(**fields, input=copy(loop.input), state=copy(loop.state.value), output=copy(loop.output))
 
 
+def progress_of(row: LoopRow) -> Progress:
+    return _progress(row.progress)
+
+
 def summary_of(row: LoopRow) -> LoopSummary:
     """Raises `msgspec.DecodeError` or `ValueError` if the row's progress is damaged."""
-    return LoopSummary(**_fields(row, _progress(row.progress)))
+    return LoopSummary(**_fields(row, progress_of(row)))
 
 
 def damaged_view(row: LoopRow, reason: str) -> LoopView:
@@ -147,11 +182,17 @@ def damaged_view(row: LoopRow, reason: str) -> LoopView:
 
 
 def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
-    return msgspec.structs.asdict(progress) | {
+    return {
+        "node": progress.node,
+        "error": progress.error,
+        "waiting": progress.waiting,
+        "usage": progress.usage,
+        "stopping": progress.stopping,
+        "parent": row.parent,
         "id": row.id,
         "instance": row.instance,
         "work": row.work,
-        "status": row.status,
+        "status": "running" if row.status == JOINING else row.status,
         "revision": row.revision,
         "definition_ref": row.definition_ref,
         "created_at": moment(0, row.created_us),
@@ -201,7 +242,7 @@ def commit_of(
     added = footprint(body) if body else 0
     row = replace(
         stored.row,
-        status=status_of(loop),
+        status=JOINING if loop.children and is_joining(stored.program, loop) else status_of(loop),
         signal=loop.waiting.signal if loop.waiting else None,
         progress=Progress.of(stored.program, loop).encode(),
         revision=stored.row.revision + 1 if events else stored.row.revision,
@@ -229,4 +270,16 @@ def commit_of(
         first_memory=first_memory,
         journal_bytes=stored.journal_bytes + len(body or b""),
     )
+    if row.lineage:
+        side_writes = [*side_writes, *_tree_writes(stored.loop, events, after)]
     return Commit(stored.row, after, body, snapshot, release, side_writes)
+
+
+def _tree_writes(before: Loop, events: Sequence[Event], after: StoredLoop) -> Iterator[SideWrite]:
+    row, loop = after.row, after.loop
+    if heard := [event for event in events if isinstance(event, Reported)]:
+        yield TakeReports(*row.key, heard)
+    if loop.end and not before.end and (report := after.report()):
+        yield SendReport(report)
+    elif row.root and row.lineage and row.signal and loop.visit != before.visit:
+        yield SendReport(Report(row.instance, row.root, row.id, row.revision, row.agent, row.lineage, False, b""))

@@ -1,14 +1,18 @@
 """What a commit writes beside its own loop. All of it lands with the commit, or none does.
 
-Locks are taken in this order: the Instance, then loops by key.
+Locks are taken in this order: the Instance, then loops, parents first and otherwise by key.
 """
 
 from abc import ABC, abstractmethod
-from typing import Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Self
 
 from msgspec import Struct
 
 from spectre.store.database import Transaction
+
+if TYPE_CHECKING:
+    from spectre.store.records import StoredLoop
 
 
 class Refusal(Struct, frozen=True):
@@ -25,10 +29,21 @@ class Refusal(Struct, frozen=True):
 
 
 class SideWrite(ABC):
-    @abstractmethod
     def prepare(self, tx: Transaction) -> Refusal | None:
         """Take the locks that come before the loop's, and say whether the write is refused. It writes nothing."""
+        return None
 
     @abstractmethod
     def apply(self, tx: Transaction) -> None:
         """Write, now that the commit has passed its fence."""
+
+    @classmethod
+    def apply_all(cls, tx: Transaction, writes: Sequence[Self]) -> None:
+        """Those of one kind in one commit."""
+        for write in writes:
+            write.apply(tx)
+
+    @property
+    def new_loop(self) -> "StoredLoop | None":
+        """The loop that it makes, which observers and workers are told of."""
+        return None

@@ -19,7 +19,12 @@ class Store:
         self.database = database
         self.now = database.clock
         self.committer = Committer(database)
-        self._swept_at = 0
+        self._swept_at = self._last_us = 0
+
+    def next_creation_us(self) -> int:
+        """The time in microseconds, made to rise, so that loops list in the order they were started."""
+        self._last_us = max(self._last_us + 1, self.now() * 1000)
+        return self._last_us
 
     async def open(self) -> None:
         await self.database.open()

@@ -3,10 +3,10 @@
 from typing import Literal, TypeAlias
 
 from spectre.engine.events import REVOKED
-from spectre.views.summaries import LoopSummary
+from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
 from spectre.views.text import when
 
-Remedy: TypeAlias = Literal["resolve", "stop", "mend", "resume", "signal", "worker"]
+Remedy: TypeAlias = Literal["resolve", "child", "stop", "mend", "resume", "signal", "worker"]
 
 
 def remark(loop: LoopSummary) -> str:
@@ -25,6 +25,8 @@ def remedy(loop: LoopSummary) -> Remedy | None:
         return None
     if loop.status == "blocked" and loop.error and "visits" in (loop.error.details or ()):
         return "resolve"
+    if loop.error and loop.error.code == CHILD_BLOCKED:
+        return "child"
     if loop.error and loop.error.code == REVOKED:
         return "stop"
     if loop.status == "blocked":

@@ -6,7 +6,23 @@ from typing import assert_never
 from spectre.errors import quote
 from spectre.formulas.formula import Formula
 from spectre.program.expressions import Expression, Fixed, Source
-from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Node, Repeat, Set, Step, Switch, Wait, When
+from spectre.program.nodes import (
+    Complete,
+    Decide,
+    Each,
+    EachWork,
+    Fail,
+    Infer,
+    Node,
+    Parallel,
+    Repeat,
+    Set,
+    Step,
+    StepWork,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.views.text import clipped, duration
 
 _LONGEST = 60
@@ -19,6 +35,12 @@ def caption(node: Node, escape: Callable[[str], str] = str) -> str:
             return f"{node.kind} {escape(node.operation_ref)}"
         case Each():
             return f"each {escape(node.operation_ref)}, at most {node.max_items:,}"
+        case StepWork():
+            return f"run {escape(node.work)}"
+        case EachWork():
+            return f"each run {escape(node.work)}, at most {node.max_items:,}"
+        case Parallel():
+            return f"{node.join} of {', '.join(map(escape, list(node.branches)[:5]))}"
         case Repeat():
             return f"repeat at most {node.max_iterations:,}"
         case Set():

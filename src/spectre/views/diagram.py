@@ -3,7 +3,23 @@
 import re
 from typing import assert_never
 
-from spectre.program.nodes import Complete, Decide, Each, Fail, Infer, Node, Repeat, Set, Step, Switch, Wait, When
+from spectre.program.nodes import (
+    Complete,
+    Decide,
+    Each,
+    EachWork,
+    Fail,
+    Infer,
+    Node,
+    Parallel,
+    Repeat,
+    Set,
+    Step,
+    StepWork,
+    Switch,
+    Wait,
+    When,
+)
 from spectre.program.program import Program
 from spectre.views.captions import caption, edge_label
 from spectre.views.text import clipped, printable
@@ -36,7 +52,7 @@ def _brackets(node: Node) -> tuple[str, str]:
             return "[", "]"
         case Infer():
             return "(", ")"
-        case Each():
+        case Each() | EachWork() | StepWork() | Parallel():
             return "[[", "]]"
         case Decide() | When() | Switch():
             return "{", "}"

@@ -9,7 +9,9 @@ from spectre.engine.events import (
     Amended,
     Asked,
     Computed,
+    Dismissed,
     Event,
+    Forwarded,
     Held,
     Intent,
     Outcome,
@@ -17,17 +19,21 @@ from spectre.engine.events import (
     Proceeded,
     Recovered,
     Refused,
+    Reported,
     Resolved,
     Resumed,
     Signalled,
+    Spawned,
     Started,
     Stopped,
     TimedOut,
+    Unfunded,
 )
 from spectre.engine.state import Loop
 from spectre.engine.transitions import is_blocked, walk
-from spectre.engine.visits import call_node
+from spectre.engine.visits import target_of
 from spectre.errors import join
+from spectre.program.nodes import CallNode, StepWork
 from spectre.program.program import Program
 from spectre.values.moments import moment
 from spectre.values.portable import Record, Value
@@ -55,6 +61,9 @@ class HistoryEntry(Record, frozen=True, omit_defaults=True):
     duration_ms: int | None = None
     cost: Decimal | None = None
     receipt: Value = None
+    work: str | None = None
+    child: str | None = None
+    """The id of a child, whose Work is `work`."""
 
 
 def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry]:
@@ -117,6 +126,22 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
             return {"kind": "signalled", "code": signal.name, "value": signal.payload, "by": signal.by}
         case Held():
             return {"kind": "held", "code": event.code, "message": event.message}
+        case Spawned():
+            return {"kind": "child_started", **_of_child(program, before, event.item, event.id)}
+        case Reported(error=error):
+            return {
+                "kind": f"child_{event.status}",
+                **_of_child(program, before, event.item, event.id),
+                "value": event.value,
+                "code": error and error.code,
+                "message": error and error.message,
+                "duration_ms": event.duration_ms,
+                "cost": event.used.cost or None,
+            }
+        case Forwarded(signal=signal):
+            return {"kind": "forwarded", "code": signal.name, "child": event.to, "by": signal.by}
+        case Unfunded() | Dismissed():
+            return None
         case TimedOut():
             return {"kind": "timed_out"}
         case Recovered():
@@ -133,12 +158,20 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
 
 def _of_visit(program: Program, loop: Loop, item: int) -> dict[str, Any]:
     visit = loop.visits.get(item)
+    if not isinstance(node := target_of(program, loop, item), CallNode):  # a child was refused
+        return _of_child(program, loop, item, None)
     return {
         "step": loop.visit,
-        "operation": call_node(program, loop).operation_ref,
+        "operation": node.operation_ref,
         "item": item if loop.fan else None,
         "attempt_id": visit and loop.attempt_id(item, visit.attempt),
     }
+
+
+def _of_child(program: Program, loop: Loop, item: int, id: str | None) -> dict[str, Any]:
+    (work,) = target_of(program, loop, item).works().values()
+    is_alone = isinstance(program.nodes[loop.node], StepWork)
+    return {"step": loop.visit, "work": work, "item": None if is_alone else item, "child": id}
 
 
 def _cause(event: Refused | Outcome | Resolved) -> dict[str, Any]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from spectre.analysis.trees import WorkName, Works
 from spectre.contracts.operations import Registry, Terms
-from spectre.engine.events import Computed, Event, Origin, Outcome, Proceeded, Refused, Resolved, Signalled
+from spectre.engine.events import Computed, Event, Origin, Outcome, Proceeded, Refused, Reported, Resolved, Signalled
 from spectre.engine.state import Loop
 from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
@@ -21,7 +22,7 @@ def rerun_origin(
     """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
     steps: dict[str, int] = {}  # each node's last
     latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
-    effects: dict[tuple[int, int], Value] = {}
+    effects: dict[tuple[int, int, str], Value] = {}
     for before, event, loop in walk(program, journal):
         if _begins_with_a_step(program, before, loop):
             latest = replace(before, visit=before.visit + 1)
@@ -33,12 +34,12 @@ def rerun_origin(
             if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
                 latest, steps[stood.node] = stood, stood.visit
                 asked = stood if from_step in (stood.visit, stood.node) else asked
-        if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
-            effects[before.visit, event.item] = {
+        for item, operation in _effects_of(program, before, event):
+            effects[before.visit, item, operation] = {
                 "step": before.visit,
                 "node": before.node,
-                "operation": call_node(program, before).operation_ref,
-                "item": event.item if before.fan else None,
+                "operation": operation,
+                "item": item if before.fan else None,
             }
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
@@ -55,24 +56,31 @@ def rerun_origin(
         raise _no_such_step(steps, from_step)
     then, step = asked, asked.visit
     origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals)
-    return origin, [effect for (visit, _), effect in sorted(effects.items()) if visit >= step]
+    return origin, [effect for (visit, *_), effect in sorted(effects.items()) if visit >= step]
 
 
-def risky_ahead(program: Program, node: str, registry: Registry) -> set[str]:
+def risky_ahead(works: Works, name: WorkName, node: str, registry: Registry) -> set[str]:
     """The operations from this node on that are not known to be free of effects and writes."""
-    contracts = registry.contracts
-    ahead = program.operations_from(node)
-    return {name for name in ahead if name not in contracts or _is_risky(contracts[name].terms())}
+    contracts, ahead = registry.contracts, works.operations_from(name, node)
+    return {each for each in ahead if each not in contracts or _is_risky(contracts[each].terms())}
 
 
-def risky_calls(program: Program, journal: Iterable[Event], registry: Registry) -> set[str]:
-    """The operations by which a loop has had an effect or written Skill state, or still may."""
-    called = set()
-    for before, event, loop in walk(program, journal):  # noqa: B007 (its last state is wanted below)
-        if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
-            called.add(call_node(program, before).operation_ref)
+def risky_calls(works: Works, name: WorkName, journal: Iterable[Event], registry: Registry) -> set[str]:
+    """The operations by which a loop's tree has had an effect or written Skill state, or still may."""
+    called: set[str] = set()
+    for before, event, loop in walk(works.programs[name], journal):  # noqa: B007 (its last state is wanted below)
+        called.update(operation for _, operation in _effects_of(works.programs[name], before, event))
     goes_on = not loop.end or loop.restored  # a restored loop's original may not have ended with it
-    return called | risky_ahead(program, loop.node, registry) if goes_on else called
+    return called | risky_ahead(works, name, loop.node, registry) if goes_on else called
+
+
+def _effects_of(program: Program, before: Loop, event: Event) -> list[tuple[int, str]]:
+    """The item and the operation of each effect, or write of Skill state, that an event makes known."""
+    if isinstance(event, Reported):
+        return [(event.item, operation) for operation in event.effects]
+    if isinstance(event, Outcome | Resolved) and _took_effect(before, event):
+        return [(event.item, call_node(program, before, event.item).operation_ref)]
+    return []
 
 
 def _waits_passed(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[Loop]:
@@ -107,6 +115,9 @@ def _fails_its_step(before: Loop, event: Event, after: Loop) -> bool:
         return event.error is not None and not (before.fan and before.fan.collects)
     if before.fan and before.fan.collects and not after.end:
         return False
+    if isinstance(event, Reported):
+        has_left = not (after.arrived and after.visit == before.visit)
+        return has_left and (event.status != "completed" or bool(before.fan and before.fan.failures))
     if not isinstance(event, Outcome | Resolved | Refused) or (after.arrived and after.visit == before.visit):
         return False
     return isinstance(event, Refused) or event.status != "ok" or bool(before.fan and before.fan.failures)

@@ -6,12 +6,15 @@ from decimal import Decimal
 from msgspec.structs import replace
 
 from spectre.engine.controls import open_attempts
+from spectre.engine.fans import item_outcomes
 from spectre.engine.state import FINISHED, Failure, Loop, Status
 from spectre.engine.transitions import is_blocked
-from spectre.engine.visits import call_node, item_outcomes
+from spectre.engine.visits import call_node
 from spectre.program.program import Program
 from spectre.values.moments import moment
 from spectre.values.portable import Record, Value
+
+CHILD_BLOCKED = "child_blocked"
 
 
 class Usage(Record, frozen=True):
@@ -37,7 +40,7 @@ class WaitingFor(Record, frozen=True, omit_defaults=True):
         return self.signals or ({self.signal: self.wait_id} if self.signal else {})
 
 
-class LoopSummary(Record, frozen=True, kw_only=True):
+class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     """A loop without its three values."""
 
     id: str
@@ -54,6 +57,9 @@ class LoopSummary(Record, frozen=True, kw_only=True):
     definition_ref: str
     created_at: datetime
     updated_at: datetime
+    parent: str | None = None
+    children: dict[str, int] = {}
+    """How many it has had, by their present status."""
 
     @property
     def finished(self) -> bool:
@@ -88,7 +94,7 @@ def error_of(program: Program, loop: Loop) -> Failure | None:
     first = next(iter(blocked.values()))
     assert first.error is not None
     details: dict[str, Value] = {
-        "operation": call_node(program, loop).operation_ref,
+        "operation": call_node(program, loop, min(blocked)).operation_ref,
         "side_effect": first.terms.side_effect,
         "attempt_ids": [loop.attempt_id(item, n) for item, visit in blocked.items() for n in open_attempts(visit)],
         "visits": [

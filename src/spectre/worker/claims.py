@@ -194,7 +194,7 @@ def lacking(resources: Resources, definition: Definition | None, row: LoopRow) -
     """None are known to be lacking without the Definition, or if the row is damaged. Loading reports the damage."""
     skill = definition.skills.get(row.skill_id) if definition else None
     program = skill.programs.get(row.work) if skill else None
-    return resources.lacking(program) if program else []
+    return resources.lacking(definition, row) if definition and program else []
 
 
 def _lacking(row: LoopRow, missing: list[str]) -> LoopRow:

@@ -16,16 +16,19 @@ from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.controls import journal_full
-from spectre.engine.events import Computed, Intent, Refused
-from spectre.engine.state import Failure, Loop
+from spectre.engine.events import Computed, Intent, Refused, Spawned, Unfunded
+from spectre.engine.state import Failure, Joining, Loop
 from spectre.engine.transitions import argument_for, input_of, propose, stops_all
-from spectre.engine.visits import call_node
+from spectre.engine.visits import call_node, target_of
 from spectre.errors import Denied, Invalid
-from spectre.program.nodes import Infer
+from spectre.program.nodes import CallNode, EachWork, Infer, StepWork
+from spectre.store.new_children import NewChild
 from spectre.store.records import StoredLoop
+from spectre.store.store import Store
 from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, size_of
+from spectre.worker.children import Spawner
 from spectre.worker.sidelane import Account, Sidelane
 
 MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
@@ -46,11 +49,11 @@ class _InputCheck:
     visit: int = 0
     checked: int = 0
     widest: int = 1
-    found_fault: bool = False
+    fault: Refused | None = None
 
 
 class Dispatcher:
-    def __init__(self, agent: Agent, sidelane: Sidelane, stored: StoredLoop) -> None:
+    def __init__(self, agent: Agent, store: Store, sidelane: Sidelane, stored: StoredLoop) -> None:
         self._sidelane = sidelane
         self._agent, self._program, self._stored = agent, stored.program, stored
         self._authority = stored.authority
@@ -58,22 +61,28 @@ class Dispatcher:
         authorities = (self._authority, agent.authority)
         self._value_limit = min(each.max_value_bytes or MAX_VALUE_BYTES for each in authorities)
         self._journal_limit = min(each.max_journal_bytes or MAX_JOURNAL_BYTES for each in authorities)
-        self._calls: dict[str, _Call] = {}
+        if parent := stored.started.parent:
+            self._journal_limit = min(self._journal_limit, parent.journal_bytes)
+        self._calls: dict[tuple[str, int], _Call] = {}
+        if stored.program.works:
+            self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit)
         self._inputs = _InputCheck()
 
     def account(self, require_room: Callable[[], None] | None = None) -> Account:
         """A step's allowance."""
         return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit, require_room=require_room)
 
-    def operation(self, loop: Loop) -> Operation[..., Any]:
-        return (self._calls.get(loop.node) or self._bind(loop)).operation
+    def operation(self, loop: Loop, item: int) -> Operation[..., Any]:
+        return self._call(loop, item).operation
 
     async def propose(
         self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
-    ) -> tuple[Intent | Refused, Any]:
-        if journal_bytes > self._journal_limit:
+    ) -> tuple[Intent | Refused | Unfunded, Any]:
+        if journal_bytes + loop.children_bytes > self._journal_limit:
             return Refused(now, *journal_full(self._journal_limit), item), None
-        _, terms, prepare = self._calls.get(loop.node) or self._bind(loop)
+        if fault := self._fault_in_branches(loop, now):
+            return fault, None
+        _, terms, prepare = self._call(loop, item)
         limits, checked = self._limits, self._inputs.checked
         return await self._sidelane.run(
             account,
@@ -82,8 +91,29 @@ class Dispatcher:
             ),
         )
 
+    async def spawn(
+        self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
+    ) -> tuple[Spawned | Unfunded | Refused, NewChild | None]:
+        if journal_bytes + loop.children_bytes > self._journal_limit:
+            return Refused(now, *journal_full(self._journal_limit), item), None
+        if self._inputs.fault and loop.fan and not loop.fan.started:
+            return replace(self._inputs.fault, at=now), None
+
+        def make() -> tuple[Spawned | Unfunded | Refused, NewChild | None]:
+            sealed = argument_for(self._program, loop, item, now, self._prepare(loop, item))
+            if isinstance(sealed, Refused):
+                return sealed, None
+            return self._spawner.spawn(loop, item, sealed, now, journal_bytes)
+
+        return await self._sidelane.run(account, make)
+
+    def _fault_in_branches(self, loop: Loop, now: int) -> Refused | None:
+        """The engine finds a faulty item of an `each` again itself, but each branch has a contract of its own."""
+        fault = self._inputs.fault
+        return replace(fault, at=now) if fault and isinstance(loop.fan, Joining) and not loop.fan.started else None
+
     async def compute(self, loop: Loop, item: int | None, now: int, journal_bytes: int, account: Account) -> Computed:
-        if journal_bytes > self._journal_limit:
+        if journal_bytes + loop.children_bytes > self._journal_limit:
             return Computed(now, item=item, error=Failure(*journal_full(self._journal_limit), loop.node))
         if not self._agent.authority.formulas:
             return Computed(now, item=item, error=Failure("authority_denied", NO_FORMULAS, loop.node))
@@ -100,11 +130,11 @@ class Dispatcher:
         assert loop.fan is not None
         if self._inputs.visit != loop.visit:
             self._inputs = _InputCheck(loop.visit)
-        inputs, prepare = self._inputs, (self._calls.get(loop.node) or self._bind(loop)).prepare
+        inputs = self._inputs
 
         def checked_size() -> int | Refused:
             def sized(value: Value) -> int:
-                prepare(value)
+                self._prepare(loop, inputs.checked)(value)
                 return size_of(value)
 
             size: int | Refused = argument_for(self._program, loop, inputs.checked, 0, sized)
@@ -112,14 +142,14 @@ class Dispatcher:
 
         clock = asyncio.get_running_loop().time
         until = clock() + _SLICE_SECONDS
-        while inputs.checked < len(loop.fan.items) and not inputs.found_fault:
+        while inputs.checked < len(loop.fan.items) and not inputs.fault:
             if clock() > until:
                 return None
             size = await self._sidelane.run(self.account(), checked_size)
             if not isinstance(size, Refused):
                 inputs.widest = max(inputs.widest, size)
             elif stops_all(loop.fan, size):
-                inputs.found_fault = True  # the engine meets it again, and says what follows
+                inputs.fault = size
                 break
             inputs.checked += 1
         return MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest
@@ -131,11 +161,21 @@ class Dispatcher:
 
     async def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""
-        load = self.operation(loop).input.load
+        load = self.operation(loop, item).input.load
         return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
 
-    def _bind(self, loop: Loop) -> _Call:
-        node = call_node(self._program, loop)
+    def _prepare(self, loop: Loop, item: int) -> Callable[[Value], Any]:
+        if isinstance(target := target_of(self._program, loop, item), StepWork | EachWork):
+            return partial(self._spawner.seal, target.work)
+        return self._call(loop, item).prepare
+
+    def _call(self, loop: Loop, item: int) -> _Call:
+        key = loop.node, item if type(loop.activity) is Joining else 0
+        if (call := self._calls.get(key)) is None:
+            call = self._calls[key] = self._bind(call_node(self._program, loop, item))
+        return call
+
+    def _bind(self, node: CallNode) -> _Call:
         operation = self._agent.find(node.operation_ref).within(self._program, self._agent.contracts)
         contract = operation.contract
         prepare: Callable[[Value], Any] = (
@@ -146,8 +186,7 @@ class Dispatcher:
             prepare = partial(_deny, "authority_denied", objection)
         elif fault := misuse(contract, node.kind):
             prepare = partial(_deny, *fault)
-        call = self._calls[node.id] = _Call(operation, contract.terms(node), prepare)
-        return call
+        return _Call(operation, contract.terms(node), prepare)
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:

@@ -12,15 +12,19 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.events import Asked, Event, Held, Proceeded, Refused, TimedOut
+from spectre.engine import children
+from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Reported, TimedOut
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
+from spectre.store import reports
 from spectre.store.damage import Corrupt
 from spectre.store.records import StoredLoop, commit_of
-from spectre.store.side_writes import Refusal
-from spectre.values.meter import SLICE
+from spectre.store.side_writes import Refusal, SideWrite
+from spectre.values.meter import SLICE, pace
+from spectre.values.portable import decoder
+from spectre.worker import trees
 from spectre.worker.admission import UNITS_PER_BYTE, Admission, NoRoom, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.attempts import Attempt, Ending
@@ -37,6 +41,17 @@ HOLD_MS = 1_000
 _TURN_MS, _LONG_TURN_MS = 20, 250
 """When to ask admission again."""
 _ATTEMPTS = ("call", "reconcile")
+_DISPATCHES = (*_ATTEMPTS, "spawn")
+_decode_report = decoder(Reported)
+_DECODE_BYTE = 20  # units of work
+
+
+def _report_in(loop: Loop, body: bytes) -> Reported | None:
+    """None for one that the loop has already taken, in a commit that is still to come."""
+    pace(len(body) * _DECODE_BYTE)
+    report = _decode_report(body)
+    child = loop.children.get(report.item)
+    return children.checked_for_room(loop, report) if child and child.id == report.id else None
 
 
 class Driver:
@@ -46,7 +61,7 @@ class Driver:
         self.resources, self.admission, self.seat = resources, admission, seat
         self.stored, self.program = stored, stored.program
         self.holds_lease = True
-        self._dispatcher = Dispatcher(resources.agent, resources.sidelane, stored)
+        self._dispatcher = Dispatcher(resources.agent, resources.store, resources.sidelane, stored)
         self._account = self._dispatcher.account()
         """What the loop has spent since its last step."""
         self.is_stale = self.is_committing = self._was_woken = False
@@ -62,6 +77,7 @@ class Driver:
         """Endings that are in `_events`, and so not yet safe."""
         self._hold: tuple[Attempt, Refusal] | None = None
         """An attempt whose side write was refused for good, until the loop has that on record."""
+        self._has_reports = bool(stored.loop.children)
         self._rewind()
         self._account_for_the_missing(orphaned, closed=not orphaned)
 
@@ -92,6 +108,11 @@ class Driver:
         self.is_stale = True
         self.wake()
 
+    def hear(self) -> None:
+        """A child of the loop has reported."""
+        self._has_reports = True
+        self.wake()
+
     def give_up(self) -> None:
         """The grace period is over: whatever is still in flight is left to be recovered."""
         for attempt in list(self._running):
@@ -115,6 +136,8 @@ class Driver:
             self._was_woken = False
             if self._endings:
                 await self._absorb()
+            if self._has_reports:
+                await self._take_reports()
             wake_at = await self._obey()
             now = self.resources.store.now()
             if self._writer_turn and self._writer_turn.is_in_use:
@@ -153,6 +176,7 @@ class Driver:
         self._loop = self.stored.loop
         self._events: list[Event] = []
         self._transitions: list[Transition] = []
+        self._side_writes: list[SideWrite] = []
         self._urgent = False
         self._commit_by = self._units = 0
         self.admission.weigh(self.seat, self.stored.row.memory)
@@ -205,6 +229,16 @@ class Driver:
             elif ending.late:
                 attempt.keep_evidence(ending)
 
+    async def _take_reports(self) -> None:
+        self._has_reports = False
+        instance, id = self.stored.row.key
+        bodies, has_more = await self.resources.transact(lambda tx: reports.endings(tx, instance, id), write=False)
+        self._has_reports |= has_more
+        for body in bodies:
+            heard = await self.resources.sidelane.run(self._dispatcher.account(), partial(_report_in, self._loop, body))
+            if heard:
+                await self._apply(replace(heard, at=self.resources.store.now()))
+
     async def _obey(self) -> int | None:
         """Carry out the commands that are due, and say when to look at the others."""
         while not (self.resources.closing or self.is_stale):
@@ -214,6 +248,9 @@ class Driver:
                     later.append(command.ready_at)
                 elif command.kind not in _ATTEMPTS and self._events and now >= self._commit_by:
                     return now  # steps that make no call must also be committed now and then
+                elif command.kind == "dismiss" and self._events:
+                    self._urgent = True  # the winner is on disk before any loser is stopped
+                    return now
                 elif wait_ms := await self._wait_ms(command) or await self._try(command, now):
                     later.append(now + wait_ms)
                 else:
@@ -230,15 +267,17 @@ class Driver:
         is_idle = not self._has_work_in_flight()
         if not self.admission.may_step(self.seat, is_idle):
             return _LONG_TURN_MS
-        if command.kind not in _ATTEMPTS:
+        if command.kind not in _DISPATCHES:
             return 0
         if self._loop.fan:
             if (lanes := await self._dispatcher.check_inputs(self._loop)) is None:
                 return 1
-            if len(self._running) + len(self._intended) >= lanes:
+            if len(self._running) + len(self._intended) + len(self._side_writes) >= lanes:
                 return _TURN_MS
+        if command.kind == "spawn":
+            return 0
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        contract = self._dispatcher.operation(self._loop).contract
+        contract = self._dispatcher.operation(self._loop, command.item).contract
         if not self.admission.may_attempt(self.seat, contract.name, suspect, is_idle, len(self._intended)):
             return _TURN_MS
         if contract.skill_state != "write":
@@ -269,8 +308,24 @@ class Driver:
                 await self._reconcile(command.item, now)
             case "call":
                 await self._call(command.item, now)
+            case "spawn":
+                await self._spawn(command.item, now)
+            case "dismiss":
+                await self.resources.persist(
+                    partial(trees.pass_down, self.resources.controls, self.stored.row.key, trees.stop)
+                )
+                self._note(Dismissed(now))
+                self._has_reports = self._was_woken = True
             case _:
                 assert_never(command.kind)
+
+    async def _spawn(self, item: int, now: int) -> None:
+        account = self._dispatcher.account(self._require_room)
+        event, write = await self._dispatcher.spawn(self._loop, item, now, self.stored.journal_bytes, account)
+        self.admission.grow(self.seat, account.spent // UNITS_PER_BYTE)
+        await self._apply(event)
+        if write:
+            self._side_writes.append(write)
 
     async def _compute(self, item: int | None, now: int) -> None:
         account = self._dispatcher.account(self._require_room)
@@ -284,7 +339,7 @@ class Driver:
     async def _call(self, item: int, now: int) -> None:
         account = self._dispatcher.account(self._require_room)
         event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes, account)
-        if isinstance(event, Refused):
+        if not isinstance(event, Intent):
             await self._apply(event)
         elif not self.resources.closing:
             self._note(event, urgent=False)
@@ -307,7 +362,7 @@ class Driver:
                 attempt.callee = None
 
     def _attempt(self, item: int, argument: object) -> Attempt:
-        operation = self._dispatcher.operation(self._loop)
+        operation = self._dispatcher.operation(self._loop, item)
         attempt = Attempt(
             self.resources,
             self.admission,
@@ -363,7 +418,7 @@ class Driver:
             self._loop,
             now,
             release=release,
-            side_writes=writes,
+            side_writes=writes + self._side_writes,
             units=self._units,
             needs=self.seat.leaving.to_text() if self.seat.leaving else "",
         )
@@ -388,6 +443,9 @@ class Driver:
             if attempt.is_awaited(self._loop):
                 self._launch(attempt)
         announce(self.resources.observers, before, transitions, self.stored)
+        for write in commit.side_writes:
+            if new := write.new_loop:
+                self.resources.started(new)
         self._answer_waiters()
 
     async def _remedy(self, refusal: Refusal) -> None:
@@ -423,6 +481,7 @@ class Driver:
         self.holds_lease = (stored.row.epoch, stored.row.worker) == (row.epoch, row.worker)
         before, self.stored = self.stored, stored
         self._dispatcher.rewind(before.loop)
+        self._has_reports = bool(stored.loop.children)
         self._rewind()
         if not self.holds_lease:
             return
@@ -447,8 +506,9 @@ class Driver:
                 self._note(event)
 
     def _answer_waiters(self) -> None:
-        if self.stored.row.status != "running":
-            self.resources.waiters.answer(self.stored.row.key, self.stored)
+        row = self.stored.row
+        if row.status != "running":
+            self.resources.waiters.answer(row.key, None if row.lineage else self.stored)  # a tree's view takes a read
 
     async def _leave(self) -> None:
         """Without the lease, results are only evidence. This worker takes the loop again only once they are in."""

@@ -17,11 +17,18 @@ from spectre.worker.sidelane import UNLIMITED, Account, Sidelane
 
 Read: TypeAlias = Callable[[Callable[[Transaction], Any]], Awaitable[Any]]
 OnDamage: TypeAlias = Callable[[LoopRow, str], Awaitable[None]]
+_MOST_KEPT_BYTES, _LEAST_BYTES = 64 * 1024 * 1024, 16 * 1024
+
+
+def _size(stored: StoredLoop) -> int:
+    return stored.row.memory + _LEAST_BYTES
 
 
 class Loader:
     def __init__(self, database: Database, sidelane: Sidelane, read: Read, on_damage: OnDamage | None = None) -> None:
         self._on_damage = on_damage
+        self._kept: dict[Key, StoredLoop] = {}
+        self._kept_bytes = 0
         self._definitions, self._sidelane, self._read = database.definitions, sidelane, read
 
     async def definition(self, instance: str, ref: str) -> Definition:
@@ -39,6 +46,19 @@ class Loader:
         except (Invalid, NotFound) as error:
             raise await self._reported(row, unreadable_definition(row.id, error)) from None
         return definition
+
+    def keep(self, stored: StoredLoop) -> None:
+        """Keep a loop that will soon be wanted again, so that it then costs only what was journaled meanwhile."""
+        self.take(stored.row.key)
+        self._kept[stored.row.key] = stored
+        self._kept_bytes += _size(stored)
+        while self._kept_bytes > _MOST_KEPT_BYTES:
+            self.take(next(iter(self._kept)))
+
+    def take(self, key: Key) -> StoredLoop | None:
+        if stored := self._kept.pop(key, None):
+            self._kept_bytes -= _size(stored)
+        return stored
 
     async def loop(self, key: Key, known: StoredLoop | None = None) -> StoredLoop:
         """Given the loop as it was `known` at an earlier revision, it reads only what has been journaled since."""

@@ -5,10 +5,9 @@ from functools import partial
 from itertools import islice
 
 from spectre.engine.events import ENGINE
-from spectre.engine.state import UNFINISHED
 from spectre.store import leases
 from spectre.store.database import Transaction
-from spectre.store.records import Key, LoopRow
+from spectre.store.records import LIVE, Key, LoopRow
 from spectre.worker.admission import Admission
 from spectre.worker.claims import Claim, Claims, Queue
 from spectre.worker.resources import Resources
@@ -59,7 +58,7 @@ class OwnClaims(Claims):
         if any(row.worker and row.due_at and row.due_at <= now for row in rows):
             await self._database.run(partial(self._orphans.release, agent=self.agent), write=True, urgent=True)
         for row in sorted(rows, key=lambda row: row.created_us):
-            if row.status not in UNFINISHED or row.agent != self.agent or row.engine > ENGINE:
+            if row.status not in LIVE or row.agent != self.agent or row.engine > ENGINE:
                 del self._resting[row.key]
             elif row.due_at is None or self.admission.holds(row.key):
                 continue

@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 from spectre.agent.agent import Agent
 from spectre.agent.threads import Threads
 from spectre.errors import StoreUnavailable, quote
-from spectre.program.program import Program
+from spectre.skills.definitions import Definition
 from spectre.store import damage, loops
 from spectre.store.commits import Answer
 from spectre.store.database import Transaction
-from spectre.store.records import Commit, Key, LoopRow
+from spectre.store.records import Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import retry
 from spectre.store.store import Store
 from spectre.worker.contexts import OpeningContext
+from spectre.worker.controls import Controls
 from spectre.worker.health import Health
 from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, log, logger
@@ -39,6 +40,9 @@ class Resources:
     deps: Any
     lease_ms: int
     sidelane: Sidelane
+    controls: Controls
+    started: Callable[[StoredLoop], None]
+    """Tells this Runtime of a new loop."""
     id: str = field(default_factory=lambda: secrets.token_hex(8))
     threads: Threads = field(default_factory=lambda: Threads("spectre-operation"))
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
@@ -75,9 +79,9 @@ class Resources:
             logger.debug("one of the worker's tasks raised", exc_info=error)  # a traceback may hold content
             self.fatal_faults.put_nowait(f"one of its tasks raised {type(error).__name__}")
 
-    def lacking(self, program: Program) -> list[str]:
-        """The operations that a Program needs and this worker does not have."""
-        return sorted(program.operations.difference(self.agent.contracts))
+    def lacking(self, definition: Definition, row: LoopRow) -> list[str]:
+        """The operations of a loop's tree that this worker lacks. Funding a child takes their contracts."""
+        return sorted(definition.tree.operations(f"{row.skill_id}/{row.work}").difference(self.agent.contracts))
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Try for as long as the store is out."""

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from spectre.errors import Denied, SpectreError
-from spectre.store import loops
+from spectre.store import loops, trees
 from spectre.store.database import Transaction
 from spectre.store.loops import Fetched
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop
@@ -17,6 +17,7 @@ from spectre.worker.admission import Admission, Seat
 from spectre.worker.claims import Claims, lacking
 from spectre.worker.driver import Driver
 from spectre.worker.leases import renew_forever
+from spectre.worker.mail import Mail
 from spectre.worker.observers import announce_start, log, logger
 from spectre.worker.own_claims import OwnClaims
 from spectre.worker.resources import Resources
@@ -32,7 +33,9 @@ class Worker:
         self.claims = (OwnClaims if own_only else Claims)(resources, self.admission, self.wake)
         self._woken = asyncio.Event()
         resources.rely_on(resources.spawn(self._claim_until_closed()))
-        services = renew_forever(resources, self.drivers), self.store.database.listen(self.wake)
+        self._mail, self._own_only = Mail(resources, self.drivers, self.wake), own_only
+        listening = self.store.database.listen(self._hear_announcement)
+        services = renew_forever(resources, self.drivers), self._mail.watch_forever(), listening
         self._services = [asyncio.create_task(each) for each in services]
         resources.rely_on(*self._services)
 
@@ -64,10 +67,32 @@ class Worker:
             driver.refresh()
         elif row.due_at is not None:
             self.wake()
+        self._tell_ancestors(row)
+        if self._own_only and row.lineage and row.revision > 1:
+            self.resources.spawn(self._adopt_descendants(row))
+
+    def _hear_announcement(self) -> None:
+        self.wake()
+        self._mail.wake()
+
+    def _tell_ancestors(self, row: LoopRow) -> None:
+        """A loop that comes to rest may have sent a report, and changes what its root is shown as."""
+        if row.parent and row.root and row.status != "running":
+            self.claims.adopt((row.instance, row.parent))
+            self._mail.wake()
+            if row.status != "completed":  # otherwise its parent goes on
+                self.resources.waiters.answer((row.instance, row.root), None)
+
+    async def _adopt_descendants(self, row: LoopRow) -> None:
+        for each in await self.resources.transact(partial(trees.descendants, row=row), write=False):
+            self.claims.adopt(each.key)
+        self.wake()
 
     def has_room_for(self, stored: StoredLoop) -> bool:
         """Whether to lease a new loop in its first commit. It does not pass loops that are already queued."""
-        fit = stored.row.agent == self.resources.agent.name and not self.resources.lacking(stored.program)
+        fit = stored.row.agent == self.resources.agent.name and not self.resources.lacking(
+            stored.definition, stored.row
+        )
         return fit and not self.resources.closing and self.admission.has_room_for(stored.row, stored.definition.memory)
 
     def start(self, first: Commit) -> "asyncio.Future[LoopRow | Denied]":
@@ -96,7 +121,8 @@ class Worker:
         ours = (self.resources.id, 1, new.created_us)
         if isinstance(row, LoopRow) and (row.worker, row.epoch, row.created_us) == ours:
             announce_start(self.resources.observers, first.after)
-            await self._drive(self._enrol(seat, replace(first.after, row=replace(new, branch_id=row.branch_id)), False))
+            pinned = replace(new, branch_id=row.branch_id, generation=row.generation)
+            await self._drive(self._enrol(seat, replace(first.after, row=pinned), False))
         else:
             self.admission.leave(seat)
 
@@ -121,6 +147,10 @@ class Worker:
             del self.drivers[row.key]
             self.admission.leave(driver.seat)
             self.resources.waiters.answer(row.key, None)
+            self._tell_ancestors(row)
+            if driver.stored.loop.children:
+                self.resources.loader.keep(driver.stored)
+                self._mail.wake()
             if not driver.stored.loop.end:
                 self.claims.adopt(row.key)
             if row.due_at is not None or driver.is_stale:
@@ -166,7 +196,7 @@ class Worker:
         return has_moved
 
     async def _fetch(self, claimed: list[tuple[Seat, LoopRow]], long: bool) -> None:
-        read = partial(_fetch, [before for _, before in claimed])
+        read = partial(_fetch, [(before, self.resources.loader.take(before.key)) for _, before in claimed])
         try:
             fetched = await self.resources.persist(
                 partial(self.store.database.run, read, write=False, long=long, urgent=True)
@@ -210,11 +240,11 @@ class Worker:
         return stored if (stored.row.worker, stored.row.epoch) == ours else None
 
 
-def _fetch(rows: list[LoopRow], tx: Transaction) -> list[Fetched | None]:
+def _fetch(rows: list[tuple[LoopRow, StoredLoop | None]], tx: Transaction) -> list[Fetched | None]:
     found: list[Fetched | None] = []
-    for row in rows:
+    for row, known in rows:
         try:
-            found.append(loops.fetch(tx, loops.row_of(tx, row.key)))
+            found.append(loops.fetch(tx, loops.row_of(tx, row.key), known))
         except SpectreError as error:
             log(logging.ERROR, row, None, "cannot be loaded: %s", error.code)
             found.append(None)
