@@ -5,12 +5,14 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
+from tests.simulation.crowd import run_crowd
 from tests.simulation.schedule import run_schedule
 
 
-def _without_facts(seed):
-    return run_schedule(seed)._replace(facts=[])
+def _without_facts(run, seed):
+    return run(seed)._replace(facts=[])
 
 
 def main():
@@ -18,14 +20,16 @@ def main():
     parser.add_argument("--schedules", type=int, default=1, help="how many, with consecutive seeds")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="how many processes (default: one for each core)")
+    parser.add_argument("--crowd", action="store_true", help="have Instances compete for a few slots")
     options = parser.parse_args()
+    run, seeds = run_crowd if options.crowd else run_schedule, range(options.seed, options.seed + options.schedules)
     if options.schedules == 1:
-        result = run_schedule(options.seed)
+        result = run(options.seed)
         print(*result.facts, *result.breaches, f"fingerprint {result.fingerprint}", sep="\n")
         return bool(result.breaches)
     began, tally, failed = time.monotonic(), Counter(), 0
     with ProcessPoolExecutor(options.jobs) as pool:
-        for result in pool.map(_without_facts, range(options.seed, options.seed + options.schedules), chunksize=25):
+        for result in pool.map(partial(_without_facts, run), seeds, chunksize=25):
             tally += result.tally
             failed += bool(result.breaches)
             for breach in result.breaches[:3]:
@@ -34,7 +38,7 @@ def main():
         print(f"{number:>10,}  {name}")
     print(f"{options.schedules:,} schedules in {time.monotonic() - began:.0f} s; {failed:,} broke a promise")
     if failed:
-        print("To see one again, with all that happened in it: python -m tests.simulation --seed SEED")
+        print("To see one again, with all that happened in it, give --seed SEED in place of --schedules.")
     return bool(failed)
 
 

@@ -266,7 +266,7 @@ def examine(tx, facts):
             if row := loops.find(tx, (instance, id)):
                 cases.append(case := Case(tx, row, own))
                 breaches += [Breach(check.__name__, id, what) for check in LOOP_CHECKS for what in check(case)]
-                tally.update(_experiences(case))
+                tally.update(experiences(case))
             elif any(fact.kind in ("answered", "called") and fact.name != "activate" for fact in own):
                 breaches.append(Breach(no_write_lost.__name__, id, "it was started, and is not in the store"))
         every = [fact for own in by_loop.values() for fact in own]
@@ -275,7 +275,7 @@ def examine(tx, facts):
     return breaches, tally
 
 
-def _experiences(case):
+def experiences(case):
     yield from ("loops", f"loops {case.row.status}")
     yield from ("effects" for _ in case.of("applied"))
     yield from (f"requests to {fact.name}" for fact in case.of("answered"))

@@ -21,10 +21,10 @@ async def prepare(runtime, instances):
 class Host:
     def __init__(self, ledger, random, candidates):
         self._ledger, self._random, self._candidates = ledger, random, candidates
-        self._tokens, self._works = count(), {}
+        self._tokens, self.works = count(), {}
 
     async def start(self, runtime, id):
-        work = self._works.setdefault(id, f"trial/work{self._random.randrange(WORKS)}")
+        work = self.works.setdefault(id, f"trial/work{self._random.randrange(WORKS)}")
         return await self._ask(runtime, id, "start", lambda instance, _: instance.start(work, {"note": id}, id=id))
 
     async def meddle(self, runtime, id):

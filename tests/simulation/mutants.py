@@ -5,7 +5,9 @@ from unittest.mock import patch
 
 from spectre.engine.events import Computed
 from spectre.generations.bindings import StateBinding
+from spectre.worker.admission import Admission
 from spectre.worker.attempts import Attempt
+from spectre.worker.claims import Claims
 from spectre.worker.driver import Driver
 from tests.simulation.database import Transaction
 
@@ -69,3 +71,33 @@ def without_the_write_token():
         "rows",
         lambda tx, query, *values: [()] if "INTO spectre.write_tokens" in query else rows(tx, query, *values),
     )
+
+
+def without_giving_up_slots():
+    return patch.object(Admission, "_owes_slot", lambda *_: False)
+
+
+def without_taking_instances_in_turn():
+    """Every claim begins again with the Instance whose name comes first."""
+    return patch.object(Claims, "_last_instance", property(lambda _: "", lambda *_: None), create=True)
+
+
+def without_looking_while_full():
+    """A full worker takes no notice of Instances that have no slot, as if their loops were not due."""
+    expect = Admission.expect
+
+    def expect_only_holders(admission, queues):
+        is_full = admission.slots.used >= admission.slots.concurrency
+        expect(admission, [queue for queue in queues if not is_full or admission.slots.held[queue[1]]])
+
+    return patch.object(Admission, "expect", expect_only_holders)
+
+
+def without_waiting_for_attempts():
+    """A loop is given back as soon as its slot is wanted."""
+    has_work = Driver._has_work_in_flight
+
+    def has_work_unless_wanted(driver):
+        return has_work(driver) and driver.seat.leaving is None and not driver.admission.slots.is_starving
+
+    return patch.object(Driver, "_has_work_in_flight", has_work_unless_wanted)

@@ -23,7 +23,7 @@ from tests.simulation.scheduler import Scheduler, Stuck
 from tests.simulation.workload import Outside, agent
 
 INSTANCES = ("acme", "zenith")
-_STORM_SECONDS = 2
+STORM_SECONDS = 2
 _CALM_SECONDS = 60
 
 
@@ -39,13 +39,13 @@ class Result(NamedTuple):
 
 
 def run_schedule(seed):
-    prepared = _prepared()
-    with _seeded(seed) as random:
-        return Schedule(random, *prepared).play(seed)
+    store = prepared()
+    with seeded(seed) as random:
+        return Schedule(random, *store).play(seed)
 
 
 @contextmanager
-def _seeded(seed):
+def seeded(seed):
     """Seed the two sources of chance that Spectre uses."""
     random, state = Random(seed), shared_random.getstate()
     shared_random.seed(random.random())
@@ -68,7 +68,7 @@ def _without_threads(random):
 
 
 @cache
-def _prepared():
+def prepared():
     """A store with the Skill published and active, which every schedule copies, and its Definitions parsed."""
 
     async def fill():
@@ -78,7 +78,7 @@ def _prepared():
                 await runtime._backend.loader.definition("", candidate.definition_ref)
             return candidates
 
-    with _seeded(0) as random:
+    with seeded(0) as random:
         server = Server(Ledger())
         link = Link(server, Faults(random, 0))
         candidates = Scheduler(random).play(fill())
@@ -130,7 +130,7 @@ class Schedule:
                 )
         for _ in range(0 if is_calm else random.randint(0, 4)):
             self.scheduler.call_later(random.expovariate(2), self._strike)
-        await asyncio.sleep(_STORM_SECONDS)
+        await asyncio.sleep(STORM_SECONDS)
         self.faults.rate = 0
         link = self._link(None)
         await self._settle(AsyncRuntime(agent, link, drive="none"))
@@ -146,7 +146,7 @@ class Schedule:
 
     async def _settle(self, runtime):
         """Help every loop to its end, and wait for requests to be answered and frozen workers to thaw."""
-        while self.scheduler.time() < _STORM_SECONDS + _CALM_SECONDS:
+        while self.scheduler.time() < STORM_SECONDS + _CALM_SECONDS:
             asking = any(not (task.done() or process.dead) for task, process in self.requests.items())
             restless = [summary for summary in await runtime.loops() if not is_at_rest(summary)]
             if not (asking or restless or self.faults.frozen):
@@ -161,9 +161,12 @@ class Schedule:
         link.definitions = self.definitions
         return link
 
+    def _options(self):
+        return {"concurrency": self.random.choice((1, 3, 100)), "grace_ms": self.random.choice((0, 500))}
+
     def _boot(self, drive):
         process = self.scheduler.process(drive)
-        options = {"concurrency": self.random.choice((1, 3, 100)), "grace_ms": self.random.choice((0, 500))}
+        options = self._options()
         runtime = AsyncRuntime(agent, self._link(process), drive=drive, lease_ms=LEASE_MS, deps=self.outside, **options)
         self.workers[process] = runtime
         process.spawn(runtime.__aenter__())
@@ -173,7 +176,7 @@ class Schedule:
             self._boot(process.name)
 
     def _request(self, request, id):
-        if self.scheduler.time() < _STORM_SECONDS:
+        if self.scheduler.time() < STORM_SECONDS:
             process, runtime = self.random.choice(list(self.workers.items()))
             self.requests[process.spawn(request(runtime, id))] = process
 

@@ -1,9 +1,12 @@
 import asyncio
 from collections import Counter
 
-from spectre import AsyncRuntime, Runtime
-from tests.store.support import ONE_STEP, noting, sql, until
-from tests.support.building import reaches
+import pytest
+
+from spectre import Agent, AsyncRuntime, Runtime
+from spectre.store.records import LoopRow
+from tests.store.support import ONE_STEP, noting, sql, transact, until
+from tests.support.building import call, program, reaches
 
 
 async def queue(agent, store, backlogs):
@@ -98,3 +101,55 @@ def test_an_operation_is_told_its_loop_and_the_epoch_of_the_claim(store):
     with Runtime(agent, store) as worker:
         reaches(worker.instance("acme"), "it", "completed")
     assert seen == [("acme", "it", 7)]
+
+
+def copy_queued(tx, copies, **changed):
+    """Copies of the one loop in the store, spread over 10,000 Instances. They have no journal."""
+    changed = {"instance": "'tenant' || (n - n / 10000 * 10000)", "id": "'copy-' || n", **changed}
+    columns = ", ".join(changed.get(name, name) for name in LoopRow.__struct_fields__)
+    numbers = f"WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {copies})"
+    tx.rows(f"{numbers} INSERT INTO spectre.loops SELECT {columns} FROM numbers, spectre.loops")
+
+
+@pytest.mark.parametrize("reason", ["operation", "engine"])
+def test_fifty_thousand_loops_that_a_worker_cannot_run_cost_it_nothing_once_seen(sqlite_store, reason):
+    agent, calls = noting()
+    newer = Agent("clerk", builtins=True)
+
+    async def work():
+        async with AsyncRuntime(newer, sqlite_store, drive="none") as web:
+            await web.instance("first").start(program(call("a", "core.value")), id="real")
+        changed = {"engine": "engine + 1"} if reason == "engine" else {}
+        await asyncio.to_thread(transact, sqlite_store, lambda tx: copy_queued(tx, 50_000, **changed))
+        async with AsyncRuntime(agent, sqlite_store) as old:
+            await old.instance("zenith").run(ONE_STEP, id="quiet")
+            worker, instructions = old._backend.worker, []
+            await worker.claims.survey()
+            await until(lambda: not (worker.admission.slots.waiting or worker.admission.seats))
+            for lane in old._backend.store.database._lanes:
+                lane.connection.set_progress_handler(lambda: instructions.append(100), 100)
+            await worker.claims.survey()
+            await old.wait_idle()
+            assert (sum(instructions) < 2_000, worker.admission.slots.waiting, calls) == (True, {}, ["quiet"])
+        await asyncio.to_thread(sql, sqlite_store, "DELETE FROM spectre.loops WHERE id LIKE 'copy-%'")
+        async with AsyncRuntime(newer, sqlite_store) as new:
+            assert (await new.instance("first").wait_loop("real")).status == "completed"
+
+    asyncio.run(work())
+
+
+def test_two_workers_that_lack_different_operations_do_not_hand_a_loop_to_and_fro(store):
+    def having(*names):
+        agent = Agent("clerk")
+        for name in names:
+            agent.operation(name, side_effect="none")(lambda _: None)
+        return agent
+
+    with Runtime(having("a", "b"), store, drive="none") as web:
+        web.instance().start(program(call("a", "a", "b"), call("b", "b")), id="x")
+        for name in "abab":
+            with Runtime(having(name), store) as worker:
+                worker.wait_idle()
+        assert sql(store, "SELECT epoch, worker FROM spectre.loops") == [(2, None)]
+        with Runtime(having("a", "b"), store):
+            assert web.instance().wait_loop("x").status == "completed"

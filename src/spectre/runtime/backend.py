@@ -11,6 +11,7 @@ from spectre.agent.agent import Agent
 from spectre.agent.forks import call_in_children, inherited_runtime
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
+from spectre.runtime.gates import Gates
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
@@ -27,6 +28,7 @@ from spectre.worker.worker import Worker
 
 T = TypeVar("T")
 Drive: TypeAlias = Literal["all", "own", "none"]
+_STARTS_AT_A_TIME = 250
 
 
 @dataclass(eq=False)
@@ -45,6 +47,8 @@ class Backend:
     waiters: Waiters = field(default_factory=Waiters)
     claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
     shortcuts: DefinitionCache = field(default_factory=DefinitionCache)
+    starts: Gates = field(default_factory=lambda: Gates(_STARTS_AT_A_TIME))
+    mounts: Gates = field(default_factory=lambda: Gates(1))
     state: Literal["new", "open", "closed", "inherited"] = "new"
     _closed: asyncio.Event = field(default_factory=asyncio.Event)
     _supervisor: asyncio.Task[None] | None = None

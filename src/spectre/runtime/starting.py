@@ -182,28 +182,36 @@ async def _shortcut(
     backend: Backend, instance: str, work: Program | type[Work] | Skill, authority: Authority | None
 ) -> Definition:
     key = (work, authority) if isinstance(work, Program | Skill | type) else None
-    if (definition := backend.shortcuts.get(key)) is None:
-        mounted = definition = await backend.sidelane.run(
-            Account(instance, UNLIMITED), lambda: mount([as_skill(work)], backend.agent, authority, shortcut=True)
-        )
-        await backend.write(lambda tx: catalog.save_definition(tx, mounted))
-        backend.shortcuts.remember(key, definition)
-        backend.store.database.definitions.remember(definition.ref, definition)
-    elif backend.state != "open":
-        await backend.open()
-    return definition
+    if definition := backend.shortcuts.get(key):
+        if backend.state != "open":
+            await backend.open()
+        return definition
+
+    def mount_and_encode() -> tuple[Definition, bytes]:
+        mounted = mount([as_skill(work)], backend.agent, authority, shortcut=True)
+        return mounted, mounted.encode()
+
+    async with backend.mounts.of(instance):  # starts that come together mount it once
+        if definition := backend.shortcuts.get(key):
+            return definition
+        mounted, body = await backend.sidelane.run(Account(instance, UNLIMITED), mount_and_encode)
+        await backend.write(lambda tx: catalog.save_definition(tx, mounted, body))
+        backend.shortcuts.remember(key, mounted)
+        backend.store.database.definitions.remember(mounted.ref, mounted)
+        return mounted
 
 
 async def _launch(
     backend: Backend, instance: str, definition: Definition, seal: Callable[[], Materialization], id: str | None
 ) -> Begun:
     """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
-    first = await backend.sidelane.run(
-        Account(instance), lambda: first_commit(backend, instance, definition, seal(), id)
-    )
-    if backend.worker and backend.worker.has_room_for(first.after):
-        return begun(backend, first, await backend.worker.start(first), leased=True)
-    return begun(backend, first, await patiently(lambda: backend.store.committer.start(first)))
+    async with backend.starts.of(instance):
+        first = await backend.sidelane.run(
+            Account(instance), lambda: first_commit(backend, instance, definition, seal(), id)
+        )
+        if backend.worker and backend.worker.has_room_for(first.after):
+            return begun(backend, first, await backend.worker.start(first), leased=True)
+        return begun(backend, first, await patiently(lambda: backend.store.committer.start(first)))
 
 
 def first_commit(

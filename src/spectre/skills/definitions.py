@@ -19,7 +19,7 @@ from spectre.values.admission import new_document, stored_document
 from spectre.values.caching import cached_property
 from spectre.values.canonical import digest_of
 from spectre.values.fields import a_string
-from spectre.values.portable import MAX_DEPTH, Record, Value, measure, size_of
+from spectre.values.portable import MAX_DEPTH, Record, Value, json_of, measure
 
 MEMORY_PER_BYTE = 40
 """What a parsed Definition takes at most, for each byte of its JSON."""
@@ -31,12 +31,19 @@ class Definition:
     def __init__(self, agent: str, skills: Iterable[Skill], authority: Authority, shortcut: bool = False) -> None:
         self.agent, self.authority, self.shortcut = agent, authority, shortcut
         self.skills = {skill.id: skill for skill in sorted(skills, key=lambda skill: skill.id)}
+        self.size = 0
+        """Of its JSON, once that has been made or read."""
         self.ref = digest_of(self._heading() | {"skills": [skill.digest for skill in self.skills.values()]})
 
-    @cached_property
+    @property
     def memory(self) -> int:
         """About how many bytes it takes."""
-        return size_of(self.to_data()) * MEMORY_PER_BYTE
+        return (self.size or len(self.encode())) * MEMORY_PER_BYTE
+
+    def encode(self) -> bytes:
+        body = json_of(self.to_data())
+        self.size = len(body)
+        return body
 
     @cached_property
     def tree(self) -> Works:

@@ -15,11 +15,11 @@ from spectre.values.portable import check_name, decode, encode
 _PARSE_BYTE = 100  # units of work
 
 
-def save_definition(tx: Transaction, definition: Definition) -> None:
+def save_definition(tx: Transaction, definition: Definition, body: bytes | None = None) -> None:
     """Saving it again mends a row that was damaged."""
     query = """INSERT INTO spectre.definitions AS saved VALUES (?, ?)
                ON CONFLICT (ref) DO UPDATE SET body = excluded.body WHERE saved.body <> excluded.body"""
-    tx.rows(query, definition.ref, encode(definition.to_data()))
+    tx.rows(query, definition.ref, body or definition.encode())
 
 
 def definition(tx: Transaction, ref: str) -> Definition:
@@ -51,6 +51,7 @@ def parse_definition(ref: str, body: bytes) -> Definition:
         data = decode(body)
     if (found := Definition.from_data(data)).ref != ref:
         raise Invalid(f"the stored Definition {ref[:12]} does not match its digest", code="digest_mismatch")
+    found.size = len(body)
     return found
 
 

@@ -15,7 +15,7 @@ TURN_SECONDS = 0.5
 """How long a loop keeps its Instance's last slot, or its memory, before another Instance may have it."""
 UNITS_PER_BYTE = 3
 """Work of so many units makes at most about a byte, which is how values are counted until a commit weighs them."""
-_LARGE_RESULT = 64 * 1024
+_LARGE_RESULT, _BULKY = 64 * 1024, 512 * 1024
 _RESULTS_REMEMBERED = 1_000
 
 
@@ -52,6 +52,10 @@ class Admission:
 
     def holds(self, key: Key) -> bool:
         return key in self.seats
+
+    def bulk(self) -> int:
+        """The bytes that loops hold, without those of the ordinary ones."""
+        return max(self.memory.room.total, sum(seat.size for seat in self.seats.values() if seat.size > _BULKY))
 
     def has_room_for(self, row: LoopRow, definition_size: int) -> bool:
         """Whether to take on a loop that is not queued."""

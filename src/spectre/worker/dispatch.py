@@ -68,9 +68,9 @@ class Dispatcher:
             self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit)
         self._inputs = _InputCheck()
 
-    def account(self, require_room: Callable[[], None] | None = None) -> Account:
+    def account(self, require_room: Callable[[], None] | None = None, *, is_settling: bool = False) -> Account:
         """A step's allowance."""
-        return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit, require_room=require_room)
+        return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit, 0, is_settling, require_room)
 
     def operation(self, loop: Loop, item: int) -> Operation[..., Any]:
         return self._call(loop, item).operation

@@ -62,7 +62,7 @@ class Driver:
         self.stored, self.program = stored, stored.program
         self.holds_lease = True
         self._dispatcher = Dispatcher(resources.agent, resources.store, resources.sidelane, stored)
-        self._account = self._dispatcher.account()
+        self._account = self._dispatcher.account(is_settling=True)
         """What the loop has spent since its last step."""
         self.is_stale = self.is_committing = self._was_woken = False
         self._woken: asyncio.Future[None] | None = None
@@ -222,7 +222,7 @@ class Driver:
                 units = self._units
                 if self._loop.fan or attempt.report.access:
                     check = partial(checked_for_room, self.program, self._loop, outcome)
-                    outcome = await self.resources.sidelane.run(self._dispatcher.account(), check)
+                    outcome = await self.resources.sidelane.run(self._dispatcher.account(is_settling=True), check)
                 self._applied.append(replace(ending, outcome=outcome))
                 await self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
                 self.admission.note_result(self.seat, attempt.operation.name, self._units - units)
@@ -264,6 +264,8 @@ class Driver:
         visit = self._loop.visits.get(command.item)
         if visit and any(each.item == command.item and each.is_current(self._loop) for each in self._running):
             return HOLD_MS  # its earlier attempt is past its timeout, but alive
+        if command.kind == "proceed" and not self._loop.steps:  # reaching the first step is not yet a turn
+            return 0
         is_idle = not self._has_work_in_flight()
         if not self.admission.may_step(self.seat, is_idle):
             return _LONG_TURN_MS
@@ -385,6 +387,7 @@ class Driver:
     def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
         if ending:
             self._endings.append(ending)
+            self.admission.grow(self.seat, attempt.account.spent // UNITS_PER_BYTE)
         else:
             del self._running[attempt]
         self.wake()
@@ -423,7 +426,9 @@ class Driver:
             needs=self.seat.leaving.to_text() if self.seat.leaving else "",
         )
         if self._units > SLICE:  # its values are large, so encoding them takes a while
-            commit = await self.resources.sidelane.run_aside(Account(self.stored.row.instance, UNLIMITED), build)
+            commit = await self.resources.sidelane.run_aside(
+                Account(self.stored.row.instance, UNLIMITED, is_settling=True), build
+            )
         else:
             commit = build()
         self.is_committing = True

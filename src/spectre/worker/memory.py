@@ -140,7 +140,9 @@ class Memory:
 
     def leave(self, holding: Holding, ref: str) -> None:
         """What its attempts hold stays counted until they end."""
-        sharers, size = self._sharers[ref], holding.definition
+        sharers, size, waiting = self._sharers[ref], holding.definition, self.room.waiting
+        if holding in self._large and (instance := holding.key[0]) in waiting:
+            waiting[instance] = waiting.pop(instance)  # it has had its turn
         del sharers[holding]
         holding.stored = holding.fresh = holding.definition = 0
         self.count(holding)

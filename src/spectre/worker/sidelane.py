@@ -6,11 +6,13 @@ So the work must be safe to begin twice.
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from time import perf_counter
 from typing import NoReturn, TypeVar
 from weakref import WeakValueDictionary
@@ -24,6 +26,8 @@ UNLIMITED = 2**62
 """The allowance for work that was paid for when it was first done, such as loading a loop."""
 _ROUND_UNITS = 5 * SLICE
 """What one Instance may spend on the event loop before the others get a round."""
+_SHARED_ROUND_UNITS, _SHARED_SECONDS = SLICE // 2, 2
+"""It is less for a while after another Instance has done something. Longer rounds share more commits."""
 _LEAST_UNITS = 20_000
 _INSTANCES_COUNTED = 1_000
 _TURN_SECONDS = 0.005
@@ -40,6 +44,8 @@ class Account:
     allowance: int = STEP_ALLOWANCE
     value_limit: int = MAX_VALUE_BYTES
     spent: int = 0
+    is_settling: bool = False
+    """It stores what a step has made, so it goes before work that would make more."""
     require_room: Callable[[], None] | None = None
     """Called when large work's turn has come. It may raise, and the work is then not begun."""
 
@@ -59,16 +65,24 @@ class Sidelane:
     def __init__(self) -> None:
         self._threads = Threads("spectre-sidelane")
         self._on_the_loop: Counter[str] = Counter()
-        self._next_round: asyncio.Event | None = None
+        self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
+        """Work that waits for its Instance's next round."""
+        self._last_instance, self._shared_until = "", -inf
+        self._round_units = _ROUND_UNITS
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._back_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._baton = asyncio.Lock()
 
     def close(self) -> None:
         self._threads.close()
 
     async def run(self, account: Account, work: Callable[[], T]) -> T:
-        while self._on_the_loop[account.instance] > _ROUND_UNITS:
-            await self._round().wait()
+        if account.instance != self._last_instance:
+            if self._last_instance:
+                self._round_units, self._shared_until = _SHARED_ROUND_UNITS, perf_counter() + _SHARED_SECONDS
+            self._last_instance = account.instance
+        while self._on_the_loop[account.instance] > self._round_units:
+            await self._next_round(account.instance)
         meter = Meter(account.allowance - account.spent, postpone)
         try:
             return charging(account, meter, work)
@@ -82,7 +96,10 @@ class Sidelane:
 
     async def run_aside(self, account: Account, work: Callable[[], T]) -> T:
         """Run work in a thread, and only once."""
-        async with self._queues.setdefault(account.instance, asyncio.Lock()):
+        back_queue = (
+            nullcontext() if account.is_settling else self._back_queues.setdefault(account.instance, asyncio.Lock())
+        )
+        async with back_queue, self._queues.setdefault(account.instance, asyncio.Lock()):
             if account.require_room:
                 account.require_room()
             turns = _Turns(self._baton)
@@ -95,16 +112,26 @@ class Sidelane:
             finally:
                 turns.end()
 
-    def _round(self) -> asyncio.Event:
-        if self._next_round is None:
-            self._next_round = asyncio.Event()
-            asyncio.get_running_loop().call_soon(self._begin_round, self._next_round)
-        return self._next_round
+    def _next_round(self, instance: str) -> asyncio.Future[None]:
+        events = asyncio.get_running_loop()
+        if not self._waiting:
+            events.call_soon(self._begin_round)
+        self._waiting.setdefault(instance, deque()).append(turn := events.create_future())
+        return turn
 
-    def _begin_round(self, round: asyncio.Event) -> None:
-        self._next_round = None
+    def _begin_round(self) -> None:
+        """It wakes only as many as a round can hold, since thousands may wait."""
         self._on_the_loop.clear()
-        round.set()
+        if perf_counter() > self._shared_until:
+            self._round_units = _ROUND_UNITS
+        for instance, turns in list(self._waiting.items()):
+            for _ in range(min(len(turns), self._round_units // _LEAST_UNITS)):
+                if not (turn := turns.popleft()).done():
+                    turn.set_result(None)
+            if not turns:
+                del self._waiting[instance]
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._begin_round)
 
 
 def charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:

@@ -16,6 +16,7 @@ from spectre.store.retries import patiently
 from spectre.worker.admission import Admission, Seat
 from spectre.worker.claims import Claims, lacking
 from spectre.worker.driver import Driver
+from spectre.worker.garbage import put_off_while_large
 from spectre.worker.leases import renew_forever
 from spectre.worker.mail import Mail
 from spectre.worker.observers import announce_start, log, logger
@@ -35,7 +36,12 @@ class Worker:
         resources.rely_on(resources.spawn(self._claim_until_closed()))
         self._mail, self._own_only = Mail(resources, self.drivers, self.wake), own_only
         listening = self.store.database.listen(self._hear_announcement)
-        services = renew_forever(resources, self.drivers), self._mail.watch_forever(), listening
+        services = (
+            renew_forever(resources, self.drivers),
+            self._mail.watch_forever(),
+            listening,
+            put_off_while_large(self.admission.bulk),
+        )
         self._services = [asyncio.create_task(each) for each in services]
         resources.rely_on(*self._services)
 

@@ -1,0 +1,1 @@
+"""A quiet Instance beside a noisy one. Run: python -m benchmarks.neighbours"""
