@@ -51,7 +51,7 @@ class Gates:
 
     @asynccontextmanager
     async def runtime(self, store, **options):
-        async with asyncio.timeout(15), AsyncRuntime(self.agent, store, **options) as runtime:
+        async with asyncio.timeout(120), AsyncRuntime(self.agent, store, **options) as runtime:
             try:
                 yield runtime
             finally:

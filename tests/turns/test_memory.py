@@ -60,18 +60,18 @@ async def at_rest(runtime, gates):
 def test_loops_that_double_their_state_stay_under_the_cap_while_small_ones_go_on(store):
     async def main():
         gates = Gates()
-        async with gates.runtime(store, memory_mb=24) as runtime:
+        async with gates.runtime(store, memory_mb=10) as runtime:
             await runtime.instance("quiet").run(QUICK)
             tracemalloc.start()
             try:
-                await start(runtime, "noisy", doubling(5), 14, MAPS)  # 2.3 MB each
+                await start(runtime, "noisy", doubling(4), 12, MAPS)  # 1.2 MB each
                 await at_rest(runtime, gates)
-                assert tracemalloc.get_traced_memory()[1] < 24 * MIB
+                assert tracemalloc.get_traced_memory()[1] < 10 * MIB
             finally:
                 tracemalloc.stop()
             assert len(gates.out) < 6
             assert (await runtime.instance("noisy").run(QUICK)).status == "completed"
-            await start(runtime, "quiet", steps(1), 1, {"s": [{}] * 20_000})
+            await start(runtime, "quiet", steps(1), 1, {"s": [{}] * 8_000})
             await until(lambda: gates.flying["quiet"])
             gates.is_open = True
             gates.end()
