@@ -10,8 +10,8 @@ from msgspec.structs import astuple, replace
 
 from spectre.contracts.authority import Limits
 from spectre.engine import fans
-from spectre.engine.events import Reported, Spawned
-from spectre.engine.state import Child, Failure, Loop, Share
+from spectre.engine.events import CORRUPT, Reported, Spawned
+from spectre.engine.state import Chain, Child, Failure, Joining, Loop, Share
 from spectre.engine.verdicts import Judge
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
@@ -96,10 +96,17 @@ def take_report(program: Program, loop: Loop, report: Reported) -> None:
             fans.fail_item(program, loop, fan, report.item, _unusable(loop, child.id, fault), fatal=True)
     elif report.status == "failed":
         assert report.error is not None
+        if isinstance(fan, Joining) and fan.is_decided and _is_damage(report.error, report.fatal):
+            fan = replace(fan, is_over=False, results=Chain())  # a race does not go on past a loser's unknown effects
         fans.fail_item(program, loop, fan, report.item, replace(report.error, node=loop.node), report.fatal)
     elif not loop.stopping:
         error = Failure(CHILD_STOPPED, f"the child {quote(child.id)} was stopped", loop.node)
         fans.fail_item(program, loop, fan, report.item, error, fatal=False)
+
+
+def _is_damage(error: Failure | None, fatal: bool) -> bool:
+    """An author can give any code, but cannot make it fatal."""
+    return fatal and error is not None and error.code == CORRUPT
 
 
 def checked_for_room(loop: Loop, report: Reported) -> Reported:
@@ -123,15 +130,16 @@ def _unusable(loop: Loop, child: str, fault: Invalid) -> Failure:
 def report_of(loop: Loop, id: str, item: int, journal_bytes: int, now: int) -> Reported:
     """What a child that has ended tells its parent."""
     assert loop.end in ("completed", "failed", "stopped")
+    status = "failed" if _is_damage(loop.error, loop.is_fatal) else loop.end
     return Reported(
         now,
         item,
         id,
-        loop.end,
+        status,
         used=replace(spent(loop), journal_bytes=loop.children_bytes + journal_bytes),
         duration_ms=loop.duration_ms,
         value=loop.output,
-        error=loop.error if loop.end == "failed" else None,
+        error=loop.error if status == "failed" else None,
         fatal=loop.is_fatal,
         effects=loop.effects,
     )

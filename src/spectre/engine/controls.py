@@ -113,17 +113,21 @@ def open_attempts(visit: Visit) -> list[int]:
     return [attempt for attempt in visit.doubts if attempt > visit.overruled] or [visit.attempt]
 
 
-def blocked_item(loop: Loop, attempt_id: str | None, retry: bool) -> int:
-    """The item that a resolution is for."""
-    if loop.end or retry:
-        _require_open(loop)
-    blocked = {
+def blocked_attempts(loop: Loop) -> dict[str, int]:
+    """By each id that a resolution may name, its item."""
+    return {
         loop.attempt_id(item, attempt): item
         for item, visit in sorted(loop.visits.items())
         if visit.phase == "blocked"
         for attempt in {*open_attempts(visit), visit.attempt}
     }
-    if not blocked:
+
+
+def blocked_item(loop: Loop, attempt_id: str | None, retry: bool) -> int:
+    """The item that a resolution is for."""
+    if loop.end or retry:
+        _require_open(loop)
+    if not (blocked := blocked_attempts(loop)):
         raise Conflict("no visit of this loop is blocked, so there is nothing to resolve", code="not_blocked")
     choices = f"the blocked attempts are {', '.join(blocked)}"
     if attempt_id is not None:

@@ -16,6 +16,7 @@ ENGINE = 2
 """The version of the rules that new loops get. Engine 1 journals have no verdicts, so their checks run again."""
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
 REVOKED, TOO_COSTLY, FORMULA_FAILED = "definition_revoked", "too_costly", "formula_failed"
+CORRUPT = "corrupt"
 CLOSED = "worker_closed"
 """The attempt outlasted its worker's grace period. It is recovered as after a crash, but is not counted as one."""
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]

@@ -280,6 +280,11 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
         return self.activity if type(self.activity) is Waiting else None
 
     @property
+    def is_winding_down(self) -> bool:
+        """Whether it is stopping, or at a race that is decided, so that it has no use for what is under way."""
+        return self.stopping or (type(self.activity) is Joining and self.activity.is_over)
+
+    @property
     def trace_id(self) -> str:
         return derive(self.nonce, "trace")
 
@@ -301,7 +306,9 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
         return self.wait_id(signal, lapse.number if lapse and lapse.is_certain else self.waits.get(signal, 0))
 
     def attempt_id(self, item: int, attempt: int) -> str:
-        return f"{self.visit}.{item}.{attempt}" if self.fan else f"{self.visit}.{attempt}"
+        """A child's begins as its `mark` does, so that a resolution sent twice to the root cannot fit a sibling."""
+        own = f"{self.visit}.{item}.{attempt}" if self.fan else f"{self.visit}.{attempt}"
+        return f"{mark(self.nonce)[:WAIT_MARK]}.{own}" if self.is_child else own
 
 
 def derive(nonce: str, purpose: str) -> str:

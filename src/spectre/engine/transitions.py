@@ -263,7 +263,7 @@ def commands(program: Program, loop: Loop) -> list[Command]:
         case Fan():
             if activity.inputs and activity.inputs.length < len(activity.items) and _may_call(loop):
                 return [Command("compute_item", activity.inputs.length)]
-            if loop.children and (loop.stopping or activity.is_decided) and not activity.is_dismissed:
+            if loop.children and loop.is_winding_down and not activity.is_dismissed:
                 return [Command("dismiss")]
             return _for_visits(loop) + _for_next_item(program, loop, activity)
         case Waiting():
@@ -315,7 +315,9 @@ def status_of(loop: Loop) -> Status:
 
 def is_joining(program: Program, loop: Loop) -> bool:
     """Whether a running loop has nothing to do but hear from its children. Its status is then theirs."""
-    return bool(loop.children) and not loop.visits and status_of(loop) == "running" and not commands(program, loop)
+    if not loop.children or any(visit.phase != "due" for visit in loop.visits.values()):
+        return False
+    return status_of(loop) == "running" and not commands(program, loop)  # a due visit then waits for budget
 
 
 def is_blocked(loop: Loop) -> bool:

@@ -24,8 +24,9 @@ from spectre.values.moments import microseconds
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, measure
 from spectre.views.summaries import LoopView
-from spectre.worker import trees
+from spectre.worker import tree_signals, trees
 from spectre.worker.controls import Control, Controlled
+from spectre.worker.tree_signals import Moved
 
 WrittenError: TypeAlias = str | Mapping[str, str] | OperationError
 
@@ -46,17 +47,13 @@ async def resume(
     backend: Backend, key: Key, revision: int | None, repeat_effects: bool, changes: Value = MISSING
 ) -> LoopView:
     """With `changes`, it amends the loop first."""
-    parent: Key | None = None
 
     def control(stored: StoredLoop, now: int) -> list[Event]:
-        nonlocal parent
-        parent = (key[0], stored.row.parent) if stored.row.parent else None
         amended = [] if changes is MISSING else controls.amend(stored.program, stored.loop, now, changes)
         return amended + controls.resume(stored.loop, now, stored.operations_ahead, backend.registered, repeat_effects)
 
     def require_parent_goes_on(tx: Transaction) -> None:
-        if parent and trees.is_paused(parent, True, tx):
-            raise Conflict(f"its parent is paused; resume {quote(parent[1])}", code="parent_paused")
+        trees.require_parent_goes_on(tx, loops.row_of(tx, key))
 
     return await _whole_tree(backend, key, revision, control, trees.resume, require_parent_goes_on)
 
@@ -117,13 +114,14 @@ async def resolve(
         return controls.resolve(stored.loop, resolution)
 
     def here_or_below(stored: StoredLoop, now: int) -> list[Event]:
-        if stored.loop.children and not any(visit.phase == "blocked" for visit in stored.loop.visits.values()):
+        own = controls.blocked_attempts(stored.loop)
+        if stored.loop.children and not (own if attempt_id is None else attempt_id in own):
             raise _HasChildren
         return control(stored, now)
 
     def fitting(tx: Transaction) -> list[LoopRow]:
         rows = stored_trees.descendants(tx, loops.row_of(tx, key), ["blocked"])
-        return [row for row in rows if _may_be_resolved(progress_of(row).error, attempt_id)]
+        return [row for row in rows if not row.damage and _may_be_resolved(progress_of(row).error, attempt_id)]
 
     try:
         change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
@@ -136,7 +134,9 @@ async def resolve(
 
 def _may_be_resolved(error: Failure | None, attempt_id: str | None) -> bool:
     """A row leaves out an error's details where they are long, and then any attempt may be among them."""
-    if error is None or error.code not in ("outcome_unknown", "invalid_result", "repeated_crashes"):
+    if error is None:  # the row is garbled
+        return True
+    if error.code not in ("outcome_unknown", "invalid_result", "repeated_crashes"):
         return False
     return attempt_id is None or error.details is None or attempt_id in error.details["attempt_ids"]
 
@@ -175,7 +175,7 @@ async def signal(
         try:
             change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
         except _HasChildren:
-            with suppress(trees.Moved):
+            with suppress(Moved):
                 await _signal_below(backend, key, revision, sent, keep)
                 return await view(backend, key)
         else:
@@ -186,15 +186,24 @@ async def _signal_below(backend: Backend, key: Key, revision: int | None, sent: 
     """Give a signal to the descendant that waits for it or, if none does yet, keep it."""
 
     def require_no_waiter(tx: Transaction) -> None:
-        if trees.waiters_for(tx, key, sent):
-            raise trees.Moved
+        if tree_signals.waiters_for(tx, key, sent):
+            raise Moved
 
-    waiters = await backend.read(partial(trees.waiters_for, key=key, signal=sent), long=True)
+    def look(tx: Transaction) -> tuple[list[LoopRow], bool]:
+        return tree_signals.waiters_for(tx, key, sent), tree_signals.has_signals_to_hand_down(tx, key)
+
+    waiters, has_earlier = await backend.read(look, long=True)
+    if waiters and has_earlier:  # signals are taken in the order in which they came
+        await tree_signals.hand_down(backend.controls, key)
+        raise Moved
     if (waiter := trees.only_one(waiters, f"the signal {quote(sent.name)}")) is None:
         await backend.controls.carry_out(key, _at_revision(revision, keep), then=require_no_waiter)
         return
     delivered: list[Controlled] = []
-    deliver = trees.delivery(await trees.plan_signal(backend.controls, waiter.key, sent), delivered)
+    loaded = await backend.loader.loop(waiter.key)
+    if loaded.row.revision != waiter.revision and sent.wait_id is None:
+        raise Moved
+    deliver = tree_signals.delivery(await tree_signals.plan_signal(backend.controls, loaded, sent), delivered)
     forward = _at_revision(revision, lambda stored, now: controls.forward(stored.loop, now, sent, waiter.id))
     await backend.controls.carry_out(key, forward, then=deliver)
     for change in delivered:

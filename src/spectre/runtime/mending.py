@@ -13,6 +13,7 @@ from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow, StoredLoop, commit_of
 from spectre.views.summaries import LoopView
+from spectre.worker import trees
 from spectre.worker.sidelane import UNLIMITED, Account
 
 
@@ -26,7 +27,7 @@ async def stop(backend: Backend, key: Key, expected_revision: int | None) -> Loo
         if row.damage and row.status == "stopped":
             return await reading.view(backend, key)
         _require_open(row, expected_revision)
-        if await backend.write(partial(damage.mark, key=key, epoch=row.epoch, status="stopped", reason=reason)):
+        if await trees.stop_damaged(backend.controls, row, reason):
             backend.notice(row)
             return await reading.view(backend, key)
 
@@ -42,6 +43,8 @@ async def resume(backend: Backend, key: Key, expected_revision: int | None, repe
                 raise
         stored = await _unmark(backend, key)
         if stored and not (stored.loop.paused or stored.loop.hold):
+            if stored.loop.children:
+                await trees.pass_down(backend.controls, key, trees.resume)
             return await reading.view(backend, key)
 
 
@@ -62,6 +65,7 @@ async def _unmark(backend: Backend, key: Key) -> StoredLoop | None:
 
     def write(tx: Transaction) -> bool:
         if has_landed := commits.commit(tx, [commit]) != [None]:
+            trees.require_parent_goes_on(tx, stored.row)
             damage.clear(tx, key)
         return has_landed
 

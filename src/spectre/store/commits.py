@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from spectre.engine.state import FINISHED
 from spectre.errors import Denied
 from spectre.generations.instances import InstanceRecord
-from spectre.store import instances, loops
+from spectre.store import instances, loops, trees
 from spectre.store.database import Batch, Row, Transaction, marks
 from spectre.store.records import PRUNED, Commit, Key, LoopRow
 from spectre.store.side_writes import Refusal
@@ -196,13 +196,17 @@ def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
 
 
 def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int | None, **equal: str | None) -> int:
-    """Turn finished roots into tombstones, and remove their descendants."""
+    """Turn finished roots into tombstones, and remove their descendants.
+
+    A loop that was stopped as corrupt may have descendants that have not settled. Its tree is kept until they have.
+    """
     equal = {column: value for column, value in equal.items() if value is not None}
     statuses = [status for status in FINISHED if status in statuses] or [""]
     roots = tx.rows(
-        f"""UPDATE spectre.loops
+        f"""UPDATE spectre.loops AS loops
             SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL, damage = NULL
             WHERE instance = ? AND status IN ({marks(statuses)}) AND is_child = false AND updated_at < ?
+              AND (lineage IS NULL OR NOT {trees.HAS_LIVE_DESCENDANTS})
             {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id, lineage""",
         *(b"", instance, *statuses, 2**62 if before is None else before, *equal.values()),
     )

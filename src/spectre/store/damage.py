@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from spectre.engine.events import CORRUPT as CORRUPT
 from spectre.errors import Invalid, SpectreError, StoreUnavailable, quote
 from spectre.store.database import Transaction
-
-CORRUPT = "corrupt"
 
 
 class Corrupt(Invalid):

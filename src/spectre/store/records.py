@@ -159,20 +159,21 @@ class StoredLoop(Struct, frozen=True):
 
 
 def progress_of(row: LoopRow) -> Progress:
-    return _progress(row.progress)
+    """If it is garbled, what the other columns say. An `early` of -1 then means that the loop may have some."""
+    try:
+        return _progress(row.progress)
+    except (msgspec.DecodeError, ValueError):
+        return Progress("", None, None, Usage(0, 0, 0, ZERO, 0), False, row.status == "paused", early=-1)
 
 
 def summary_of(row: LoopRow) -> LoopSummary:
     """Raises `msgspec.DecodeError` or `ValueError` if the row's progress is damaged."""
-    return LoopSummary(**_fields(row, progress_of(row)))
+    return LoopSummary(**_fields(row, _progress(row.progress)))
 
 
 def damaged_view(row: LoopRow, reason: str) -> LoopView:
     """What the row alone can say of a loop that cannot be loaded. Its values are None."""
-    try:
-        node, usage = (known := _progress(row.progress)).node, known.usage
-    except (msgspec.DecodeError, ValueError):
-        node, usage = "", Usage(0, 0, 0, ZERO, 0)
+    node, usage = (known := progress_of(row)).node, known.usage
     error = Failure(CORRUPT, reason, node or None)
     if row.damage and row.status == "stopped":
         message = f"it was stopped as it stood, so which of its effects happened is unknown ({reason})"

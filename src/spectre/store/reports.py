@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spectre.engine.events import Reported
+from spectre.engine.events import ENGINE, Reported
 from spectre.store.database import Transaction
 from spectre.store.side_writes import SideWrite
 from spectre.values.portable import MIB
@@ -55,11 +55,12 @@ class Addressee(NamedTuple):
 
 
 def addressees(tx: Transaction, agent: str) -> list[Addressee]:
-    """The loops that have reports, but for parents that are already in the queue."""
-    query = """SELECT found.instance, found.addressee, found.has_ended, loops.worker
+    """The loops that have reports, but for those that are damaged, and parents that are already in the queue."""
+    query = f"""SELECT found.instance, found.addressee, found.has_ended, loops.worker
                FROM (SELECT DISTINCT instance, addressee, has_ended FROM spectre.reports WHERE agent = ?) AS found
                CROSS JOIN spectre.loops AS loops
                WHERE loops.instance = found.instance AND loops.id = found.addressee
+                 AND loops.damage IS NULL AND loops.engine <= {ENGINE}
                  AND NOT (found.has_ended AND COALESCE(loops.due_at, -1) = 0)"""
     return [Addressee(*row) for row in tx.rows(query, agent)]
 
@@ -69,20 +70,20 @@ def wake_parents(tx: Transaction, keys: Sequence[tuple[str, str]]) -> None:
     query = """UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
                    SELECT loops.instance, loops.id FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
                    WHERE loops.instance = batch.instance AND loops.id = batch.id AND loops.worker IS NULL
-                     AND loops.status IN ('running', 'joining', 'paused', 'blocked')
+                     AND loops.status IN ('running', 'joining', 'paused', 'blocked') AND loops.damage IS NULL
                    FOR UPDATE OF loops SKIP LOCKED)"""
     tx.batch(query, keys)
 
 
-def endings(tx: Transaction, instance: str, parent: str) -> tuple[list[bytes], bool]:
-    """A batch of the `Reported` events that wait for a parent, and whether there are more."""
+def endings(tx: Transaction, instance: str, parent: str) -> tuple[list[tuple[str, bytes]], bool]:
+    """A batch of the `Reported` events that wait for a parent, with their senders, and whether there are more."""
     where = "FROM spectre.reports WHERE instance = ? AND addressee = ? AND has_ended = true"
     sizes = tx.rows(f"SELECT length(body) {where} ORDER BY sender LIMIT {_MOST_AT_ONCE + 1}", instance, parent)
     count = total = 0
     while count < min(len(sizes), _MOST_AT_ONCE) and total < _BYTES_AT_ONCE:
         count, total = count + 1, total + sizes[count][0]
-    rows = tx.rows(f"SELECT body {where} ORDER BY sender LIMIT ?", instance, parent, count) if count else []
-    return [body for (body,) in rows], count < len(sizes)
+    rows = tx.rows(f"SELECT sender, body {where} ORDER BY sender LIMIT ?", instance, parent, count) if count else []
+    return [(sender, body) for sender, body in rows], count < len(sizes)
 
 
 def notices(tx: Transaction, instance: str, root: str) -> list[tuple[str, int]]:

@@ -10,10 +10,14 @@ from spectre.store.records import COLUMNS, JOINING, LIVE, Key, LoopRow
 _BELOW = "below.instance = loops.instance AND below.lineage > loops.lineage AND below.lineage < loops.lineage || 'g'"
 JOINED_STATUS = f"""CASE
     WHEN EXISTS (SELECT 1 FROM spectre.loops AS below WHERE {_BELOW} AND below.status = 'running')
-      OR EXISTS (SELECT 1 FROM spectre.reports AS below WHERE {_BELOW}) THEN 'running'
+      OR EXISTS (SELECT 1 FROM spectre.reports AS below WHERE {_BELOW} AND (
+          SELECT damage FROM spectre.loops AS addressee
+          WHERE addressee.instance = below.instance AND addressee.id = below.addressee) IS NULL) THEN 'running'
     WHEN EXISTS (SELECT 1 FROM spectre.loops AS below WHERE {_BELOW} AND below.status = 'blocked') THEN 'blocked'
     ELSE 'waiting' END"""
-"""The status that a joining row of `loops` is shown with. A report will set its addressee running."""
+"""The status that a joining row of `loops` is shown with. A report sets its addressee running, unless damaged."""
+HAS_LIVE_DESCENDANTS = f"""EXISTS (
+    SELECT 1 FROM spectre.loops AS below WHERE {_BELOW} AND below.status IN ({", ".join(map(repr, LIVE))}))"""
 
 
 def status_of(tx: Transaction, row: LoopRow) -> Status:

@@ -5,7 +5,7 @@ beforehand, and journaled only if the loop has not moved since.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from spectre.engine.events import Event
 from spectre.engine.transitions import Transition, judge_all
 from spectre.engine.verdicts import without_schemas
-from spectre.store import commits, loops
+from spectre.errors import Invalid, NotFound
+from spectre.store import commits, leases, loops
 from spectre.store.database import Transaction
 from spectre.store.loops import Notes
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
@@ -29,7 +30,6 @@ Condition: TypeAlias = Callable[[Transaction], bool]
 """Asked with the loop locked. If it does not hold, nothing is journaled."""
 _MISSES_BEFORE_PATIENCE = 3
 """After so many, a control catches up with the loop under its lock, however long that takes."""
-_LOOPS_AT_A_TIME = 50
 
 
 class Transact(Protocol):
@@ -101,30 +101,25 @@ class Controls:
                 self.changed(change)
                 return change, notes
 
-    async def carry_out_all(
-        self, keys: Sequence[Key], control: Control, condition: Condition | None = None
-    ) -> list[Key]:
-        """Control many loops, a few to a transaction, and give those that have children. The keys are in order."""
+    async def carry_out_easy(
+        self, keys: Sequence[Key], control: Control, condition: Condition | None
+    ) -> dict[Key, Controlled]:
+        """Control, in one transaction, those of these loops that are free, small and sound.
 
-        def write(batch: Sequence[Key], tx: Transaction) -> list[Controlled | Key]:
-            done: list[Controlled | Key] = []
-            for key in batch:
-                try:
-                    done.append(_under_lock(tx, key, control, condition, None, None, False))
-                except Postponed:
-                    done.append(key)
+        It waits for no lock, since a worker's batch of commits may hold some of these loops and be waiting for others.
+        """
+
+        def write(tx: Transaction) -> dict[Key, Controlled]:
+            done = {}
+            for row in leases.among(tx, keys, lock=True):
+                with suppress(Postponed, Invalid, NotFound):
+                    done[row.key] = _under_lock(tx, row.key, control, condition, None, None, False)
             return done
 
-        parents = []
-        for first in range(0, len(keys), _LOOPS_AT_A_TIME):
-            for change in await self.write(partial(write, keys[first : first + _LOOPS_AT_A_TIME]), long=True):
-                if isinstance(change, Controlled):
-                    self.changed(change)
-                else:
-                    change, _ = await self.carry_out(change, control, condition=condition)
-                if change.after.loop.children:
-                    parents.append(change.before.key)
-        return parents
+        changes = await self.write(write, long=True)
+        for change in changes.values():
+            self.changed(change)
+        return changes
 
 
 def _under_lock(

@@ -103,6 +103,7 @@ class Dispatcher:
             sealed = argument_for(self._program, loop, item, now, self._prepare(loop, item))
             if isinstance(sealed, Refused):
                 return sealed, None
+            self._inputs.widest = max(self._inputs.widest, size_of(sealed.input))
             return self._spawner.spawn(loop, item, sealed, now, journal_bytes)
 
         return await self._sidelane.run(account, make)
@@ -129,7 +130,9 @@ class Dispatcher:
         """
         assert loop.fan is not None
         if self._inputs.visit != loop.visit:
-            self._inputs = _InputCheck(loop.visit)
+            # A parent changes hands between its children, whose inputs were all checked before the first began.
+            is_checked = loop.fan.started and isinstance(self._program.nodes[loop.node], EachWork)
+            self._inputs = _InputCheck(loop.visit, len(loop.fan.items) if is_checked else 0)
         inputs = self._inputs
 
         def checked_size() -> int | Refused:

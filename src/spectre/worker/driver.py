@@ -12,8 +12,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine import children
-from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Reported, TimedOut
+from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, TimedOut
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
@@ -22,14 +21,14 @@ from spectre.store import reports
 from spectre.store.damage import Corrupt
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal, SideWrite
-from spectre.values.meter import SLICE, pace
-from spectre.values.portable import decoder
+from spectre.values.meter import SLICE
 from spectre.worker import trees
 from spectre.worker.admission import UNITS_PER_BYTE, Admission, NoRoom, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.attempts import Attempt, Ending
 from spectre.worker.dispatch import Dispatcher
 from spectre.worker.observers import announce, log
+from spectre.worker.reports import read_report
 from spectre.worker.resources import Resources
 from spectre.worker.sidelane import UNLIMITED, Account
 from spectre.worker.writers import WriterTurn
@@ -42,16 +41,6 @@ _TURN_MS, _LONG_TURN_MS = 20, 250
 """When to ask admission again."""
 _ATTEMPTS = ("call", "reconcile")
 _DISPATCHES = (*_ATTEMPTS, "spawn")
-_decode_report = decoder(Reported)
-_DECODE_BYTE = 20  # units of work
-
-
-def _report_in(loop: Loop, body: bytes) -> Reported | None:
-    """None for one that the loop has already taken, in a commit that is still to come."""
-    pace(len(body) * _DECODE_BYTE)
-    report = _decode_report(body)
-    child = loop.children.get(report.item)
-    return children.checked_for_room(loop, report) if child and child.id == report.id else None
 
 
 class Driver:
@@ -234,8 +223,14 @@ class Driver:
         instance, id = self.stored.row.key
         bodies, has_more = await self.resources.transact(lambda tx: reports.endings(tx, instance, id), write=False)
         self._has_reports |= has_more
-        for body in bodies:
-            heard = await self.resources.sidelane.run(self._dispatcher.account(), partial(_report_in, self._loop, body))
+        for sender, body in bodies:
+            read = partial(read_report, self.stored, self._loop, self.resources.agent.contracts, sender, body)
+            try:
+                heard = await self.resources.sidelane.run(self._dispatcher.account(), read)
+            except Corrupt as error:
+                await self.resources.block(self.stored.row, error.message)
+                self.is_stale = True
+                return
             if heard:
                 await self._apply(replace(heard, at=self.resources.store.now()))
 
@@ -381,7 +376,7 @@ class Driver:
 
     def _launch(self, attempt: Attempt) -> None:
         self._running[attempt] = None
-        attempt.report.cancelled = self._loop.stopping
+        attempt.report.cancelled = self.stored.loop.is_winding_down
         attempt.launch(self._alarm)
 
     def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
@@ -443,6 +438,9 @@ class Driver:
         self.stored = commit.after if at == now else replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []
         self._rewind()
+        if self._running and self._loop.is_winding_down:
+            for attempt in self._running:
+                attempt.report.cancelled = True
         intended, self._intended = self._intended, []
         for attempt in intended:
             if attempt.is_awaited(self._loop):
@@ -491,7 +489,7 @@ class Driver:
         if not self.holds_lease:
             return
         for attempt in list(self._running):
-            attempt.report.cancelled |= self._loop.stopping
+            attempt.report.cancelled |= self._loop.is_winding_down
             if attempt.is_free and not attempt.is_current(self._loop):
                 self._abandon(attempt).cancel()
         self._intended = [attempt for attempt in self._intended if attempt.is_awaited(self._loop)]

@@ -11,7 +11,7 @@ from spectre.store.records import Key
 from spectre.worker.driver import Driver
 from spectre.worker.observers import logger
 from spectre.worker.resources import Resources
-from spectre.worker.trees import hand_down
+from spectre.worker.tree_signals import hand_down
 
 
 class Mail:

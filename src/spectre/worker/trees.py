@@ -1,26 +1,26 @@
-"""Controls that reach down a tree, and signals that find their way in one.
+"""Controls that reach down a tree.
 
 A control goes to a parent first, and reads its children only afterwards. A child that the parent makes meanwhile is
 therefore either found, or refused by the parent's fence.
 """
 
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
-from spectre.engine import controls as rules
-from spectre.engine.events import REVOKED, Event, Forwarded, Paused, Resumed, Stopped
-from spectre.engine.state import WAIT_MARK, Signal
-from spectre.errors import Conflict, Invalid, NotFound, quote
-from spectre.store import loops, reports, trees
+from spectre.engine.events import CORRUPT, REVOKED, Event, Paused, Reported, Resumed, Stopped
+from spectre.engine.state import FINISHED, Failure, Loop, Share
+from spectre.errors import Conflict, NotFound, quote
+from spectre.store import damage, loops, trees
+from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow, StoredLoop, progress_of
-from spectre.worker.controls import Control, Controlled, Controls, Plan, journal
+from spectre.store.reports import Report, SendReport
+from spectre.values.portable import encode
+from spectre.worker.controls import Condition, Control, Controls
 
-_MOST_NAMED = 20
-
-
-class Moved(Exception):
-    """A descendant changed between the look at it and the transaction, so the look must be made again."""
+_MOST_NAMED, _LOOPS_AT_A_TIME = 20, 50
+UNKNOWN_ITEM = -1
+"""Stands in the report of a child that was stopped as corrupt. Its parent knows the item."""
 
 
 def pause(stored: StoredLoop, now: int) -> list[Event]:
@@ -38,18 +38,106 @@ def stop(stored: StoredLoop, now: int) -> list[Event]:
     return [] if stored.loop.end or stored.loop.stopping else [Stopped(now)]
 
 
+class _Order(NamedTuple):
+    """A control for a loop's children."""
+
+    parent: Key
+    control: Control
+    condition: Condition | None
+
+
+def _order(parent: Key, control: Control) -> _Order:
+    """A pause and a resume may cross on their way down. A child follows whichever its parent has had last."""
+    return _Order(parent, control, None if control is stop else partial(is_paused, parent, control is pause))
+
+
+def _next_orders(key: Key, loop: Loop, control: Control) -> list[_Order]:
+    """A loop that is stopping cannot be paused, and its stop may not have reached its children yet."""
+    return [_order(key, stop if loop.stopping else control)] if loop.children else []
+
+
 async def pass_down(controls: Controls, parent: Key, control: Control) -> None:
     """Apply one of the controls above to all of a loop's descendants."""
-    parents = [parent]
-    for key in parents:
-        children = await controls.read(partial(trees.live_children, key=key))
-        # A pause and a resume may cross on their way down. A child follows whichever its parent has had last.
-        condition = partial(is_paused, key, control is pause) if control in (pause, resume) else None
-        parents += await controls.carry_out_all(children, control, condition)
+    orders = [_order(parent, control)]
+    for order in orders:
+        children = await controls.read(partial(trees.live_children, key=order.parent))
+        for first in range(0, len(children), _LOOPS_AT_A_TIME):
+            batch = children[first : first + _LOOPS_AT_A_TIME]
+            done = await controls.carry_out_easy(batch, order.control, order.condition)
+            for key in batch:
+                if key in done:
+                    orders += _next_orders(key, done[key].after.loop, order.control)
+                else:
+                    orders += await _apply_alone(controls, key, order)
+
+
+async def _apply_alone(controls: Controls, key: Key, order: _Order) -> list[_Order]:
+    """A damaged child is stopped as it stands. A pause blocks it, since a worker may still have it in memory."""
+    while True:
+        try:
+            change, _ = await controls.carry_out(key, order.control, condition=order.condition)
+            return _next_orders(key, change.after.loop, order.control)
+        except NotFound:  # its tree has finished, and been pruned
+            return []
+        except Corrupt as error:
+            reason = error.message
+        row = await controls.read(partial(loops.find, key=key))
+        if row is None or row.status in FINISHED:
+            return [order._replace(parent=key)]
+        if order.control is stop:
+            if await stop_damaged(controls, row, reason):
+                return []
+        elif row.damage or order.control is resume or await block_damaged(controls, row, reason):
+            return [order._replace(parent=key)]
+
+
+async def block_damaged(controls: Controls, row: LoopRow, reason: str) -> bool:
+    return await controls.write(partial(damage.mark, key=row.key, epoch=row.epoch, status="blocked", reason=reason))
+
+
+async def stop_damaged(controls: Controls, row: LoopRow, reason: str) -> bool:
+    """Stop a loop without its journal. False if a worker or another control came first.
+
+    No worker can finish this stop, so the loop is only blocked until its descendants have all been told.
+    """
+    epoch = row.epoch
+    if row.lineage:
+        if not await block_damaged(controls, row, reason):
+            return False
+        epoch += 1
+        await pass_down(controls, row.key, stop)
+
+    def write(tx: Transaction) -> bool:
+        if (is_marked := damage.mark(tx, row.key, epoch, "stopped", reason)) and row.parent:
+            SendReport(_report_of_damage(loops.row_of(tx, row.key), reason)).apply(tx)
+        return is_marked
+
+    return await controls.write(write)
+
+
+def _report_of_damage(row: LoopRow, reason: str) -> Report:
+    assert row.parent and row.lineage
+    usage = progress_of(row).usage
+    message = f"the child {quote(row.id)} was stopped as it stood, so its effects are unknown ({reason})"
+    event = Reported(
+        row.updated_at,
+        UNKNOWN_ITEM,
+        row.id,
+        "failed",
+        Share(usage.steps, usage.attempts, usage.retries, usage.cost),
+        error=Failure(CORRUPT, message, details={"effects": "unknown"}),
+        fatal=True,
+    )
+    return Report(row.instance, row.parent, row.id, row.revision, row.agent, row.lineage, True, encode(event))
 
 
 def is_paused(key: Key, wanted: bool, tx: Transaction) -> bool:
     return progress_of(loops.row_of(tx, key)).paused == wanted
+
+
+def require_parent_goes_on(tx: Transaction, row: LoopRow) -> None:
+    if row.parent and is_paused((row.instance, row.parent), True, tx):
+        raise Conflict(f"its parent is paused; resume {quote(row.parent)}", code="parent_paused")
 
 
 def only_one(found: list[LoopRow], what: str) -> LoopRow | None:
@@ -58,85 +146,3 @@ def only_one(found: list[LoopRow], what: str) -> LoopRow | None:
         message = f"{what} fits several loops of this tree; send it to one of {', '.join(map(quote, ids))}"
         raise Conflict(message, code="several_loops", details={"loops": ids})
     return found[0] if found else None
-
-
-def waiters_for(tx: Transaction, key: Key, signal: Signal) -> list[LoopRow]:
-    """The descendants that wait for a signal now or, if it has a `wait_id`, the one that gave it out."""
-    row = loops.row_of(tx, key)
-    if signal.wait_id is not None:
-        return trees.with_mark(tx, row, signal.wait_id[:WAIT_MARK])
-    return [
-        each
-        for each in trees.awaiting_signal(tx, row)
-        if (it := progress_of(each).waiting) and signal.name in it.wait_ids
-    ]
-
-
-def delivery(plan: Plan, delivered: list[Controlled]) -> Callable[[Transaction], None]:
-    """Journals a signal on a descendant, in the transaction in which its ancestor records that."""
-
-    def deliver(tx: Transaction) -> None:
-        if not plan.fits(loops.row_of(tx, plan.change.before.key, lock=True)):
-            raise Moved
-        delivered[:] = [journal(tx, plan)]
-
-    return deliver
-
-
-async def plan_signal(controls: Controls, key: Key, signal: Signal) -> Plan:
-    return await controls.plan(
-        await controls.loader.loop(key), lambda stored, now: rules.signal(stored.program, stored.loop, now, signal)
-    )
-
-
-async def hand_down(controls: Controls, root: Key) -> None:
-    """Give a root's early signals to the descendants that have reported that they wait."""
-
-    def read(tx: Transaction) -> tuple[list[tuple[str, int]], int]:
-        return reports.notices(tx, *root), progress_of(loops.row_of(tx, root)).early
-
-    def finish(tx: Transaction) -> None:
-        # A signal that came after the look above did not see these waits either, so they are looked at again.
-        if progress_of(loops.row_of(tx, root, lock=True)).early in (0, early):
-            reports.drop_notices(tx, *root, notices)
-
-    notices, early = await controls.read(read)
-    stored = await controls.loader.loop(root) if early else None
-    try:
-        for sender, _ in notices:
-            if stored and stored.loop.inbox and not stored.loop.stopping:
-                stored = await _offer(controls, stored, (root[0], sender))
-    except Moved:
-        return
-    await controls.write(finish)
-
-
-async def _offer(controls: Controls, root: StoredLoop, key: Key) -> StoredLoop:
-    """Give a descendant the first early signal that it can take, and return the root as it then is."""
-    try:
-        waiting = (await controls.loader.loop(key)).loop.waiting
-    except (Invalid, NotFound):
-        return root
-    for signal in root.loop.inbox:
-        if waiting and signal.name in waiting.numbers and signal.wait_id is None:
-            try:
-                plan = await plan_signal(controls, key, signal)
-            except (Invalid, Conflict):  # the payload is for another wait, or this one is over
-                continue
-            if not plan.change.transitions:  # it has had this `signal_id`
-                continue
-            if plan.change.after.loop.inbox != plan.change.transitions[0][0].inbox:
-                raise Moved  # it would only be kept there for a later wait
-            delivered: list[Controlled] = []
-            control = partial(_taken_from_inbox, signal, key[1])
-            change, _ = await controls.carry_out(root.row.key, control, then=delivery(plan, delivered))
-            for each in delivered:
-                controls.changed(each)
-            return change.after
-    return root
-
-
-def _taken_from_inbox(signal: Signal, to: str, stored: StoredLoop, now: int) -> list[Event]:
-    if signal not in stored.loop.inbox or stored.loop.end:
-        raise Moved
-    return [Forwarded(now, Signal(signal.name, None, signal.by, signal.signal_id), to, stored.loop.inbox.index(signal))]
