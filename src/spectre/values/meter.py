@@ -131,6 +131,11 @@ def batches(items: Iterable[T], units: int, size: int = BATCH) -> Iterator[list[
         yield batch
 
 
+def separate_meter(allowance: int) -> Meter:
+    """One whose charges do not count toward the Meter in use. It pauses in the same way."""
+    return Meter(allowance, meter._pause if (meter := _current.get()) else None)
+
+
 @contextmanager
 def uncounted() -> Iterator[None]:
     """For work that was paid for when it was first done. It counts toward no allowance, and still pauses."""
