@@ -219,11 +219,11 @@ def test_a_rerun_can_begin_at_a_step_that_makes_no_call(shop, calls):
 def test_a_rerun_begins_at_the_set_whose_error_led_to_the_end_even_right_after_a_call(shop):
     work = program(
         call("pay", "pay", "a"),
-        set_("a", 1, key=True, on_error="tidy"),
+        set_("a", 1, key="input.key", on_error="tidy"),
         call("tidy", "look", "no"),
         {"id": "no", "kind": "fail", "reason": "no"},
     )
-    again = shop.rerun_loop(shop.run(work).id)
+    again = shop.rerun_loop(shop.run(work, {"key": True}).id)
     assert shop.history(again.id)[0].value["from_step"] == 2
 
 
