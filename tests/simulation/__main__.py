@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 from tests.simulation.crowd import run_crowd
+from tests.simulation.damage import run_damaged_schedule
 from tests.simulation.schedule import run_schedule
 
 
@@ -21,8 +22,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="how many processes (default: one for each core)")
     parser.add_argument("--crowd", action="store_true", help="have Instances compete for a few slots")
+    parser.add_argument("--damage", action="store_true", help="also damage a row in each, and mend it later")
     options = parser.parse_args()
-    run, seeds = run_crowd if options.crowd else run_schedule, range(options.seed, options.seed + options.schedules)
+    run = run_crowd if options.crowd else run_damaged_schedule if options.damage else run_schedule
+    seeds = range(options.seed, options.seed + options.schedules)
     if options.schedules == 1:
         result = run(options.seed)
         print(*result.facts, *result.breaches, f"fingerprint {result.fingerprint}", sep="\n")

@@ -236,7 +236,7 @@ def state_counts_the_commits(cases, branches, facts):
         yield f"the counter is {active.state}, and the committed writes are {written}"
     yield from _exactly_once(facts, Counter(branch.provenance for branch in branches), ("activate",))
     for case in cases:
-        if case.loop.hold and case.row.branch_id == active.branch_id:
+        if case.loop.hold and case.loop.hold.code != "corrupt" and case.row.branch_id == active.branch_id:
             yield f"{case.row.id} is blocked as superseded, though its branch is the active one"
 
 

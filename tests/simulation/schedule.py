@@ -75,7 +75,7 @@ def prepared():
         async with AsyncRuntime(agent, link, drive="none") as runtime:
             candidates = await prepare(runtime, INSTANCES)
             for candidate in candidates:  # or the first schedules would differ, by reading them
-                await runtime._backend.loader.definition("", candidate.definition_ref)
+                await runtime._backend.loader.definition(candidate.definition_ref)
             return candidates
 
     with seeded(0) as random:

@@ -5,8 +5,9 @@ from decimal import Decimal
 from typing import Literal, Protocol, TypeAlias, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from spectre.contracts.authority import Authority, SideEffect
+from spectre.contracts.authority import SIDE_EFFECTS, Authority, SideEffect
 from spectre.contracts.inference import Profile
 from spectre.program.nodes import CallNode, Infer
 from spectre.values.cost import ZERO
@@ -35,7 +36,7 @@ class NotApplied:
 
 
 class Terms(Struct, frozen=True, array_like=True):
-    """How a visit is paid for and recovered. They are journaled with it, so that a redeploy cannot change them."""
+    """How a visit is paid for and recovered. They are journaled with it, and a redeploy can only tighten them."""
 
     side_effect: SideEffect = "none"
     cost: Decimal = ZERO
@@ -48,6 +49,12 @@ class Terms(Struct, frozen=True, array_like=True):
     @property
     def has_effect(self) -> bool:
         return self.side_effect != "none"
+
+    def tightened_by(self, declared: "Terms") -> "Terms":
+        """These terms, with the stricter of the two effect classes."""
+        side_effect = max(self.side_effect, declared.side_effect, key=SIDE_EFFECTS.index)
+        writes = self.writes_skill_state or declared.writes_skill_state
+        return replace(self, side_effect=side_effect, writes_skill_state=writes)
 
     def longest_delay_ms(self, failures: int) -> int:
         """The back-off after so many failed attempts, before jitter."""

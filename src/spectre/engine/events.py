@@ -19,6 +19,7 @@ REVOKED, TOO_COSTLY, FORMULA_FAILED = "definition_revoked", "too_costly", "formu
 CORRUPT = "corrupt"
 CLOSED = "worker_closed"
 """The attempt outlasted its worker's grace period. It is recovered as after a crash, but is not counted as one."""
+REDECLARED = "effect_redeclared"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
 
 
@@ -92,7 +93,7 @@ class Intent(_Event, frozen=True, tag="intent"):
     timeout_ms: int
     item: int = 0
     terms: Terms | None = None
-    """Given with a visit's first intent."""
+    """Given with a visit's first intent, and again if a redeploy has made them stricter."""
 
 
 class Refused(_Event, frozen=True, tag="refused"):

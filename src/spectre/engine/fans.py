@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from spectre.engine.events import BUDGET_EXHAUSTED, FORMULA_FAILED, Computed
 from spectre.engine.moving import fail_node, keep, summary
 from spectre.engine.state import Failure, Fan, Joining, Loop, Visit
+from spectre.engine.wide import with_visit
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import Each, EachWork, Parallel, StepWork
 from spectre.program.program import Program
@@ -78,9 +79,7 @@ def _add_result(program: Program, loop: Loop, fan: Fan, item: int, result: Value
 
 def settle_item(program: Program, loop: Loop, fan: Fan, item: int | None) -> None:
     """Leave the node, if no item is left that has to settle first."""
-    others = loop.visits
-    if item in others:
-        del (others := others.copy())[item]
+    others = loop.visits if item is None else with_visit(loop.visits, item, None)
     if others or loop.children or not _has_ended(fan):
         loop.activity, loop.visits = fan, others
         return

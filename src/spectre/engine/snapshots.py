@@ -28,7 +28,7 @@ _decode = decoder(Loop, _rebuilt)
 
 def to_snapshot(loop: Loop) -> bytes:
     """The input is left out, because the journal's first entry has it."""
-    return _HEADING + _encoder.encode(replace(loop, input=None))
+    return _HEADING + _encoder.encode(replace(loop, input=None, visits=dict(loop.visits)))
 
 
 def from_snapshot(snapshot: bytes) -> Loop | None:

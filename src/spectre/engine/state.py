@@ -1,6 +1,6 @@
 """A loop's state. A transition changes a shallow copy, and never anything that the copy holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from hashlib import sha256
 from typing import Literal, TypeAlias, get_args
@@ -221,7 +221,7 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     counters: dict[str, Counter] = {}
     visit: int = 0
     """How many nodes that count as steps have been reached."""
-    visits: dict[int, Visit] = {}
+    visits: Mapping[int, Visit] = {}
     """By item; a node other than `each` has only item 0."""
     children: dict[int, Child] = {}
     reserved: Share = NOTHING

@@ -21,6 +21,7 @@ from spectre.engine.events import (
     CRASHED,
     ENGINE,
     FORMULA_FAILED,
+    REDECLARED,
     REVOKED,
     Amended,
     Asked,
@@ -48,6 +49,7 @@ from spectre.engine.events import (
 from spectre.engine.moving import leave
 from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Loop, Status, Waiting
 from spectre.engine.verdicts import Judge, authored
+from spectre.engine.wide import landed
 from spectre.errors import Denied, Invalid
 from spectre.program.expressions import evaluate
 from spectre.program.nodes import Each, EachWork, Parallel, StepWork
@@ -278,7 +280,7 @@ def _may_call(loop: Loop) -> bool:
 
 def _for_visits(loop: Loop) -> list[Command]:
     found = []
-    for item, visit in loop.visits.items():
+    for item, visit in landed(loop.visits).items():
         if visit.phase == "doubtful":
             found.append(Command("reconcile", item, visit.ready_at))
         elif visit.phase == "due" and _may_call(loop):
@@ -292,7 +294,7 @@ def _for_next_item(program: Program, loop: Loop, fan: Fan) -> list[Command]:
     node = program.nodes[loop.node]
     if isinstance(node, Each | EachWork) and len(loop.visits) + len(loop.children) >= node.concurrency:
         return []
-    if not fan.is_race and (fan.failures or any(visit.phase == "blocked" for visit in loop.visits.values())):
+    if not fan.is_race and (fan.failures or any(visit.phase == "blocked" for visit in landed(loop.visits).values())):
         return []
     is_child = isinstance(visits.target_of(program, loop, fan.started), StepWork | EachWork)
     return [Command("spawn" if is_child else "call", fan.started)]
@@ -361,14 +363,20 @@ def propose(
         if loop.fan and not (loop.fan.is_race or _shortfall(loop, paid, retrying, limits)):
             return Unfunded(now), None
         return Refused(now, BUDGET_EXHAUSTED, f"the budget of {shortfall} is used up", item), None
+    if visit:
+        terms = visit.terms.tightened_by(terms)
+        is_in_doubt = any(attempt > visit.overruled for attempt in visit.doubts)
+        if is_in_doubt and terms.side_effect != visit.terms.side_effect:
+            message = f"an attempt's outcome is unknown, and the operation is now declared {terms.side_effect}"
+            return Refused(now, REDECLARED, message, item), None
     if (fan := loop.fan) and not fan.started and type(fan) is Fan:
         for index in range(checked, len(fan.items)):
             if isinstance(early := argument_for(program, loop, index, now, prepare), Refused) and stops_all(fan, early):
                 return early, None
     if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):
         return argument, None
-    timeout_ms = min(paid.timeout_ms, limits.duration_ms - loop.duration_ms)
-    return Intent(now, timeout_ms, item, None if visit else terms), argument
+    timeout_ms = min(terms.timeout_ms, limits.duration_ms - loop.duration_ms)
+    return Intent(now, timeout_ms, item, None if visit and terms == visit.terms else terms), argument
 
 
 def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Callable[[Value], Any]) -> Any:

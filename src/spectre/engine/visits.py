@@ -26,6 +26,7 @@ from spectre.engine.events import (
 from spectre.engine.moving import fail_node, keep, leave, written
 from spectre.engine.state import Failure, Fan, Loop, Visit
 from spectre.engine.verdicts import Judge
+from spectre.engine.wide import with_visit
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import CallNode, Decide, EachWork, Parallel, StepWork
 from spectre.program.program import Program
@@ -48,7 +49,7 @@ def call_node(program: Program, loop: Loop, item: int) -> CallNode:
 
 
 def put(loop: Loop, item: int, visit: Visit) -> None:
-    loop.visits = loop.visits | {item: visit}
+    loop.visits = with_visit(loop.visits, item, visit)
 
 
 def dispatch(loop: Loop, intent: Intent) -> None:
@@ -65,6 +66,7 @@ def dispatch(loop: Loop, intent: Intent) -> None:
         loop.cost = EXACT.add(loop.cost, visit.terms.cost)
     flying = replace(
         visit,
+        terms=intent.terms or visit.terms,
         phase="flying",
         attempt=visit.attempt + 1,
         retrying=False,

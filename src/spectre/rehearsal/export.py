@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from spectre.contracts.authority import Limits
 from spectre.engine.computing import Identity, first_surroundings, surroundings_of
 from spectre.engine.events import (
+    REDECLARED,
     Amended,
     Asked,
     Computed,
@@ -49,7 +50,7 @@ from spectre.values.canonical import digest_of
 from spectre.values.moments import moment
 from spectre.values.portable import Value
 
-HOST_REFUSALS = ("authority_denied", "no_profile", "journal_too_large")
+HOST_REFUSALS = (REDECLARED, "authority_denied", "no_profile", "journal_too_large")
 """The refusals that do not follow from the Program and its values."""
 _SOURCES: dict[str, CallSource] = {"flying": "attempt", "asking": "reconciler"}
 

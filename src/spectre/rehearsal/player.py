@@ -309,7 +309,11 @@ class Player:
         if command.kind == "reconcile":
             return Asked(0, command.item)
         loop, item = self.loop, command.item
-        terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
+        if visit := loop.visits.get(item):  # only a recording can say that a redeploy made its terms stricter
+            answer = next(self._answers(item), None)
+            terms = answer.terms if isinstance(answer, Call) and answer.terms else visit.terms
+        else:
+            terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
         checked, prepare = self._sound_inputs(), partial(self._check_input, item)
         return self._allowance.apart(
             lambda: propose(

@@ -19,6 +19,7 @@ from spectre.store.store import Store
 from spectre.values.portable import check_name
 from spectre.worker.controls import Controlled, Controls
 from spectre.worker.event_loop import worker_ended
+from spectre.worker.input_types import InputTypes
 from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, announce, announce_start, logger
 from spectre.worker.resources import Resources
@@ -57,6 +58,7 @@ class Backend:
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     def __post_init__(self) -> None:
+        self.input_types = InputTypes(self.store)
         self.loader = Loader(self.store.database, self.sidelane, self.read)
         self.controls = Controls(self.loader, self.sidelane, self.store.now, self.read, self.write, self.changed)
 
@@ -79,6 +81,7 @@ class Backend:
             call_in_children(self._leave_to_parent)
             await self.store.open()
             stack.push_async_callback(self.store.close)
+            self.input_types.since = self.store.now()
             stack.callback(self.sidelane.close)
             if self.registered and self.drive != "none":
                 deps = await stack.enter_async_context(self.registered.dependencies(self.deps))

@@ -66,7 +66,7 @@ async def _unmark(backend: Backend, key: Key) -> StoredLoop | None:
     def write(tx: Transaction) -> bool:
         if has_landed := commits.commit(tx, [commit]) != [None]:
             trees.require_parent_goes_on(tx, stored.row)
-            damage.clear(tx, key)
+            damage.clear(tx, key, is_orphan=any(visit.is_out for visit in stored.loop.visits.values()))
         return has_landed
 
     if not await backend.write(write):

@@ -31,6 +31,7 @@ async def rerun(
         raise Conflict(message, code="would_repeat_effects", details={"effects": effects})
     if not repeat_effects:
         require_safe_to_continue(stored.loop, stored.operations_ahead, backend.registered)
+    await backend.input_types.save(backend.agent)
     first = await backend.sidelane.run(
         Account(instance, UNLIMITED),
         lambda: first_commit(backend, instance, stored.definition, stored.materialization(), new_id, origin),

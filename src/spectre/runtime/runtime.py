@@ -25,7 +25,7 @@ from spectre.runtime.reading import list_loops
 from spectre.runtime.replaying import replay_loops
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
-from spectre.store import catalog, instances, leases
+from spectre.store import catalog, input_types, instances, leases
 from spectre.store.checkpoints import Restoration
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
@@ -158,9 +158,13 @@ class AsyncRuntime:
         definition = await self._mount(skills, authority)
         measure(provenance, "provenance")
 
+        await self._backend.open()
+        types = await self._backend.input_types.save(self._backend.agent)
+
         def write(tx: Transaction) -> Candidate:
             candidate = Candidate.of(definition, copy(provenance), moment(tx.now))
             catalog.save_definition(tx, definition)
+            input_types.note_publisher(tx, definition.ref, types)
             catalog.save_candidate(tx, candidate)
             return catalog.candidate(tx, candidate.ref)
 
@@ -240,7 +244,7 @@ class AsyncRuntime:
         """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing."""
         if isinstance(candidate, Candidate | str):
             ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
-            definition = await self._backend.loader.definition("", ref)
+            definition = await self._backend.loader.definition(ref)
         else:
             definition = await self._mount(
                 [candidate] if isinstance(candidate, Skill | Program | type) else candidate, None

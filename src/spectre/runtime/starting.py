@@ -103,7 +103,7 @@ async def route_message(
 async def start_materialized(backend: Backend, instance: str, sealed: Materialization, id: str | None) -> Begun:
     if not isinstance(sealed, Materialization):
         raise Invalid.at("materialization", "wrong_type", "must be a Materialization; load data with from_data")
-    definition = await backend.loader.definition(instance, check_name(sealed.definition_ref, "definition_ref"))
+    definition = await backend.loader.definition(check_name(sealed.definition_ref, "definition_ref"))
 
     def own_copy() -> Materialization:
         measure(sealed.input, "input")
@@ -124,7 +124,7 @@ async def admit(
     if not isinstance(handoff, Handoff):
         raise Invalid.at("handoff", "wrong_type", "must be a Handoff; load data with from_data")
     await backend.sidelane.run(Account(instance), handoff.verify)
-    definition = await backend.loader.definition(instance, handoff.definition_ref)
+    definition = await backend.loader.definition(handoff.definition_ref)
     if handoff.direction != "flow_to_work":
         definition.find(handoff.source)
     if handoff.direction == "work_to_flow":
@@ -160,7 +160,7 @@ async def _active(backend: Backend, instance: str) -> tuple[InstanceRecord, Defi
     record = await backend.read(lambda tx: instances.read(tx, instance))
     ref = record.require_activation().definition_ref
     record.require(ref, "active")
-    return record, await backend.loader.definition(instance, ref)
+    return record, await backend.loader.definition(ref)
 
 
 def _narrowly(
@@ -205,6 +205,7 @@ async def _launch(
     backend: Backend, instance: str, definition: Definition, seal: Callable[[], Materialization], id: str | None
 ) -> Begun:
     """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
+    await backend.input_types.save(backend.agent)
     async with backend.starts.of(instance):
         first = await backend.sidelane.run(
             Account(instance), lambda: first_commit(backend, instance, definition, seal(), id)
@@ -226,7 +227,15 @@ def first_commit(
     _require_host_id(id)
     nonce, traceparent = secrets.token_hex(16), current_traceparent(backend.observers)
     return births.first_commit(
-        backend.agent, backend.store, key, definition, sealed, nonce=nonce, traceparent=traceparent, origin=origin
+        backend.agent,
+        backend.store,
+        key,
+        definition,
+        sealed,
+        nonce=nonce,
+        traceparent=traceparent,
+        origin=origin,
+        input_types=backend.input_types.digest,
     )
 
 

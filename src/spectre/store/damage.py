@@ -47,5 +47,7 @@ def mark(tx: Transaction, key: tuple[str, str], epoch: int, status: str, reason:
     return bool(tx.rows(query, status, reason, tx.now, *key, epoch))
 
 
-def clear(tx: Transaction, key: tuple[str, str]) -> None:
-    tx.rows("UPDATE spectre.loops SET damage = NULL WHERE instance = ? AND id = ?", *key)
+def clear(tx: Transaction, key: tuple[str, str], is_orphan: bool) -> None:
+    """A loop with an attempt out is given a worker's name again, so that it is recovered as after a lost lease."""
+    query = "UPDATE spectre.loops SET damage = NULL, worker = ? WHERE instance = ? AND id = ?"
+    tx.rows(query, "fenced out" if is_orphan else None, *key)

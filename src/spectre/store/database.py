@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from spectre.errors import NotFound, StoreUnavailable
 from spectre.store.definition_cache import DefinitionCache
+from spectre.store.recent import RecentLoops
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]
@@ -73,6 +74,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self.definitions = DefinitionCache()
+        self.recent = RecentLoops()
         self.clock: Callable[[], int] = self.time
 
     def now(self) -> int:

@@ -67,3 +67,16 @@ CREATE TABLE spectre.reports (
 );
 CREATE INDEX spectre_reports_by_agent ON spectre.reports (agent, instance, addressee, has_ended);
 CREATE INDEX spectre_reports_by_lineage ON spectre.reports (instance, lineage);
+
+-- The input schemas of an Agent's operations, by name, and when the first Runtime that had them was opened.
+-- A loop names its starter's, and a Definition its last publisher's.
+CREATE TABLE spectre.input_types (
+    digest TEXT COLLATE "C" PRIMARY KEY,
+    since BIGINT NOT NULL,
+    body BYTEA NOT NULL
+);
+CREATE TABLE spectre.publishers (
+    definition_ref TEXT COLLATE "C" PRIMARY KEY,
+    input_types TEXT COLLATE "C" NOT NULL
+);
+ALTER TABLE spectre.loops ADD COLUMN input_types TEXT NOT NULL DEFAULT '';

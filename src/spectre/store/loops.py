@@ -17,6 +17,7 @@ from spectre.skills.definitions import Definition
 from spectre.store import catalog, trees
 from spectre.store.damage import CORRUPT, Corrupt, corrupt, reading
 from spectre.store.database import Transaction
+from spectre.store.recent import RecentLoops
 from spectre.store.records import COLUMNS, JOINING, PRUNED, Key, LoopRow, StoredLoop, decode_events, progress_of
 from spectre.values.footprint import footprint
 from spectre.values.meter import meter_in_use, pace
@@ -28,6 +29,8 @@ from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
 View = TypeVar("View", bound=LoopSummary)
 _JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
 _JOURNAL_PAGE, _NAMED_DESCENDANTS = 1_000, 20
+_FURTHEST_BEHIND = 4
+"""A recent state that is more revisions behind the snapshot is not worth catching up."""
 _DECODE_BYTE = 20  # units of work
 
 
@@ -71,6 +74,7 @@ class Fetched(Struct, frozen=True):
     """The journal's size before the tail."""
     fault: Corrupt | None = None
     """It is raised when the loop is rebuilt, so that a transaction which fetches many loops goes on."""
+    recent: RecentLoops | None = None
 
     def rebuild(self, definition: Definition) -> StoredLoop | None:
         """None if the snapshot does not match, so that the loop must be fetched again without it."""
@@ -84,7 +88,7 @@ class Fetched(Struct, frozen=True):
             for body in self.tail:
                 loop = advance_all(base.program, loop, decoded(body))
         size = sum(map(len, self.tail))
-        return replace(
+        stored = replace(
             base,
             row=self.row,
             loop=loop,
@@ -92,6 +96,9 @@ class Fetched(Struct, frozen=True):
             tail_units=base.tail_units + (meter.spent - spent if meter else 0),
             journal_bytes=base.journal_bytes + size,
         )
+        if self.recent and self.tail:
+            self.recent.offer(stored, self.tail[-1])
+        return stored
 
     def _base(self, definition: Definition) -> StoredLoop | None:
         program = definition.skills[self.row.skill_id].programs[self.row.work]
@@ -118,6 +125,8 @@ def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use
         rows = tx.rows(f"{_JOURNAL} AND revision > ? ORDER BY revision", *row.key, known.row.revision)
         if len(rows) == row.revision - known.row.revision:
             return Fetched(row, [body for _, _, body in rows], known)
+    if use_snapshot and (fetched := _fetch_since_recent(tx, row)):
+        return fetched
     query = "SELECT revision, body, journal_bytes FROM spectre.snapshots WHERE instance = ? AND loop_id = ?"
     since, snapshot, size = (use_snapshot and row.revision > 1 and tx.row(query, *row.key)) or (1, b"", 0)
     query = f"{_JOURNAL} AND revision = 1 UNION ALL {_JOURNAL} AND revision > ? ORDER BY revision"
@@ -126,7 +135,23 @@ def fetch(tx: Transaction, row: LoopRow, known: StoredLoop | None = None, *, use
         return fetch(tx, row, use_snapshot=False)
     if len(bodies) != 1 + row.revision - since:
         return Fetched(row, [], fault=corrupt("the journal of", row.id, "an entry is missing"))
-    return Fetched(row, bodies[1:], None, bodies[0], snapshot, size or len(bodies[0]))
+    return Fetched(row, bodies[1:], None, bodies[0], snapshot, size or len(bodies[0]), recent=tx.database.recent)
+
+
+def _fetch_since_recent(tx: Transaction, row: LoopRow) -> Fetched | None:
+    if (recent := tx.database.recent.get(row.key)) is None:
+        return None
+    known = recent.stored
+    query = "SELECT revision, journal_bytes, length(body) FROM spectre.snapshots WHERE instance = ? AND loop_id = ?"
+    since, journal_bytes, size = tx.row(query, *row.key) or (0, 0, 0)
+    if since > known.row.revision + _FURTHEST_BEHIND:
+        return None
+    rows = tx.rows(f"{_JOURNAL} AND revision >= ? ORDER BY revision", *row.key, known.row.revision)
+    if not rows or len(rows) != 1 + row.revision - known.row.revision or hash(rows[0][2]) != recent.last_entry:
+        return None
+    if since > known.row.revision:  # the next snapshot is due by what follows this one
+        known = replace(known, tail_bytes=known.journal_bytes - journal_bytes, snapshot_bytes=size, tail_units=0)
+    return Fetched(row, [body for _, _, body in rows[1:]], known, recent=tx.database.recent)
 
 
 def load(tx: Transaction, row: LoopRow, known: StoredLoop | None = None) -> StoredLoop:
@@ -247,6 +272,9 @@ def annotated(view: View, row: LoopRow, notes: Notes) -> View:
     if row.status == "blocked" and view.error and (details := view.error.details):
         late = [each for each in notes.late if each["attempt_id"] in details["attempt_ids"]]
         return replace(view, error=replace(view.error, details=details | {"late_results": late}))
+    if "refusal:" in row.needs and not view.error:
+        message = f"it needs a worker whose operation at {quote(view.node)} has the input type it was meant for"
+        return replace(view, error=Failure("operation_outdated", message, view.node))
     if view.finished or view.error or (row.worker and row.due_at) or not notes.lacking:
         return view
     message = f"it needs a worker that has {', '.join(map(quote, notes.lacking))}"

@@ -73,6 +73,7 @@ class LoopRow(Struct, frozen=True):
     root: str | None = None
     lineage: str | None = None
     generation: int | None = None
+    input_types: str = ""
 
     @property
     def key(self) -> Key:

@@ -30,6 +30,8 @@ class Seat(Holding):
     definition_ref: str = ""
     since: float = 0.0
     has_moved: bool = False
+    refusals: frozenset[str] = frozenset()
+    """Those of the needs with which it was claimed."""
     leaving: Needs | None = None
     """Set once the loop is to be given back, to what it will wait for."""
 

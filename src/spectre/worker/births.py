@@ -46,6 +46,7 @@ def first_commit(
     traceparent: str | None,
     origin: Origin | None = None,
     parent: Parent | None = None,
+    input_types: str = "",
 ) -> Commit:
     """`sealed` is one that this Definition would have made, and its input has been checked."""
     if registry.name != definition.agent:
@@ -62,6 +63,7 @@ def first_commit(
         program=program.digest,
         input_digest=digest([input_digest, origin.loop_id, origin.step]) if origin else input_digest,
         writes_state=any(name in contracts and contracts[name].skill_state == "write" for name in operations),
+        input_types=parent.row.input_types if parent else input_types,
         rerun_of=origin.loop_id if origin else None,
         created_us=store.next_creation_us(),
         lineage=mark(nonce) if program.works else None,

@@ -14,7 +14,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow
 from spectre.worker.admission import Admission
 from spectre.worker.memory import Room
-from spectre.worker.needs import can_meet, needs_of, tag
+from spectre.worker.needs import can_meet, is_refused, needs_of, tag
 from spectre.worker.orphans import Orphans
 from spectre.worker.resources import Resources
 
@@ -56,7 +56,8 @@ class Claims:
         return row.agent == self.agent and row.engine <= ENGINE and self.can_meet(row.needs)
 
     def can_meet(self, needs: str) -> bool:
-        return can_meet(needs, self.resources.agent.contracts)
+        contracts = self.resources.agent.contracts
+        return can_meet(needs, contracts) and not is_refused(needs, contracts.values())
 
     async def survey(self) -> int | None:
         """Tell admission who waits, even if there is no room, and say when the next timer falls due."""

@@ -29,6 +29,7 @@ from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, size_of
 from spectre.worker.children import Spawner
+from spectre.worker.input_types import fits_only_another
 from spectre.worker.sidelane import Account, Sidelane
 
 MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
@@ -166,6 +167,11 @@ class Dispatcher:
         """A fresh argument for a visit that already has its intent."""
         load = self.operation(loop, item).input.load
         return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
+
+    async def fits_only_another(self, loop: Loop, item: int, others: list[bytes]) -> bool:
+        fits = partial(fits_only_another, self.operation(loop, item).contract, others)
+        answer = await self._sidelane.run(self.account(), partial(argument_for, self._program, loop, item, 0, fits))
+        return answer is True
 
     def _prepare(self, loop: Loop, item: int) -> Callable[[Value], Any]:
         if isinstance(target := target_of(self._program, loop, item), StepWork | EachWork):

@@ -12,12 +12,12 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, TimedOut
+from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Refused, TimedOut
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
-from spectre.store import reports
+from spectre.store import input_types, reports
 from spectre.store.damage import Corrupt
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal, SideWrite
@@ -27,6 +27,7 @@ from spectre.worker.admission import UNITS_PER_BYTE, Admission, NoRoom, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.attempts import Attempt, Ending
 from spectre.worker.dispatch import Dispatcher
+from spectre.worker.needs import Needs, version_of
 from spectre.worker.observers import announce, log
 from spectre.worker.reports import read_report
 from spectre.worker.resources import Resources
@@ -337,6 +338,12 @@ class Driver:
         account = self._dispatcher.account(self._require_room)
         event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes, account)
         if not isinstance(event, Intent):
+            if (
+                isinstance(event, Refused)
+                and event.code == "invalid_input"
+                and await self._leave_to_another_version(event.item)
+            ):
+                return
             await self._apply(event)
         elif not self.resources.closing:
             self._note(event, urgent=False)
@@ -351,12 +358,22 @@ class Driver:
         try:
             argument, fits = await self._dispatcher.argument(self._loop, item), True
         except Invalid:  # a redeploy changed the contract, so there is no reconciler for this input
+            if await self._leave_to_another_version(item):
+                return
             argument, fits = None, False
         if not self.resources.closing:
             self._note(Asked(now, item))
             self._intended.append(attempt := self._attempt(item, argument))
             if not fits:
                 attempt.callee = None
+
+    async def _leave_to_another_version(self, item: int) -> bool:
+        """Give the loop back, if the input that this worker refuses was meant for another version of the operation."""
+        others = await self.resources.transact(partial(input_types.meant_for, row=self.stored.row), write=False)
+        if is_leaving := await self._dispatcher.fits_only_another(self._loop, item, others):
+            version = version_of(self._dispatcher.operation(self._loop, item).contract)
+            self.seat.leaving = Needs(refusals=self.seat.refusals | {version})
+        return is_leaving
 
     def _attempt(self, item: int, argument: object) -> Attempt:
         operation = self._dispatcher.operation(self._loop, item)

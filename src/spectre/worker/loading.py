@@ -1,8 +1,10 @@
 """Loading loops. A transaction only fetches bytes; the engine runs over them afterwards, in the side lane."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -27,20 +29,26 @@ def _size(stored: StoredLoop) -> int:
 class Loader:
     def __init__(self, database: Database, sidelane: Sidelane, read: Read, on_damage: OnDamage | None = None) -> None:
         self._on_damage = on_damage
+        self._parsing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._kept: dict[Key, StoredLoop] = {}
         self._kept_bytes = 0
         self._definitions, self._sidelane, self._read = database.definitions, sidelane, read
 
-    async def definition(self, instance: str, ref: str) -> Definition:
+    async def definition(self, ref: str) -> Definition:
+        """It is parsed once however many ask, and takes its own turns, so no Instance waits in another's queue."""
         if (found := self._definitions.get(ref)) is None:
-            body = await self._read(partial(catalog.definition_body, ref=ref))
-            found = await self._sidelane.run_aside(Account(instance, UNLIMITED), partial(self._parse_once, ref, body))
+            async with self._parsing.setdefault(ref, asyncio.Lock()):
+                if (found := self._definitions.get(ref)) is None:
+                    body = await self._read(partial(catalog.definition_body, ref=ref))
+                    parse = partial(catalog.parse_definition, ref, body)
+                    found = await self._sidelane.run_aside(Account(ref, UNLIMITED), parse)
+                    self._definitions.remember(ref, found)
         return found
 
     async def definition_of(self, row: LoopRow) -> Definition:
         """A loop's Definition was stored before it, so any fault in it is damage."""
         try:
-            definition = await self.definition(row.instance, row.definition_ref)
+            definition = await self.definition(row.definition_ref)
             if row.skill_id not in definition.skills or row.work not in definition.skills[row.skill_id].programs:
                 raise NotFound("it does not have the loop's Work")
         except (Invalid, NotFound) as error:
@@ -80,12 +88,6 @@ class Loader:
         if self._on_damage:
             await self._on_damage(row, error.message)
         return error
-
-    def _parse_once(self, ref: str, body: bytes) -> Definition:
-        """Many loops may have queued for the same Definition."""
-        if (found := self._definitions.get(ref)) is None:
-            self._definitions.remember(ref, found := catalog.parse_definition(ref, body))
-        return found
 
 
 def _without_snapshot(row: LoopRow, tx: Transaction) -> Fetched:

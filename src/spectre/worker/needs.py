@@ -9,7 +9,9 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
+from spectre.contracts.operations import Contract
 from spectre.engine.events import ENGINE
+from spectre.values.portable import encode
 
 
 class Needs(NamedTuple):
@@ -20,9 +22,12 @@ class Needs(NamedTuple):
     """The `tag` of each operation that some worker lacked."""
     threads: str = ""
     """The `tag` of an operation that had too many overdue calls."""
+    refusals: frozenset[str] = frozenset()
+    """The `version_of` each operation that refused an input which was meant for another version."""
 
     def to_text(self) -> str:
         words = [f"operation:{name}" for name in sorted(self.operations)]
+        words += [f"refusal:{version}" for version in sorted(self.refusals)]
         if self.engine:
             words.append(f"engine:{self.engine}")
         if self.memory:
@@ -40,6 +45,8 @@ def needs_of(text: str) -> Needs:
         match word.split(":"):
             case "operation", name:
                 needs = needs._replace(operations=needs.operations | {name})
+            case "refusal", version:
+                needs = needs._replace(refusals=needs.refusals | {version})
             case "engine", number if number.isdecimal():
                 needs = needs._replace(engine=int(number))
             case "memory", number if number.isdecimal():
@@ -53,6 +60,16 @@ def can_meet(text: str, operations: Iterable[str]) -> bool:
     """Whether a worker with these operations can run such loops, once it has room."""
     needs = needs_of(text)
     return needs.engine <= ENGINE and (not needs.operations or needs.operations <= set(map(tag, operations)))
+
+
+def is_refused(text: str, contracts: Iterable[Contract]) -> bool:
+    """Whether one of these versions of the operations has refused such loops."""
+    refusals = needs_of(text).refusals
+    return bool(refusals) and not refusals.isdisjoint(map(version_of, contracts))
+
+
+def version_of(contract: Contract) -> str:
+    return sha256(encode([contract.name, contract.input_schema])).hexdigest()[:12]
 
 
 @lru_cache(maxsize=4_096)

@@ -19,6 +19,7 @@ from spectre.worker.driver import Driver
 from spectre.worker.garbage import put_off_while_large
 from spectre.worker.leases import renew_forever
 from spectre.worker.mail import Mail
+from spectre.worker.needs import needs_of
 from spectre.worker.observers import announce_start, log, logger
 from spectre.worker.own_claims import OwnClaims
 from spectre.worker.resources import Resources
@@ -192,6 +193,7 @@ class Worker:
         small = []
         for before, definition_size in claims:
             seat = self.admission.enter(before, definition_size)
+            seat.refusals = needs_of(before.needs).refusals
             self.resources.loading[before.key] = replace(before, epoch=before.epoch + 1, worker=self.resources.id)
             if before.memory > self.admission.memory.room.small:
                 self.resources.spawn(self._fetch([(seat, before)], long=True))

@@ -1,0 +1,54 @@
+"""Telling an input that is wrong from one that was meant for another version of its operation."""
+
+import asyncio
+from collections.abc import Sequence
+from hashlib import sha256
+
+import jsonschema_rs
+
+from spectre.agent.agent import Agent
+from spectre.contracts.operations import Contract
+from spectre.store import input_types
+from spectre.store.store import Store
+from spectre.values.portable import Value, decode, encode
+
+
+class InputTypes:
+    """This process's input schemas. The store has them before any loop or Definition refers to them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._saving = store, asyncio.Lock()
+        self._operations = -1
+        self.digest = ""
+        self.since = 0
+        """When the Runtime was opened."""
+
+    async def save(self, agent: Agent) -> str:
+        if self._operations != len(agent.contracts) or self._saving.locked():  # starts stay in their order
+            async with self._saving:
+                if self._operations != (operations := len(agent.contracts)):
+                    body = encode({name: each.input_schema for name, each in sorted(agent.contracts.items())})
+                    digest = sha256(body).hexdigest()[:16]
+                    await self._store.write(lambda tx: input_types.save(tx, digest, self.since, body))
+                    self._operations, self.digest = operations, digest
+        return self.digest
+
+
+def fits_only_another(contract: Contract, others: Sequence[bytes], value: Value) -> bool:
+    """Whether the operation's schema refuses the value, and one of the `others` has a schema for it that does not."""
+    schemas = [schema for body in others if (schema := _schema_in(body, contract.name)) != contract.input_schema]
+    return any(_accepts(schema, value) for schema in schemas) and not _accepts(contract.input_schema, value)
+
+
+def _schema_in(body: bytes, operation: str) -> Value:
+    try:
+        return decode(body)[operation]
+    except (ValueError, LookupError, TypeError):
+        return False  # the schema that accepts nothing
+
+
+def _accepts(schema: Value, value: Value) -> bool:
+    try:
+        return jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True).is_valid(value)
+    except ValueError:
+        return False
