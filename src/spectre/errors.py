@@ -10,16 +10,18 @@ _PROBLEMS_IN_MESSAGE = 20
 
 
 class Problem(Struct, frozen=True, omit_defaults=True):
-    """One fault in a document or value. `path` is dotted; `line` is known for YAML."""
+    """One fault in a document or value. `path` is dotted; `line` is known for YAML and scripts."""
 
     code: str
     path: str
     message: str
     line: int | None = None
+    column: int | None = None
 
     def __str__(self) -> str:
         path = self.path if self.path.isprintable() else repr(self.path)
-        place = ", ".join(filter(None, [f"line {self.line}" if self.line else "", path]))
+        line, column = f"line {self.line}" if self.line else "", f"column {self.column}" if self.column else ""
+        place = ", ".join(filter(None, [line, column, path]))
         return f"{place}: {self.message}" if place else self.message
 
 

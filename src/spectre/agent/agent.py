@@ -18,7 +18,7 @@ from spectre.contracts.inference import InferenceRequest, Plan, Profile, Selecto
 from spectre.contracts.operations import Contract
 from spectre.errors import Denied, Invalid, NotFound, OperationError, nearest, quote
 from spectre.program.nodes import Constraints
-from spectre.skills.checking import CheckResult, check
+from spectre.skills.checking import CheckResult, check, check_script
 from spectre.skills.migrations import Migration, OperationRequest, OperationResult, pure_contract
 from spectre.values.portable import Value, check_name
 
@@ -100,6 +100,10 @@ class Agent:
     def check(self, subject: object, *, authority: Authority | None = None) -> CheckResult:
         """Check a Program, Work class or Skill, or its text, path or data. A bad document never raises."""
         return check(subject, self, authority)
+
+    def check_script(self, text: str | bytes, *, authority: Authority | None = None) -> CheckResult:
+        """Compile and check a script. Each problem has the script's line and column. A bad script never raises."""
+        return check_script(text, self, authority)
 
     def schema(
         self, kind: Literal["program", "skill"] = "program", *, authority: Authority | None = None

@@ -46,6 +46,7 @@ from spectre.program.nodes import (
     When,
 )
 from spectre.program.program import Program
+from spectre.program.script_names import is_from_script, naming_at
 from spectre.values.meter import charge, charged
 from spectre.values.paths import Path
 
@@ -89,6 +90,8 @@ class _Checker:
         tested = {"": 0}
         for name in graph.order:
             self.expectations.tested = tested[name] = tested[graph.dominators.get(name, "")] | self.tested_for(name)
+            if is_from_script(program):
+                self.expectations.naming = naming_at(program, name)
             if name in self.scopes.at:
                 self.check(program.nodes[name], self.scopes.at[name], program.places[name])
 

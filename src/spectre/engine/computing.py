@@ -11,6 +11,7 @@ from spectre.formulas.formula import Formula
 from spectre.formulas.surroundings import Surroundings
 from spectre.program.expressions import formulas_in
 from spectre.program.program import Program
+from spectre.program.script_names import failure_as_written
 from spectre.values.portable import Value, size_of, too_large, value_limit
 
 Identity: TypeAlias = dict[str, Value]
@@ -35,7 +36,7 @@ def compute(program: Program, loop: Loop, item: int | None, surroundings: Surrou
     try:
         values = _evaluate_all(formulas, scope_of(loop, item) | {"loop": named}, surroundings)
     except Invalid as fault:
-        error = Failure(fault.code, fault.message, loop.node, fault.details or None)
+        error = Failure(fault.code, failure_as_written(program, loop.node, fault), loop.node, fault.details or None)
     return Computed(surroundings.now_ms, values, item, error, _used(formulas, surroundings, named))
 
 

@@ -27,7 +27,9 @@ _CHARGING = 200  # what a charge itself costs
 
 
 def failed(part: Part, error: Exception) -> FormulaFailed:
-    return FormulaFailed.of(excerpt(part), error)
+    failure = FormulaFailed.of(excerpt(part), error)
+    failure.part = part
+    return failure
 
 
 def guarded(part: Part, body: Run) -> Run:

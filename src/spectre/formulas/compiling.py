@@ -11,10 +11,11 @@ from spectre.formulas import closures, operators, tree
 from spectre.formulas.closures import CHARGE, FIRST_SLOT, SURROUNDINGS, Bind, Frame, Run, failed, guarded
 from spectre.formulas.costs import CHARACTER, ENTRY, STEP, gather
 from spectre.formulas.failures import RAISED
-from spectre.formulas.functions import CLASSES, CONSTANTS, FUNCTIONS
+from spectre.formulas.functions import CLASSES, CONSTANTS
 from spectre.formulas.kinds import OrderedSet, bounded, to_key
 from spectre.formulas.methods import method_of
 from spectre.formulas.packing import is_plain_key, pack, unpack
+from spectre.formulas.scripting import CALLABLE
 from spectre.formulas.surroundings import Surroundings
 from spectre.formulas.text import CONVERSIONS, formatted
 from spectre.formulas.tree import Node, Part
@@ -339,7 +340,7 @@ class _Compiler:
         return run
 
     def _call(self, node: tree.Call) -> Run:
-        function = FUNCTIONS[node.function]
+        function = CALLABLE[node.function]
         self.cost += function.cost
         call, arguments, keywords = function.run, self._items(node.arguments), self._keywords(node.keywords)
         given = slice(SURROUNDINGS, SURROUNDINGS + 1) if function.takes_surroundings else None

@@ -16,7 +16,7 @@ Resolve = Callable[[ast.Name], Node | None]
 Report = Callable[[ast.expr, str, str], None]
 """Takes the place, the code and the message of a problem."""
 
-_OPERATORS: dict[type[ast.AST], str] = {
+OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+",
     ast.Sub: "-",
     ast.Mult: "*",
@@ -65,9 +65,14 @@ _MODULES = ("datetime.", "decimal.", "zoneinfo.", "uuid.")
 _BUILTINS = {*FUNCTIONS, *CONSTANTS, "isinstance"}
 
 
-def convert(expression: ast.expr, resolve: Resolve, report: Report, names: Collection[str]) -> Node:
-    """The tree of an expression, whose roots are among `names`. It is only of use if nothing was reported."""
-    converter = _Converter(resolve, report, names)
+def convert(
+    expression: ast.expr, resolve: Resolve, report: Report, names: Collection[str], alias: Callable[[str], str] = str
+) -> Node:
+    """The tree of an expression, whose roots are among `names`. It is only of use if nothing was reported.
+
+    `alias` gives the dotted name that an imported name stands for.
+    """
+    converter = _Converter(resolve, report, names, alias)
     root = converter.node(expression)
     for part, code, message in faults(root, names):
         if code != "too_deep" or not converter.too_deep:
@@ -85,10 +90,10 @@ def _dotted(expression: ast.expr) -> tuple[ast.Name, str] | None:
 
 
 class _Converter:
-    def __init__(self, resolve: Resolve, report: Report, names: Collection[str]) -> None:
+    def __init__(self, resolve: Resolve, report: Report, names: Collection[str], alias: Callable[[str], str]) -> None:
         self.places: dict[int, tuple[Part, ast.expr]] = {}  # holding the part keeps its id from being used again
         self.too_deep = False
-        self._resolve, self._report, self._names = resolve, report, names
+        self._resolve, self._report, self._names, self._alias = resolve, report, names, alias
         self._resolved: dict[ast.Name, Node | None] = {}
         self._locals: ChainMap[str, None] = ChainMap()
         self._depth = 0
@@ -138,16 +143,16 @@ class _Converter:
                 return tree.Slice(node(value), node(start), node(stop), node(step))
             case ast.Subscript(value, index):
                 return tree.Index(node(value), node(index))
-            case ast.UnaryOp(operator, operand) if type(operator) in _OPERATORS:
-                return tree.Unary(_OPERATORS[type(operator)], node(operand))
+            case ast.UnaryOp(operator, operand) if type(operator) in OPERATORS:
+                return tree.Unary(OPERATORS[type(operator)], node(operand))
             case ast.BinOp(ast.Constant(str()), ast.Mod()):
                 return self._refuse(expression, 'formulas do not format with %; write an f-string, as in f"{x:.2f}"')
-            case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
-                return tree.Binary(_OPERATORS[type(operator)], node(left), node(right))
+            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
+                return tree.Binary(OPERATORS[type(operator)], node(left), node(right))
             case ast.BoolOp(operator, operands):
-                return tree.Logical(_OPERATORS[type(operator)], self._nodes(operands))
+                return tree.Logical(OPERATORS[type(operator)], self._nodes(operands))
             case ast.Compare(first, operators, others):
-                return tree.Compare(tuple(_OPERATORS[type(op)] for op in operators), self._nodes([first, *others]))
+                return tree.Compare(tuple(OPERATORS[type(op)] for op in operators), self._nodes([first, *others]))
             case ast.IfExp(test, then, otherwise):
                 return tree.Conditional(node(test), node(then), node(otherwise))
             case ast.List(items) | ast.Tuple(items) | ast.Set(items):
@@ -175,7 +180,7 @@ class _Converter:
         found = _dotted(expression)
         if found is None or self._variable(found[0]) is not None:
             return None
-        name = found[1]
+        name = self._alias(found[0].id) + found[1].removeprefix(found[0].id)
         if name not in _BUILTINS and name.startswith(_MODULES) and (bare := name.partition(".")[2]) in _BUILTINS:
             return bare
         return name

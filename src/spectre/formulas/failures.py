@@ -10,15 +10,22 @@ class FormulaFailed(Invalid):
     """`details["error"]` names what Python would have raised. It is None where we refuse what Python would do."""
 
     default_code = "formula_failed"
+    part: Any = None
+    """Of the tree, if one is to blame. The message begins with it."""
+    cause = ""
+    """The rest of the message."""
 
     @classmethod
     def of(cls, part: str, error: Exception) -> "FormulaFailed":
         if isinstance(error, Refusal):
-            name, message = None, f"{part} is refused: {error}"
+            name, cause = None, f"is refused: {error}"
         else:
             name = next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ in _ERROR_MODULES)
-            message = f"{part} raised {name}: {_cause(name, error)}"
-        return cls(message, problems=[Problem("formula_failed", "", message)], details={"error": name})
+            cause = f"raised {name}: {_cause(name, error)}"
+        message = f"{part} {cause}"
+        failure = cls(message, problems=[Problem("formula_failed", "", message)], details={"error": name})
+        failure.cause = cause
+        return failure
 
 
 class Refusal(Exception):

@@ -153,7 +153,7 @@ ATTRIBUTES: dict[type, dict[str, Callable[[Any], Any]]] = {
 
 
 @cache
-def _names_in_python(kind: type) -> frozenset[str]:
+def names_in_python(kind: type) -> frozenset[str]:
     if kind is Id:
         return frozenset(["int", "bytes", "bytes_le", "fields", "node", "time", "urn", "variant", "version"])
     originals: dict[type, type] = {OrderedSet: set, KeysView: type({}.keys()), ItemsView: type({}.items())}
@@ -162,7 +162,7 @@ def _names_in_python(kind: type) -> frozenset[str]:
 
 def _lacking(owner: Any, name: str) -> Exception:
     kind: type = type(owner)
-    if name in _names_in_python(kind):
+    if name in names_in_python(kind):
         return Refusal("a method must be called" if name in METHODS.get(kind, ()) else "formulas do not have it here")
     return AttributeError(f"'{kind.__name__}' object has no attribute '{name[:80]}'")
 

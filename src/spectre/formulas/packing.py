@@ -12,6 +12,7 @@ A list stays a list and a map a map, so either can be read or added to at a path
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from math import isfinite
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -80,7 +81,7 @@ def pack(value: Any, depth: int = MAX_VALUE_DEPTH) -> Value:
     if kind is list:
         return [item if type(item) in _PLAIN else pack(item, depth - 1) for item in charged(value, _ITEM)]
     if kind is dict:
-        return {_pack_key(key, depth): pack(item, depth - 1) for key, item in charged(value.items(), _ENTRY)}
+        return {pack_key(key, depth): pack(item, depth - 1) for key, item in charged(value.items(), _ENTRY)}
     if kind not in _KINDS:
         raise Refusal("a variable cannot keep a map's keys(), values() or items(); put list(...) around it")
     charge(_TAGGED)
@@ -88,7 +89,7 @@ def pack(value: Any, depth: int = MAX_VALUE_DEPTH) -> Value:
     return {MARK + tag: pack(contents(value), depth - 1)}
 
 
-def _pack_key(key: str | Key, depth: int) -> str:
+def pack_key(key: str | Key, depth: int = MAX_VALUE_DEPTH) -> str:
     if isinstance(key, Key):
         charge(len(key) * CHARACTER + 2_000)
         if type(key.value) is int:
@@ -134,6 +135,31 @@ def _unpack_key(key: Any, depth: int) -> Any:
         return to_key(unpack(json_text.loads(text), depth - 1))
     except RAISED:
         raise _damaged() from None
+
+
+def untagged(packed: Value) -> Value:
+    """The value as plain JSON, for people to read. What JSON lacks is text or a list."""
+    if type(packed) is list:
+        return [untagged(item) for item in packed]
+    if type(packed) is not dict:
+        return packed
+    if len(packed) == 1 and (tag := next(iter(packed))) in _MAKERS:
+        if tag in (f"{MARK}tuple", f"{MARK}set"):
+            return untagged(packed[tag])
+        return _shown(lambda: unpack(packed))
+    return {
+        key if is_plain_key(key) else _shown(partial(_unpack_key, key, MAX_VALUE_DEPTH)): untagged(item)
+        for key, item in packed.items()
+    }
+
+
+def _shown(read: Callable[[], Any]) -> str:
+    try:
+        value = read()
+    except Refusal:
+        return "(damaged)"
+    value = value.value if type(value) is Key else value
+    return value.isoformat() if type(value) is datetime else str(value)
 
 
 def _damaged() -> Refusal:

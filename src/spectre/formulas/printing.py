@@ -21,8 +21,13 @@ def show(part: Part) -> str:
 
 
 def excerpt(part: Part) -> str:
-    """A part, short enough for a message, and with a script's variables as the script has them."""
-    return shorten(_Printer(_QUOTES, is_brief=True).show(part))
+    """A part, short enough for a message."""
+    return shorten(brief(part))
+
+
+def brief(part: Part) -> str:
+    """With long texts cut, and a packed variable by its name."""
+    return _Printer(_QUOTES, is_brief=True).show(part)
 
 
 def shorten(text: str) -> str:

@@ -7,8 +7,9 @@ from math import isfinite
 
 from spectre.errors import Problems, quote
 from spectre.formulas import tree
-from spectre.formulas.functions import CLASSES, CONSTANTS, FUNCTIONS
+from spectre.formulas.functions import CLASSES, CONSTANTS
 from spectre.formulas.methods import INSTEAD_OF_METHOD, ITERATING_METHODS, METHOD_NAMES
+from spectre.formulas.scripting import CALLABLE
 from spectre.formulas.tree import MAX_NESTING, MAX_PARTS, Constant, Local, Part, Star, children, variables
 from spectre.values.meter import charge
 from spectre.values.portable import MAX_INT, MIN_INT
@@ -151,8 +152,8 @@ class _Checker:
                 self._refuse(target, "a `for` assigns to names, and at most one of them may have a star")
 
     def _call(self, part: tree.Call, bound: ChainMap[str, bool], iterated: bool) -> None:
-        self._known(part, part.function, FUNCTIONS, "function")
-        if (function := FUNCTIONS.get(part.function)) is None:
+        self._known(part, part.function, CALLABLE, "function")
+        if (function := CALLABLE.get(part.function)) is None:
             return
         if function.lazy and not iterated:
             self._refuse(part, f"what {part.function}() gives can only be looped over; put list(...) around it")

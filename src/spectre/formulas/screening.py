@@ -34,16 +34,17 @@ class Unfit(Exception):
         self.offset, self.message, self.code = offset, message, code
 
 
-def screen(text: str) -> None:
+def screen(text: str, is_script: bool = False) -> None:
     """Raises `Unfit` at the first fault. Lines must end in a line feed alone."""
     if found := re.search(r"[\x00\ud800-\udfff]", text):
         raise Unfit(found.start(), "a formula may have no null character or lone surrogate; take it out")
-    _Screen(text).code(0, len(text), in_field=False)
+    _Screen(text, is_script).code(0, len(text), in_field=False)
 
 
 class _Screen:
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, is_script: bool) -> None:
+        self._text, self._is_script = text, is_script
+        self._opened: list[int] = []  # where each bracket that is open begins
         self._operators = [0]  # for each bracket that is open
         self._lambdas = 0  # these nest across commas, so all are counted
 
@@ -51,6 +52,8 @@ class _Screen:
         """Read up to the end, or to where a field's expression stops, and say where that is."""
         text, operators, outside = self._text, self._operators, len(self._operators)
         while token := _TOKEN.search(text, position, end):
+            if self._is_script and len(operators) == 1 and self._begins_a_statement(position, token.start()):
+                operators[0] = self._lambdas = 0
             start, position, symbol = token.start(), token.end(), token[0]
             stops = symbol in ("}", ":") or (symbol == "!" and not text.startswith("!=", start))
             if in_field and stops and len(operators) == outside:
@@ -72,6 +75,7 @@ class _Screen:
                 if len(operators) == outside:
                     raise Unfit(start, "this bracket closes nothing; take it out")
                 operators.pop()
+                self._opened.pop()
             elif symbol == ",":
                 operators[-1] = 0
             else:
@@ -79,11 +83,17 @@ class _Screen:
             if sum(operators) + self._lambdas > MAX_OPERATORS:
                 raise Unfit(start, "this chain of operators is too long; save a part of it first", "too_deep")
         if len(operators) > outside and not in_field:
+            if self._is_script:
+                raise Unfit(self._opened[-1], "this bracket is never closed; close it")
             raise Unfit(end - 1, "a bracket is still open at the end; close it")
         return end
 
+    def _begins_a_statement(self, after: int, start: int) -> bool:
+        return self._text.find("\n", after, start) >= 0 and self._text[after - 1 : after + 1] != "\\\n"
+
     def _open(self, start: int) -> None:
         self._operators.append(0)
+        self._opened.append(start)
         if len(self._operators) > MAX_BRACKETS + 1:
             raise Unfit(start, f"brackets may nest at most {MAX_BRACKETS} deep; save a part first", "too_deep")
 
@@ -128,7 +138,7 @@ class _Screen:
         text, outside = self._text, len(self._operators)
         self._open(start)
         position = self.code(start + 1, end, in_field=True)
-        del self._operators[outside:]
+        del self._operators[outside:], self._opened[outside - 1 :]
         if position == end:
             raise Unfit(start, _OPEN_FIELD)
         expression = text[start + 1 : position].rstrip()

@@ -1,16 +1,18 @@
 """The tree of a formula: a closed union of nodes, and the parts that only some nodes hold."""
 
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from spectre.values.meter import charge
 from spectre.values.paths import Path
 
 MAX_NESTING = 64
 """How deep a tree may be. Every walk over one recurses, and this keeps them all shallow."""
 MAX_PARTS = 50_000
+_REWRITE_COST = 4_000
 
 UNARY = ("not", "-", "+")
 BINARY = ("+", "-", "*", "/", "//", "%", "**", "|", "&", "^")
@@ -233,6 +235,20 @@ def children(part: Part) -> Iterator[Part]:
             yield field
         elif isinstance(field, tuple):
             yield from (item for item in field if isinstance(item, Part))
+
+
+def rewritten(part: Any, replace: Callable[[Any], Part | None]) -> Any:
+    """A tree with some parts replaced. What `replace` gives is not looked into."""
+    if type(part) is tuple:
+        return tuple([rewritten(item, replace) for item in part])
+    if not isinstance(part, Part):
+        return part
+    charge(_REWRITE_COST)
+    if (replacement := replace(part)) is not None:
+        return replacement
+    if isinstance(part, Root | Constant):
+        return part
+    return type(part)(*[rewritten(each, replace) for each in astuple(part)])
 
 
 def variables(target: Part) -> list[str]:

@@ -273,4 +273,4 @@ def _existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> K
 def _work_named(work: Startable, work_id: str | None, row: LoopRow) -> str:
     if isinstance(work, str):
         return work.removeprefix(f"{row.skill_id}/")
-    return work_id or ", ".join(as_skill(work).programs)
+    return work_id or ", ".join(as_skill(work).works)

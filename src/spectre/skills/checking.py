@@ -9,6 +9,7 @@ from spectre.errors import Invalid, Problem, Problems
 from spectre.program.dsl import Work, declaration
 from spectre.program.program import Program
 from spectre.skills.definitions import check_skill
+from spectre.skills.scripted import script_document, script_id
 from spectre.skills.skill import Skill, around, is_skill
 from spectre.values.admission import new_document
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
@@ -42,6 +43,13 @@ def check(subject: Value, registry: Registry, authority: Authority | None) -> Ch
         return CheckResult(False, [*problems[:_PROBLEMS_BEFORE_TOO_COSTLY], *error.problems])
 
 
+def check_script(text: str | bytes, registry: Registry, authority: Authority | None) -> CheckResult:
+    try:
+        return check(script_document(text, "script"), registry, authority)
+    except Invalid as error:
+        return CheckResult(False, error.problems)
+
+
 def _check(subject: Value, registry: Registry, authority: Authority | None, problems: Problems) -> CheckResult:
     warnings = Problems()
     try:
@@ -59,8 +67,11 @@ def _check(subject: Value, registry: Registry, authority: Authority | None, prob
     works = check_skill(skill, registry, registry.authority.narrowed_by(authority), problems, warnings)
     faulty = {problem.path for problem in problems}
     warnings += [warning for warning in parsed.warnings if warning.path not in faulty]
-    found, risks = (sorted(parsed.locate(notes), key=lambda note: note.line or 0) for notes in (problems, warnings))
-    bounds = _highest(list(works.values())) if works and len(works) == len(skill.programs) else None
+    found, risks = (
+        sorted(parsed.locate(notes), key=lambda note: (note.line or 0, note.column or 0))
+        for notes in (problems, warnings)
+    )
+    bounds = _highest(list(works.values())) if works and len(works) == len(skill.works) else None
     return CheckResult(not found, found, risks, document.digest or None, bounds, works)
 
 
@@ -68,6 +79,8 @@ def _sized(subject: Value) -> tuple[Value, int]:
     """Text, data or a document, with the size that its allowance follows."""
     if isinstance(subject, Program | Skill):
         return subject, subject.size
+    if isinstance(subject, PathLike) and (id := script_id(subject)) is not None:
+        subject = script_document(read_file(subject), id)
     if isinstance(subject, str | bytes | PathLike):
         text = read_file(subject) if isinstance(subject, PathLike) else subject
         return text, len(text)

@@ -83,9 +83,9 @@ class Definition:
     def find(self, name: str) -> tuple[Skill, Program]:
         """A Work by `skill/work`, or by its id alone where only one Skill has it."""
         skill_id, _, work = name.partition("/")
-        if (skill := self.skills.get(skill_id)) and work in skill.programs:
+        if (skill := self.skills.get(skill_id)) and work in skill.works:
             return skill, skill.programs[work]
-        owners = [skill for skill in self.skills.values() if name in skill.programs]
+        owners = [skill for skill in self.skills.values() if name in skill.works]
         if len(owners) == 1:
             return owners[0], owners[0].programs[name]
         known = self.works()
@@ -101,7 +101,7 @@ class Definition:
         return self.find(works[0] if name is None else a_string(name, "work_id"))
 
     def works(self) -> list[str]:
-        return [f"{skill.id}/{work}" for skill in self.skills.values() for work in skill.programs]
+        return [f"{skill.id}/{work}" for skill in self.skills.values() for work in skill.works]
 
     def route(self, text: str, scope: str | None) -> tuple[Skill, Route, dict[str, str]]:
         skills = [skill for skill in self.skills.values() if scope is None or not skill.scopes or scope in skill.scopes]
@@ -165,12 +165,17 @@ def check_skill(
             problems.add(join("routes", route.id, "input"), "authority_denied", NO_FORMULAS)
     if skill.digest:
         _check_examples(skill, [skill, *rivals], problems)
-    works = works or Works({skill.id: skill.programs})
+    works, warned = works or Works({skill.id: skill.programs}), len(warnings)
     bounds = {
         work: check_program(works, f"{skill.id}/{work}", registry, authority, problems, warnings)
         for work in skill.programs
     }
-    return {work: found for work, found in bounds.items() if found is not None}
+    if script := skill.script:
+        problems[before:] = script.retold(problems[before:], skill.programs, of_the_check=True)
+        warnings[warned:] = script.warnings + script.retold(warnings[warned:], skill.programs, are_warnings=True)
+        if script.is_faulty:
+            return {}
+    return {work: found for work in skill.works if (found := bounds[work]) is not None}
 
 
 def require_allowed(definition: Definition, name: WorkName, registry: Registry, authority: Authority) -> None:
@@ -178,6 +183,8 @@ def require_allowed(definition: Definition, name: WorkName, registry: Registry, 
     problems, works = Problems(), definition.tree
     for each in (name, *works.below(name)):
         check_program(works, each, registry, authority, problems, Problems())
+    if script := (skill := definition.skills[name.partition("/")[0]]).script:
+        problems[:] = script.retold(problems, skill.programs)
     problems.refuse(quote(works.programs[name].id))
 
 

@@ -1,6 +1,7 @@
 """The Skill: Programs, prompt fragments and routes, as one document."""
 
 from collections.abc import Iterable
+from os import PathLike
 from typing import Self
 
 from spectre.errors import Invalid, Problems, join, quote
@@ -9,10 +10,11 @@ from spectre.program.nodes import Infer
 from spectre.program.program import Program
 from spectre.skills.prompts import MAX_TOKENS_PER_WORK, read_fragment
 from spectre.skills.routes import Route, read_route
+from spectre.skills.scripted import is_script, script_document, script_id, with_script_compiled
 from spectre.values.admission import new_document
 from spectre.values.caching import cached_property
 from spectre.values.canonical import digest_of, in_key_order, normalize
-from spectre.values.documents import MAX_DOCUMENT_BYTES, Document
+from spectre.values.documents import MAX_DOCUMENT_BYTES, Document, read_file
 from spectre.values.fields import Fields, a_list, a_map, a_name, a_string, a_version, one_of
 from spectre.values.portable import Value, copy, measure, size_of, to_data
 
@@ -23,6 +25,8 @@ FIELDS = (
     "description",
     "scopes",
     "programs",
+    "script",
+    "lines",
     "prompts",
     "routes",
     "examples",
@@ -34,10 +38,11 @@ MAX_ROUTES = MAX_EXAMPLES = 500
 
 
 class Skill(Document):
-    """Make one with `load`, `parse` or `from_data`."""
+    """Make one with `load`, `parse`, `from_data` or `from_script`."""
 
     def __init__(self, data: Value, problems: Problems, programs: Iterable[Program] | None = None) -> None:
         before = len(problems)
+        data, self.script = with_script_compiled(data, problems)
         fields = Fields(data, "", problems, FIELDS)
         fields.optional("schema_version", one_of([1]), 1)
         self.id = fields.required("id", _a_skill_id, "")
@@ -52,6 +57,9 @@ class Skill(Document):
         }
         self.programs = self._index(_read_programs(fields) if programs is None else programs, problems)
         self.routes = self._read_routes(fields)
+        if self.script:
+            self.script.check_claims(self.programs, self.prompts, problems)
+            problems[before:] = self.script.retold(problems[before:], self.programs)
         examples = Fields(fields.optional("examples", a_map, {}), "examples", problems, ("positive", "negative"))
         self.examples = {kind: examples.each(kind, a_string) for kind in ("positive", "negative")}
         if sum(map(len, self.examples.values())) > MAX_EXAMPLES:
@@ -69,9 +77,35 @@ class Skill(Document):
         problems = Problems()
         with new_document(measure(data, limit=MAX_DOCUMENT_BYTES)):
             skill = cls(data, problems)
-        problems.refuse("the Skill")
+        problems.refuse("the script" if skill.script and skill.script.is_whole else "the Skill")
         measure(skill.to_data(), "the normalized document", limit=MAX_DOCUMENT_BYTES)
         return skill
+
+    @classmethod
+    def from_script(cls, text: str | bytes, *, id: str = "script", version: int | str = 1) -> Self:
+        """Compile a script. Raises `Invalid` with every problem."""
+        return cls.from_data(script_document(text, id, version))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a JSON or YAML file, or a script whose name ends in `.py`. Its stem is then the id."""
+        if (id := script_id(path)) is None:
+            return super().load(path)
+        return cls.from_script(read_file(path), id=id)
+
+    @classmethod
+    def parse(cls, text: str | bytes) -> Self:
+        """Read JSON or YAML text, or a script."""
+        return cls.from_script(text) if is_script(text) else super().parse(text)
+
+    @cached_property
+    def works(self) -> list[str]:
+        """The Programs that can be started: all but a script's helpers."""
+        return [name for name in self.programs if not (self.script and name.startswith("_"))]
+
+    def line_of(self, work: str, node: str | None) -> int | None:
+        """The line of the script from which a node was compiled."""
+        return self.script.lines.get(work, {}).get(node or "") if self.script else None
 
     def to_data(self) -> dict[str, Value]:
         """The normal form, with its digest."""
@@ -102,6 +136,7 @@ class Skill(Document):
             "examples": self.examples,
             "metadata": self.metadata,
             **({"description": self.description} if self.description else {}),
+            **({"script": self.script.source, "lines": self.script.lines} if self.script else {}),
         }
 
     def _index(self, programs: Iterable[Program], problems: Problems) -> dict[str, Program]:
@@ -133,10 +168,8 @@ class Skill(Document):
             route = read_route(data, at, fields.problems)
             if route.id and route.id in routes:
                 fields.problems.add(join(at, "id"), "duplicate_route", f"another route is called {quote(route.id)}")
-            if route.work and route.work not in self.programs:
-                message = (
-                    f"no Program is called {quote(route.work)}{fields.problems.nearest(route.work, self.programs)}"
-                )
+            if route.work and route.work not in self.works and not (self.script and self.script.is_faulty):
+                message = f"no Program is called {quote(route.work)}{fields.problems.nearest(route.work, self.works)}"
                 fields.problems.add(join(at, "work"), "unknown_work", message)
             routes[route.id] = route
         return dict(sorted(routes.items()))
@@ -150,7 +183,7 @@ def _a_skill_id(raw: Value, at: str) -> str:
 
 def _read_programs(fields: Fields) -> list[Program]:
     programs = fields.required("programs", a_list, None)
-    if programs == []:
+    if programs == [] and "script" not in fields.data:
         fields.fault("programs", "missing_field", "a Skill needs at least one Program")
     return [Program(data, join("programs", index), fields.problems) for index, data in enumerate(programs or [])]
 
@@ -175,4 +208,8 @@ def as_skill(document: Skill | Program | type[Work]) -> Skill:
 
 
 def is_skill(data: Value) -> bool:
-    return type(data) is dict and "nodes" not in data and not data.keys().isdisjoint(("programs", "routes", "prompts"))
+    return (
+        type(data) is dict
+        and "nodes" not in data
+        and not data.keys().isdisjoint(("programs", "routes", "prompts", "script"))
+    )

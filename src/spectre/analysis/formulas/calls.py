@@ -55,6 +55,8 @@ class Arguments(NamedTuple):
 
 
 def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
+    if node.function.startswith("$"):
+        return _for_a_script(node.function, given)
     signature = FUNCTIONS[node.function]
     if not (given.are_known and _fits(point, node, node.function, signature, given)):
         return signature.result or ANY
@@ -62,6 +64,17 @@ def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
         tested = given.positional[0] if node.function == "bool" else _items(point, given.positional[0])
         require_converted(point, tested, "a truth test")
     return signature.result or _computed(point, node, given)
+
+
+def _for_a_script(name: str, given: Arguments) -> Shape:
+    """Of `formulas.scripting`."""
+    if (
+        name == "$operand"
+        and len(given.positional) == 4
+        and not (given.positional[0].shape.list or given.positional[0].shape.map)
+    ):
+        return given.positional[2].shape if "any" not in given.positional[0].shape.kinds else ANY
+    return ANY
 
 
 def _fits(point: Point, node: Part, name: str, signature: Signature, given: Arguments) -> bool:

@@ -1,0 +1,102 @@
+"""Where a script's variables lie in its Program's state, and what the script calls them.
+
+A Work's own variable has its name as its key. Any other has a mark and a number after it: `total#_price 2` is a
+variable of the helper `_price`, and `find_order(...)# 1` is a temporary, named by the expression that it holds.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+from spectre.errors import Invalid
+from spectre.formulas.failures import FormulaFailed
+from spectre.program.nodes import When
+from spectre.program.program import Program
+from spectre.values.meter import uncounted
+from spectre.values.portable import Value
+
+if TYPE_CHECKING:
+    from spectre.formulas.tree import Part
+
+SCRIPT = "script"
+"""In a Program's metadata, it has the keys that are kept in `tagged` form, and those that are the `items` of loops."""
+PROMPT_PREFIX = "script:"
+"""Of the names of the prompts that a script's `infer` calls make."""
+_MARK = "#"
+_FORMULA = re.compile(r"(`[^`]*`|'[^']*')|\bformula(?=s?\b)")
+
+
+def key_for(name: str, owner: str | None, number: int) -> str:
+    return name if owner is None else f"{name}{_MARK}{owner} {number}"
+
+
+def name_and_owner(key: str) -> tuple[str, str | None]:
+    """The owner is None for a Work's own variable, and empty for a temporary."""
+    name, mark, rest = key.rpartition(_MARK)
+    return (name, rest.partition(" ")[0]) if mark else (key, None)
+
+
+def is_from_script(program: Program) -> bool:
+    return type(layout := program.metadata.get(SCRIPT)) is dict and layout.keys() == {"items", "tagged"}
+
+
+def _keys(program: Program, sort: str) -> Collection[str]:
+    keys = program.metadata[SCRIPT][sort]  # any author may write metadata
+    return [key for key in keys if type(key) is str] if type(keys) is list else ()
+
+
+def in_script_words(message: str) -> str:
+    """For a message that speaks of formulas. What it quotes is left alone."""
+    return _FORMULA.sub(lambda found: found[1] or "script", message)
+
+
+def naming_at(program: Program, node: str) -> "Callable[[Part], str]":
+    """Writes a part of one of the node's formulas as the script has it."""
+
+    def show(part: "Part") -> str:
+        from spectre.formulas.printing import excerpt
+        from spectre.formulas.retelling import as_written
+
+        items, last_call = _keys(program, "items"), _last_call(program, node)
+        return excerpt(as_written(part, lambda key: name_and_owner(key)[0], items, last_call))
+
+    return show
+
+
+def _last_call(program: Program, name: str) -> str:
+    """A script only reads `last_result` straight after the call, or after some tests."""
+    for _ in program.nodes:
+        if not (before := program.graph.predecessors.get(name)):
+            break
+        if not isinstance(node := program.nodes[name := before[0]], When):
+            called = next(iter((node.calls() | node.works()).values()), "")
+            if node.kind in ("each", "infer"):
+                return f"{node.kind}({called}, ...)"
+            return f"{called if node.kind == 'step' else node.kind}(...)"
+    return "the result"
+
+
+def failure_as_written(program: Program, node: str, fault: Invalid) -> str:
+    """The message of a formula's failure."""
+    if not (isinstance(fault, FormulaFailed) and is_from_script(program)):
+        return fault.message
+    with uncounted():
+        return f"{naming_at(program, node)(fault.part) if fault.part else 'the value'} {in_script_words(fault.cause)}"
+
+
+def variables_of(program: Program, state: Value) -> Value:
+    """A loop's state as its script knows it, as JSON. A helper's variables have its name before theirs.
+
+    Decimals and times are text, and tuples and sets are lists. The state of any other Program is given as it is.
+    """
+    if not is_from_script(program) or type(state) is not dict:
+        return state
+    from spectre.formulas.packing import untagged
+
+    variables, tagged, items = {}, set(_keys(program, "tagged")), set(_keys(program, "items"))
+    for key, value in state.items():
+        name, owner = name_and_owner(key)
+        if owner is None or (owner and value is not None):
+            value = value.get("item") if key in items and type(value) is dict else value
+            variables[f"{owner}.{name}" if owner else name] = untagged(value) if key in tagged else value
+    return variables

@@ -1,0 +1,1 @@
+"""The compiler of scripts. `compiler.py` lists its passes."""

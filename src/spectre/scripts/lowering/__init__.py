@@ -1,0 +1,1 @@
+"""From a `def` to a graph of instructions, with the other `def`s that it calls in line."""

@@ -1,0 +1,192 @@
+"""What each name and each call in a script means, and which expressions do more than compute."""
+
+import ast
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from spectre.errors import quote
+from spectre.program.graph import components
+from spectre.scripts.module import Function, Module, read_import
+from spectre.scripts.source import Source
+from spectre.scripts.vocabulary import BUILTIN_ROOTS, CHANGING_METHODS, ERROR_CLASSES, FORMS, INSTEAD
+
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class Callee(NamedTuple):
+    kind: Literal["operation", "def", "form", "change", "refused"]
+    name: str
+    """For one that is refused, the message."""
+
+
+@dataclass
+class Names:
+    callees: dict[ast.expr, Callee] = field(default_factory=dict)
+    """By a call's function, and by the first argument of `each` and `infer`. What only computes has none."""
+    acting: set[ast.AST] = field(default_factory=set)
+    """The expressions that no one formula can stand for, since they call, wait or assign."""
+    changing: set[ast.AST] = field(default_factory=set)
+    """Those of them that may change a variable."""
+    children: set[ast.expr] = field(default_factory=set)
+    """The functions that `each`, `parallel` and `first` call. A `def` among them runs as a child."""
+    recursive: set[str] = field(default_factory=set)
+    order: list[str] = field(default_factory=list)
+    """The `def`s, each after those that it uses."""
+
+
+def dotted(expression: ast.expr) -> str | None:
+    match expression:
+        case ast.Name(name):
+            return name
+        case ast.Attribute(owner, name) if before := dotted(owner):
+            return f"{before}.{name}"
+    return None
+
+
+def bound_in(node: ast.AST) -> Iterator[str]:
+    """The names that are given a value under a node. A comprehension keeps its own to itself."""
+    pending = [node]
+    while pending:
+        match inner := pending.pop():
+            case ast.Name(name, ast.Store() | ast.Del()) | ast.MatchAs(_, str(name)):
+                yield name
+            case ast.comprehension(_, source, conditions):
+                pending += [source, *conditions]
+                continue
+        pending += ast.iter_child_nodes(inner)
+
+
+def resolve_names(module: Module, source: Source) -> Names:
+    names = Names()
+    for function in module.functions.values():
+        for node in ast.walk(function.syntax):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                read_import(node, module, source)
+    at_the_top = list(module.constants.values())
+    for function in module.functions.values():
+        function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
+        resolver = _Resolver(module, source, names, function.calls)
+        resolver.shadow(list(function.bindings), function.body)
+        function.changed = set(_changed_in(function, names))
+        at_the_top += [default for _, default in function.parameters.values() if default]
+    for expression in at_the_top:
+        _Resolver(module, source, names, []).visit(expression)
+    _refuse_recursion(module, source, names)
+    return names
+
+
+def _changed_in(function: Function, names: Names) -> Iterator[str]:
+    for node in ast.walk(function.syntax):
+        owners: list[ast.expr] = []
+        match node:
+            case ast.Call(callee, given, keywords) if callee in names.callees and names.callees[callee].kind == "def":
+                owners = [*given, *(keyword.value for keyword in keywords)]
+            case ast.Attribute(owner, method) if method in CHANGING_METHODS or not isinstance(node.ctx, ast.Load):
+                owners = [owner]
+            case ast.Subscript(owner, _, ast.Store() | ast.Del()):
+                owners = [owner]
+        for owner in owners:
+            while isinstance(owner, ast.NamedExpr):
+                owner = owner.target
+            if isinstance(owner, ast.Name):
+                yield owner.id
+
+
+def _refuse_recursion(module: Module, source: Source, names: Names) -> None:
+    links = {name: [callee for callee, _ in function.calls] for name, function in module.functions.items()}
+    for members in map(dict.fromkeys, reversed(components(links))):
+        names.order += members
+        for name in members:
+            for callee, place in module.functions[name].calls:
+                if callee in members:
+                    names.recursive.add(name)
+                    message = (
+                        f"{quote(callee)} would call itself, and a script has no recursion; write a loop, "
+                        f"or call({quote(callee)}, ...) for an operation of that name"
+                    )
+                    source.refuse(place, message, "recursion")
+
+
+class _Resolver:
+    def __init__(self, module: Module, source: Source, names: Names, calls: list[tuple[str, ast.expr]]) -> None:
+        self._module, self._source, self._names, self._calls = module, source, names, calls
+        self._locals: Counter[str] = Counter()
+
+    def shadow(self, local_names: list[str], nodes: list[ast.stmt] | list[ast.AST]) -> None:
+        self._locals.update(local_names)
+        for node in nodes:
+            self.visit(node)
+        self._locals.subtract(local_names)
+
+    def visit(self, node: ast.AST) -> None:
+        names, children = self._names, list(ast.iter_child_nodes(node))
+        own: list[str] = []
+        match node:
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                first = node.generators[0]
+                self.visit(first.iter)  # Python reads this one outside the comprehension
+                own = [name for clause in node.generators for name in bound_in(clause.target)]
+                rest = [child for child in children if child is not first] + [first.target, *first.ifs]
+                self.shadow(own, rest)
+                self._inherit(node, [first.iter, *rest])
+                return
+            case ast.Lambda(parameters):
+                own = [parameter.arg for parameter in parameters.args]
+            case ast.ExceptHandler(_, str(name)):
+                own = [name]
+            case ast.NamedExpr():
+                names.acting.add(node)
+                names.changing.add(node)
+            case ast.Call():
+                self._call(node)
+        self.shadow(own, children)
+        self._inherit(node, children)
+
+    def _inherit(self, node: ast.AST, children: list[ast.AST]) -> None:
+        for found in (self._names.acting, self._names.changing):
+            if not found.isdisjoint(children):
+                found.add(node)
+
+    def _call(self, call: ast.Call) -> None:
+        if (callee := self._callee(call.func)) is None:
+            return
+        self._names.acting.add(call)
+        if callee.kind in ("def", "change"):
+            self._names.changing.add(call)
+        if callee in (("form", "each"), ("form", "infer")) and call.args and dotted(call.args[0]):
+            self._callee(call.args[0])
+        if callee.kind == "form" and callee.name in ("each", "parallel", "first"):
+            for argument in call.args[:1] if callee.name == "each" else call.args:
+                inner = argument.body if isinstance(argument, ast.Lambda) else argument
+                self._names.children.add(inner.func if isinstance(inner, ast.Call) else inner)
+
+    def _callee(self, function: ast.expr) -> Callee | None:
+        callee = self._meaning(function)
+        if callee:
+            self._names.callees[function] = callee
+            if callee.kind == "def":
+                self._calls.append((callee.name, function))
+        return callee
+
+    def _meaning(self, function: ast.expr) -> Callee | None:
+        name, module = dotted(function) or "", self._module
+        root, dot, rest = name.partition(".")
+        if not name or self._locals[root] or root in module.constants or (dot and root == "loop"):
+            if isinstance(function, ast.Attribute):
+                return Callee("change", function.attr) if function.attr in CHANGING_METHODS else None
+            advice = f"rename it, or write call({quote(name)}, ...) for the operation" if name else "call a `def`"
+            return Callee("refused", f"{quote(name) if name else 'this'} is a value, not a function; {advice}")
+        if name in module.functions:
+            return Callee("def", name)
+        name = module.aliases.get(root, root) + dot + rest
+        root = name.partition(".")[0]
+        if name in FORMS:
+            return Callee("form", name)
+        if name in ERROR_CLASSES:
+            return Callee("refused", f"an error can only be raised; write `raise {name}(...)`")
+        if name == "time.sleep" or (root in INSTEAD and root not in BUILTIN_ROOTS):
+            message = f"scripts have no {quote(name)}; {INSTEAD.get(name) or INSTEAD[root]}"
+            return Callee("refused", f"{message} (an operation of that name is call({quote(name)}, ...))")
+        return None if root in BUILTIN_ROOTS else Callee("operation", name)
