@@ -1,6 +1,5 @@
 """Scripts as Skills: loading, checking, publishing and running."""
 
-
 import pytest
 
 from spectre import Agent, OperationError, Runtime, Skill
