@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from spectre.engine.state import Chain, Loop
 from spectre.values.paths import Tree
-from spectre.values.portable import Value, decoder
+from spectre.values.piecewise import piecewise_decoder
+from spectre.values.portable import Value
 
 VERSION = 2
 """Raise it whenever a field of the state is added, renamed or given another meaning."""
@@ -23,7 +24,7 @@ def _rebuilt(kind: type[Any], value: Value) -> Any:
 
 
 _encoder = msgspec.json.Encoder(enc_hook=_plain)
-_decode = decoder(Loop, _rebuilt)
+_decode = piecewise_decoder(Loop, _rebuilt)
 
 
 def to_snapshot(loop: Loop) -> bytes:
@@ -36,6 +37,6 @@ def from_snapshot(snapshot: bytes) -> Loop | None:
     if not snapshot.startswith(_HEADING):
         return None
     try:
-        return _decode(memoryview(snapshot)[len(_HEADING) :])
+        return _decode(snapshot[len(_HEADING) :])
     except (msgspec.MsgspecError, ValueError):
         return None

@@ -23,6 +23,7 @@ from spectre.store.side_writes import SideWrite
 from spectre.values.cost import ZERO
 from spectre.values.footprint import footprint
 from spectre.values.moments import moment
+from spectre.values.piecewise import piecewise_decoder
 from spectre.values.portable import copy, decoder, encode
 from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
 
@@ -37,7 +38,7 @@ SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
 """Costly work is also followed by a snapshot, so that loading does not do it again."""
 _LISTED_DETAILS_BYTES = 4_096
-decode_events = decoder(list[Event])
+decode_events = piecewise_decoder(list[Event])
 
 
 class LoopRow(Struct, frozen=True):

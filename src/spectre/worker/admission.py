@@ -15,7 +15,7 @@ TURN_SECONDS = 0.5
 """How long a loop keeps its Instance's last slot, or its memory, before another Instance may have it."""
 UNITS_PER_BYTE = 3
 """Work of so many units makes at most about a byte, which is how values are counted until a commit weighs them."""
-_LARGE_RESULT, _BULKY = 64 * 1024, 512 * 1024
+_NEGLIGIBLE, _LARGE_RESULT, _BULKY = 8 * 1024, 64 * 1024, 512 * 1024
 _RESULTS_REMEMBERED = 1_000
 
 
@@ -152,8 +152,9 @@ class Admission:
             raise NoRoom
 
     def grow(self, seat: Seat, size: int) -> None:
-        seat.fresh += size
-        self.memory.count(seat)
+        if size > _NEGLIGIBLE:
+            seat.fresh += size
+            self.memory.count(seat)
 
     def weigh(self, seat: Seat, stored: int) -> None:
         """The loop is as the store has it."""
@@ -163,6 +164,8 @@ class Admission:
     def plan(self, seat: Seat, operation: str, units: int) -> int:
         """Count an attempt whose argument took so much work, and give the bytes that it is taken to hold."""
         size = units // UNITS_PER_BYTE + self._results.get((seat.key[0], operation), 0)
+        if size <= _NEGLIGIBLE:
+            return 0
         self.grow(seat, size)
         return size
 
@@ -179,9 +182,10 @@ class Admission:
     def began(self, seat: Seat, size: int) -> None:
         """An attempt was launched, and takes over so much of what its loop has made."""
         self.in_flight.count(seat.key[0], 1)
-        seat.in_flight += size
-        seat.fresh = max(0, seat.fresh - size)
-        self.memory.count(seat)
+        if size:
+            seat.in_flight += size
+            seat.fresh = max(0, seat.fresh - size)
+            self.memory.count(seat)
 
     def became_overdue(self, seat: Seat, operation: str) -> None:
         self.in_flight.count(seat.key[0], -1)
@@ -192,8 +196,9 @@ class Admission:
             self.in_flight.count_overdue(seat.key[0], operation, -1)
         else:
             self.in_flight.count(seat.key[0], -1)
-        seat.in_flight -= size
-        self.memory.count(seat)
+        if size:
+            seat.in_flight -= size
+            self.memory.count(seat)
 
     def _refuse(self, seat: Seat, is_idle: bool, needs: Needs) -> bool:
         if is_idle:
