@@ -1,8 +1,6 @@
 import asyncio
 from collections import Counter
 
-import pytest
-
 from spectre import Agent, AsyncRuntime, Runtime
 from spectre.store.records import LoopRow
 from tests.store.support import ONE_STEP, noting, sql, transact, until
@@ -111,23 +109,23 @@ def copy_queued(tx, copies, **changed):
     tx.rows(f"{numbers} INSERT INTO spectre.loops SELECT {columns} FROM numbers, spectre.loops")
 
 
-@pytest.mark.parametrize("reason", ["operation", "engine"])
-def test_fifty_thousand_loops_that_a_worker_cannot_run_cost_it_nothing_once_seen(sqlite_store, reason):
+def test_fifty_thousand_loops_that_a_worker_cannot_run_cost_it_nothing_once_seen(sqlite_store):
+    """Half need an operation that it lacks, and half a newer engine."""
     agent, calls = noting()
     newer = Agent("clerk", builtins=True)
 
     async def work():
         async with AsyncRuntime(newer, sqlite_store, drive="none") as web:
             await web.instance("first").start(program(call("a", "core.value")), id="real")
-        changed = {"engine": "engine + 1"} if reason == "engine" else {}
-        await asyncio.to_thread(transact, sqlite_store, lambda tx: copy_queued(tx, 50_000, **changed))
+        await asyncio.to_thread(transact, sqlite_store, lambda tx: copy_queued(tx, 50_000, engine="engine + (n & 1)"))
         async with AsyncRuntime(agent, sqlite_store) as old:
             await old.instance("zenith").run(ONE_STEP, id="quiet")
             worker, instructions = old._backend.worker, []
             await worker.claims.survey()
             await until(lambda: not (worker.admission.slots.waiting or worker.admission.seats))
             for lane in old._backend.store.database._lanes:
-                lane.connection.set_progress_handler(lambda: instructions.append(100), 100)
+                with lane.connection as connection:
+                    connection.set_progress_handler(lambda: instructions.append(100), 100)
             await worker.claims.survey()
             await old.wait_idle()
             assert (sum(instructions) < 2_000, worker.admission.slots.waiting, calls) == (True, {}, ["quiet"])

@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import sys
 import tracemalloc
 
 import pytest
@@ -8,7 +9,7 @@ from spectre import AsyncRuntime, Invalid
 from spectre.store import loops
 from spectre.values.footprint import footprint
 from spectre.values.portable import MIB, decode, encode
-from spectre.worker import admission, garbage
+from spectre.worker import admission, interpreter
 from tests.store.support import sql, until
 from tests.support.building import call, program
 from tests.turns.support import QUICK, Gates, admission_of, each, start, steps
@@ -57,10 +58,10 @@ async def at_rest(runtime, gates):
     await until(is_still)
 
 
-def test_loops_that_double_their_state_stay_under_the_cap_while_small_ones_go_on(store):
+def test_loops_that_double_their_state_stay_under_the_cap_while_small_ones_go_on(sqlite_store):
     async def main():
         gates = Gates()
-        async with gates.runtime(store, memory_mb=10) as runtime:
+        async with gates.runtime(sqlite_store, memory_mb=10) as runtime:
             await runtime.instance("quiet").run(QUICK)
             tracemalloc.start()
             try:
@@ -181,20 +182,20 @@ def test_the_cap_must_be_a_positive_integer():
 
 
 def test_full_collections_are_put_off_only_while_large_values_are_held(monkeypatch):
-    monkeypatch.setattr(garbage, "LARGE_BYTES", MIB)
-    monkeypatch.setattr(garbage, "LOOK_SECONDS", 0.01)
-    usual = gc.get_threshold()
+    monkeypatch.setattr(interpreter, "LARGE_BYTES", MIB)
+    monkeypatch.setattr(interpreter, "LOOK_SECONDS", 0.01)
+    usual, interval = gc.get_threshold(), sys.getswitchinterval()
 
     async def main():
         first, second = Gates(), Gates()
         async with first.runtime(":memory:") as one, second.runtime(":memory:") as other:
             for runtime in (one, other):
                 await start(runtime, "noisy", steps(1), 1, {"s": [{}] * 20_000})
-            await until(lambda: first.out and second.out and len(garbage._usual_thresholds) == 2)
+            await until(lambda: first.out and second.out and interpreter.no_full_collections.users == 2)
             first.end()
-            await until(lambda: len(garbage._usual_thresholds) == 1)
+            await until(lambda: interpreter.no_full_collections.users == 1)
             assert gc.get_threshold()[:2] == usual[:2]
             assert gc.get_threshold()[2] > 1_000_000
-        assert gc.get_threshold() == usual
+        assert (gc.get_threshold(), sys.getswitchinterval()) == (usual, interval)
 
     asyncio.run(main())

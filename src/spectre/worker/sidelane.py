@@ -20,6 +20,7 @@ from weakref import WeakValueDictionary
 from spectre.agent.threads import Threads
 from spectre.values.meter import SLICE, STEP_ALLOWANCE, Meter, Postponed
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
+from spectre.worker.interpreter import quick_switching
 
 T = TypeVar("T")
 UNLIMITED = 2**62
@@ -106,7 +107,8 @@ class Sidelane:
             try:
                 await turns.take()
                 meter = Meter(account.allowance - account.spent, turns.pause)
-                result: T = await self._threads.run(turns.run, partial(charging, account, meter, work))
+                with quick_switching:
+                    result: T = await self._threads.run(turns.run, partial(charging, account, meter, work))
                 await turns.rest()
                 return result
             finally:

@@ -16,7 +16,7 @@ from spectre.store.retries import patiently
 from spectre.worker.admission import Admission, Seat
 from spectre.worker.claims import Claims, lacking
 from spectre.worker.driver import Driver
-from spectre.worker.garbage import put_off_while_large
+from spectre.worker.interpreter import put_off_collections
 from spectre.worker.leases import renew_forever
 from spectre.worker.mail import Mail
 from spectre.worker.needs import needs_of
@@ -41,7 +41,7 @@ class Worker:
             renew_forever(resources, self.drivers),
             self._mail.watch_forever(),
             listening,
-            put_off_while_large(self.admission.bulk),
+            put_off_collections(self.admission.bulk),
         )
         self._services = [asyncio.create_task(each) for each in services]
         resources.rely_on(*self._services)
