@@ -90,7 +90,7 @@ def measure_tightness() -> None:
     for shape, tangled in [("Nested", False), ("Tangled", True)]:
         low, exact, reached = 0, 0, []
         for seed in range(SMALL_PROGRAMS):
-            program = random_program(Random(seed), 9, tangled=tangled)
+            program = random_program(Random(seed), 9, tangled=tangled, computing=True)
             most, worst = figures_of(agent.check(in_skill(program)).bounds), worst_case(program, agent)
             low += any(worst[name] > most[name] for name in most)
             exact += all(worst[name] == most[name] for name in most)

@@ -170,6 +170,7 @@ def test_a_type_that_can_lose_a_value_is_warned_of_and_only_that_value_is_refuse
 
 GIVE = call("give", "give", "next", save_as="it")
 EACH = {"kind": "each", "max_items": 5}
+SET = {"kind": "set", "save_as": "b"}
 
 
 @pytest.mark.parametrize(
@@ -189,6 +190,21 @@ EACH = {"kind": "each", "max_items": 5}
             | {"body": "take", "next": "done"},
             call("take", "take", "next", input="state.pass.item"),
         ],
+        [GIVE, call("next", "take", input="= [each for each in [state.it]][0]")],
+        [
+            GIVE,
+            SET | {"id": "next", "value": "= {'a': state.it}", "next": "take"},
+            call("take", "take", input="state.b.a"),
+        ],
+        [GIVE, SET | {"id": "next", "value": "state.it", "next": "take"}, call("take", "take", input="last_result")],
+        [
+            GIVE,
+            {"id": "next", "kind": "repeat", "max_iterations": 2, "body": "has", "next": "done"},
+            {"id": "has", "kind": "decide", "when": "= 'b' in state", "on_true": "take", "on_false": "forget"},
+            call("take", "take", "done", input="state.b.0"),
+            SET | {"id": "forget", "value": 0, "save_as": "c", "next": "add"},
+            SET | {"id": "add", "value": "state.it", "append": True, "next": "next"},
+        ],
     ],
 )
 def test_a_result_is_followed_to_the_step_that_takes_it(nodes):
@@ -203,6 +219,10 @@ def test_a_result_is_followed_to_the_step_that_takes_it(nodes):
         ([GIVE, call("next", "take", input="state.it")], model(name=(str, ...))),
         ([GIVE, call("next", "take", input={"name": "state.it.name", "dry_run": {"fixed": True}})], Plan),
         ([GIVE, call("next", "take", input="input")], Plan),
+        (
+            [GIVE, SET | {"id": "next", "value": "input", "next": "take"}, call("take", "take", input="last_result")],
+            Plan,
+        ),
         ([call("take", "take", "give"), call("give", "give", save_as=[])], Plan),
     ],
 )

@@ -6,7 +6,8 @@ from random import Random
 
 from spectre import Agent, Authority, Invalid, Program, Retry
 from spectre.contracts.authority import Limits
-from spectre.engine.events import Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
+from spectre.engine.computing import compute, identity, surroundings_of
+from spectre.engine.events import ENGINE, Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
 from spectre.engine.state import Signal
 from spectre.engine.transitions import advance, begin, check_start, commands, propose
 from spectre.program.nodes import Decide
@@ -14,9 +15,12 @@ from spectre.program.nodes import Decide
 ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}
 NO_LIMITS = Limits(**ROOMY | {"cost": Decimal(ROOMY["cost"])})
 KINDS = ("step", "step", "decide", "decide", "infer", "each", "repeat", "repeat", "repeat", "switch", "wait")
+COMPUTING_KINDS = (*KINDS, "set", "when", "wait")
 OPERATIONS = ("look", "put", "send", "pay")
 EDGES = ("body", "next", "on_true", "on_false", "default", "on_timeout", "on_error")
 INPUT = {"choice": "a", "items": [1, 2, 3]}
+COMPUTED_ITEMS = ["= range(2)", "= input.items[:2]", "= [1, *input.items[-1:]]", "= [n for n in input.items if n]"]
+DEADLINES = [{"timeout_ms": 10}, {"timeout_ms": "= timedelta(days=1)"}, {"until": "= datetime.now() + timedelta(1)"}]
 
 
 def make_agent():
@@ -34,13 +38,14 @@ def make_agent():
     return agent
 
 
-def random_program(rng: Random, size=8, decorate=None, *, tangled=True) -> Program:
+def random_program(rng: Random, size=8, decorate=None, *, tangled=True, computing=False) -> Program:
     """A Program of about `size` nodes that passes the checks of structure.
 
-    `decorate(rng, document)` may change the document first. An `infer` node names the prompt `p`.
+    `decorate(rng, document)` may change the document first. An `infer` node names the prompt `p`. With `computing`
+    it has formulas, and the nodes and fields that came with them.
     """
     while True:
-        document = random_document(rng, size, tangled=tangled)
+        document = random_document(rng, size, tangled=tangled, computing=computing)
         if decorate:
             decorate(rng, document)
         try:
@@ -49,13 +54,13 @@ def random_program(rng: Random, size=8, decorate=None, *, tangled=True) -> Progr
             continue
 
 
-def random_document(rng: Random, size=8, *, tangled=True):
+def random_document(rng: Random, size=8, *, tangled=True, computing=False):
     """Nested sequences, branches and loops with early exits.
 
     If `tangled`, up to three edges are then pointed anywhere, which may break the rules of termination.
     """
     nodes = {"done": {"kind": "complete"}, "failed": {"kind": "fail", "reason": "gave_up"}}
-    entry = _block(rng, nodes, size - 2, "done", ["failed"])
+    entry = _block(rng, nodes, size - 2, "done", ["failed"], computing)
     for _ in range(rng.randint(1, 3) if tangled else 0):
         node = nodes[rng.choice(list(nodes))]
         if edges := [edge for edge in EDGES if edge in node]:
@@ -63,22 +68,24 @@ def random_document(rng: Random, size=8, *, tangled=True):
     reached = [entry]
     for name in reached:
         targets = [*(nodes[name].get(edge) for edge in EDGES), *nodes[name].get("cases", {}).values()]
+        targets += [answer["next"] for answer in nodes[name].get("signals", {}).values()]
         reached += [target for target in dict.fromkeys(targets) if target and target not in reached]
     budget = {"steps": ROOMY["steps"], "attempts": ROOMY["attempts"]}
+    budget = "auto" if computing and rng.random() < 0.2 else budget
     return {"id": "random", "version": 1, "entry": entry, "budget": budget, "nodes": {n: nodes[n] for n in reached}}
 
 
-def _block(rng, nodes, size, after, exits):
+def _block(rng, nodes, size, after, exits, computing):
     """Add `size` nodes that lead to `after`, or early to one of `exits`, and give the first."""
     if size <= 0:
         return after
-    kind = rng.choice(KINDS if size > 1 else [kind for kind in KINDS if kind != "repeat"])
+    kind = rng.choice([kind for kind in (COMPUTING_KINDS if computing else KINDS) if size > 1 or kind != "repeat"])
     name, inner = f"n{len(nodes)}", rng.randint(kind == "repeat", size - 1)
     node = nodes[name] = {"kind": kind}
-    if kind not in ("repeat", "decide", "switch"):
+    if kind not in ("repeat", "decide", "when", "switch"):
         inner = 0
-    onward = _block(rng, nodes, size - 1 - inner, after, exits)
-    if kind in ("step", "decide", "infer", "each") and rng.random() < 0.3:
+    onward = _block(rng, nodes, size - 1 - inner, after, exits, computing)
+    if kind in ("step", "decide", "infer", "each", "set", "when") and rng.random() < 0.3:
         node["on_error"] = rng.choice([onward, *exits])
     match kind:
         case "step":
@@ -89,21 +96,40 @@ def _block(rng, nodes, size, after, exits):
         case "each":
             node |= {"operation": rng.choice(OPERATIONS), "items": rng.choice([[], [1], [1, 2], "input.items"])}
             node |= {"max_items": 3, "concurrency": rng.randint(1, 3), "next": onward}
+            node |= (
+                {"items": rng.choice(COMPUTED_ITEMS), "input": "= item * 2"} if computing and rng.random() < 0.3 else {}
+            )
+            node |= {"on_item_error": "collect"} if computing and rng.random() < 0.3 else {}
+        case "set":
+            # With `on_error`, the formula fails for one choice.
+            value = "= 1 // (input.choice != 'b')" if "on_error" in node else rng.choice([1, "= input.choice"])
+            node |= {"value": value, "save_as": name, "next": onward}
+            node |= rng.choice([{}, {"append": True}, {"key": "= input.choice"}])
+        case "when":
+            test = "= {'a': True, 'c': False}[input.choice]" if "on_error" in node else "= input.choice == 'a'"
+            node |= {"kind": "decide", "when": test, "on_true": _block(rng, nodes, inner, onward, exits, computing)}
+            node |= {"on_false": rng.choice([onward, *exits])}
         case "decide":
-            branch = _block(rng, nodes, inner, onward, exits)
+            branch = _block(rng, nodes, inner, onward, exits, computing)
             node |= {"predicate": "test", "on_true": branch, "on_false": rng.choice([onward, *exits])}
         case "switch":
-            cases = {"a": _block(rng, nodes, inner, onward, exits), "b": rng.choice(exits)}
+            cases = {"a": _block(rng, nodes, inner, onward, exits, computing), "b": rng.choice(exits)}
             node |= {"value": "input.choice", "cases": cases, "default": onward}
         case "wait" if rng.random() < 0.3:
-            node |= {"timeout_ms": 10, "next": onward}
+            node |= {"next": onward, **(rng.choice(DEADLINES) if computing else DEADLINES[0])}
+        case "wait" if computing and rng.random() < 0.5:
+            node |= {"signals": {"go": {"next": onward}, "stop": {"next": rng.choice(exits)}}, **rng.choice(DEADLINES)}
+            node |= {"on_timeout": rng.choice([onward, *exits]), "continues": rng.random() < 0.5}
         case "wait":
             node |= {"signal": "go", "timeout_ms": 10, "next": onward, "on_timeout": rng.choice([onward, *exits])}
         case "repeat":
-            body = _block(rng, nodes, inner, name, [*exits, onward, name])
+            body = _block(rng, nodes, inner, name, [*exits, onward, name], computing)
             node |= {"body": body, "next": onward, "max_iterations": rng.randint(1, 3)}
             if (style := rng.random()) < 0.25:
-                node |= {"items": rng.choice([[1, 2], "input.items"]), "max_iterations": 3}
+                node |= {
+                    "items": rng.choice([[1, 2], "input.items", *(COMPUTED_ITEMS if computing else ())]),
+                    "max_iterations": 3,
+                }
             elif style < 0.5:
                 return body  # the count comes after the work, as in a retry
     return name
@@ -117,7 +143,7 @@ def in_skill(program):
 
 def start(program, input=INPUT, limits=NO_LIMITS):
     check_start(program, input)
-    return begin(program, Started(0, 1, "nonce", limits, input))
+    return begin(program, Started(0, ENGINE, "nonce", limits, input))
 
 
 def dispatch(program, loop, item, agent):
@@ -127,23 +153,32 @@ def dispatch(program, loop, item, agent):
     return propose(program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare)
 
 
+def computed(program, loop, command):
+    """The event that answers a `compute` or `compute_item` command."""
+    item = command.item if command.kind == "compute_item" else None
+    return compute(program, loop, item, surroundings_of(loop, 0), identity("shop", "loop"))
+
+
 def random_run(program, agent, rng, input=INPUT, *, limits=NO_LIMITS, answer=None, amend=None) -> Iterator[tuple]:
     """Drive a loop to its end with random outcomes and no crash, yielding (loop before, event, loop after).
 
-    `answer(node, argument)` gives a call's result or a signal's payload, and `amend()` changes to the state, if any.
+    `answer(node, argument)` gives a call's result or, given a signal's name, its payload. `amend()` gives changes to
+    the state, if any.
     """
     answer = answer or (lambda node, argument: rng.random() < 0.5 if isinstance(node, Decide) else "a")
     loop, arguments, luck = start(program, input, limits), {}, rng.choice([0.3, 0.7, 0.95])
     while not loop.end:
         node = program.nodes[loop.node]
         open_visits = [item for item, visit in loop.visits.items() if visit.is_out or visit.phase == "blocked"]
-        choice = rng.choice([*commands(program, loop), *open_visits, *["signal"] * bool(loop.waiting and node.signal)])
+        choice = rng.choice([*commands(program, loop), *open_visits, *(node.answers if loop.waiting else ())])
         if amend and not (loop.visits or loop.fan) and (changes := amend()):
             event = Amended(0, changes)
-        elif choice == "signal":
-            event = Signalled(0, Signal(node.signal, answer(node, None)))
+        elif isinstance(choice, str):
+            event = Signalled(0, Signal(choice, answer(node, choice)))
         elif isinstance(choice, int):
             event = _conclusion(rng, choice, loop.visits[choice], luck, answer(node, arguments[choice]))
+        elif choice.kind.startswith("compute"):
+            event = computed(program, loop, choice)
         elif choice.kind == "call":
             event, arguments[choice.item] = dispatch(program, loop, choice.item, agent)
         else:

@@ -9,7 +9,7 @@ from spectre.engine.events import Intent, Outcome, Proceeded, Signalled, TimedOu
 from spectre.engine.state import Signal
 from spectre.engine.transitions import advance, commands
 from spectre.program.nodes import Decide
-from tests.analysis.programs import INPUT, dispatch, start
+from tests.analysis.programs import INPUT, computed, dispatch, start
 
 FIGURES = ("steps", "attempts", "cost", "duration_ms")
 
@@ -29,14 +29,15 @@ def spent(program, before, event, after):
 def worst_case(program, agent):
     """The highest of each figure over all outcomes, with each attempt as slow as it may be, one at a time.
 
-    A switch's value may differ at each arrival, as a result would, and lists have their greatest length.
+    The choice that a switch or a formula reads may differ at each arrival, as a result would, and lists have their
+    greatest length.
     """
     loops = {}
 
     def ahead(loop):
         counts = tuple(sorted((name, counter.passes) for name, counter in loop.counters.items()))
         visits = tuple((item, visit.phase, visit.failures) for item, visit in loop.visits.items())
-        fan = loop.fan and (loop.fan.started, bool(loop.fan.failures))
+        fan = loop.fan and (loop.fan.started, bool(loop.fan.failures), loop.fan.inputs and loop.fan.inputs.length)
         key = (loop.node, loop.arrived, loop.end, counts, visits, fan)
         loops.setdefault(key, loop)
         return explore(key)
@@ -65,8 +66,10 @@ def _events(program, loop, agent):
     match commands(program, loop):
         case []:
             return []
+        case [command, *_] if command.kind.startswith("compute"):
+            return [computed(program, replace(loop, input=INPUT | {"choice": choice}), command) for choice in "abc"]
         case [command, *_] if command.kind == "call":
             return [dispatch(program, loop, command.item, agent)[0]]
         case _ if loop.waiting:
-            return [TimedOut(0), *[Signalled(0, Signal(node.signal))] * bool(node.signal)]
+            return [TimedOut(0), *(Signalled(0, Signal(name)) for name in node.answers)]
     return [Proceeded(0)]

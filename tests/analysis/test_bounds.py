@@ -106,15 +106,15 @@ def test_no_random_run_exceeds_a_bound(batch, monkeypatch):
     agent, kinds = make_agent(), set()
     for seed in range(batch * 500, batch * 500 + 500):
         rng = Random(seed)
-        program = random_program(rng, rng.randint(4, 14), tangled=seed % 4 > 0)
+        program = random_program(rng, rng.randint(4, 14), tangled=seed % 4 > 0, computing=seed % 3 > 0)
         most = figures_of(agent.check(in_skill(program)).bounds)
-        kinds |= {node.kind for node in program.nodes.values()}
+        kinds |= {type(node) for node in program.nodes.values()}
         for _ in range(2):
             used = Counter()
             for change in random_run(program, agent, rng):
                 used.update(spent(program, *change))
                 assert all(used[name] <= most[name] for name in used), seed
-    assert len(kinds) == 9
+    assert len(kinds) == 11
 
 
 @pytest.mark.parametrize("nesting", [1, cycles.MAX_NESTING])
@@ -122,7 +122,7 @@ def test_the_worst_of_all_runs_is_within_the_bounds(nesting, monkeypatch):
     monkeypatch.setattr(cycles, "MAX_NESTING", nesting)
     agent = make_agent()
     for seed in range(300):
-        program = random_program(Random(seed), 9)
+        program = random_program(Random(seed), 9, computing=seed % 3 > 0)
         most, worst = figures_of(agent.check(in_skill(program)).bounds), worst_case(program, agent)
         assert all(worst[name] <= most[name] for name in most), seed
 
@@ -131,7 +131,7 @@ def test_every_accepted_graph_ends_whatever_the_outcomes():
     agent, refused = make_agent(), 0
     for seed in range(600):
         try:
-            program = Program.from_data(random_document(Random(seed), 8))
+            program = Program.from_data(random_document(Random(seed), 8, computing=seed % 2 > 0))
         except Invalid:
             refused += 1
         else:

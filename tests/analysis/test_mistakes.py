@@ -25,10 +25,44 @@ def test_a_path_that_is_legal_but_unlikely_is_warned_of(node, warned):
 
 
 @pytest.mark.parametrize(
+    "path, meant",
+    [
+        ("input.k * 0.8", "= input.k * 0.8"),
+        ("input.k*0.8", "= input.k*0.8"),
+        ("input.lines.0.n + 1.5", "= input.lines[0].n + 1.5"),
+        ("input.name.upper()", "= input.name.upper()"),
+        ("input.a or input.b", "= input.a or input.b"),
+        ("len(input.lines)", "= len(input.lines)"),
+        ("0.8 * input.k", "= 0.8 * input.k"),
+        ("input.price (net)", None),
+        ("input.terms and conditions", None),
+    ],
+)
+def test_a_formula_without_its_sign_is_spelt_out_and_stays_legal_where_it_was(path, meant):
+    result = make_shop().check(document({"a": step("untyped", path)}, input="any"))
+    assert result.ok == path.startswith("input.")
+    notes = [each.message.partition("as a formula, write ")[2] for each in result.problems + result.warnings]
+    assert notes == ([json.dumps(meant)] if meant else [])
+
+
+def test_a_path_that_is_refused_points_to_the_formula_too():
+    closed = {"type": "object", "properties": {"k": {"type": "number"}}, "additionalProperties": False}
+    (problem,) = make_shop().check(document({"a": step("untyped", "input.k * 0.8")}, input=closed)).problems
+    assert problem.message.endswith('write "= input.k * 0.8"')
+
+
+def test_a_bare_name_in_a_literal_is_looked_for_in_the_state():
+    nodes = {"a": step("untyped", save_as="order"), "b": step("untyped", {"fixed": "{{order.id}} for {{other}}"})}
+    (warning,) = make_shop().check(document(nodes)).warnings
+    assert """"= f'{state.order.id} for {{{{other}}}}'" without""" in warning.message
+
+
+@pytest.mark.parametrize(
     "template, meant",
     [
         ("Hi {{input.name}}", "= f'Hi {input.name}'"),
         ("{{ input.name }}", "input.name"),
+        ("Dear {{name}}", "= f'Dear {input.name}'"),
         ("It's ${input.lines.0.from}, {not this}", """= f'It\\'s {input.lines[0]["from"]}, {{not this}}'"""),
         ("{state.a}\n{{state.b}}", "= f'{state.a}\\n{state.b}'"),
         ("x" * 300 + "{{state.a}}", "= f'... {state.a} ...'"),
@@ -36,7 +70,7 @@ def test_a_path_that_is_legal_but_unlikely_is_warned_of(node, warned):
 )
 def test_a_template_is_met_with_the_expression_that_was_meant(template, meant):
     def check(input):
-        return make_shop().check(document({"a": step("untyped", {"text": input})}, input="any"))
+        return make_shop().check(document({"a": step("untyped", {"text": input})}, input={"properties": {"name": {}}}))
 
     (problem,), (warning,) = check(template).problems, check({"fixed": template}).warnings
     assert problem.message.endswith(f"write {json.dumps(meant)}")

@@ -28,8 +28,8 @@ def test_shorthand_and_normal_forms_of_random_programs_fit():
     agent = make_agent()
     programs, skills = (jsonschema_rs.Draft202012Validator(agent.schema(kind)) for kind in ("program", "skill"))
     for seed in range(200):
-        program = random_program(Random(seed), 12)
-        programs.validate(random_document(Random(seed), 12))
+        program = random_program(Random(seed), 12, computing=True)
+        programs.validate(random_document(Random(seed), 12, computing=True))
         programs.validate(program.to_data())
         skills.validate(Skill.from_data(in_skill(program)).to_data())
 
@@ -38,7 +38,7 @@ def test_a_node_without_a_field_fits_just_when_it_can_be_read():
     agent, tried = make_agent(), set()
     validator = jsonschema_rs.Draft202012Validator(agent.schema())
     for seed in range(100):
-        data = random_program(Random(seed), 12).to_data()
+        data = random_program(Random(seed), 12, computing=True).to_data()
         del data["digest"]
         for index, node in enumerate(data["nodes"]):
             for field in node.keys() - {"signal", "timeout_ms"}:  # a wait needs either, which the check sees to

@@ -42,10 +42,13 @@ def test_after_a_kill_at_any_point_a_value_is_the_one_that_an_operation_has_seen
     assert called_again == {"id", "saved", "both", "ids 0", "ids 1", "times 0", "times 1", "put"}
 
 
-def units_of_a_step(node, rows):
+def units_of_a_step(node, rows, **fields):
     """In a state that has been written to, so that it is no longer one plain value."""
-    work = program(set_("first", "= 1", "a", save_as="rows.0.n"), node, {"id": "done", "kind": "complete", "output": 1})
+    work = program(
+        set_("first", "= 1", "a", save_as="rows.0.n"), node, {"id": "done", "kind": "complete", "output": 1}, **fields
+    )
     state = {"rows": [{"n": n} for n in range(rows)], "text": "x" * 10 * rows, "log": list(range(rows))}
+    state["by_name"] = {f"n{n}": n for n in range(rows)}
     loop = begin(work, Started(0, ENGINE, "nonce", Limits(), state))
     for _ in range(2):
         with Meter() as meter:
@@ -67,6 +70,21 @@ def units_of_a_step(node, rows):
 )
 def test_a_formulas_charge_follows_what_it_reads_and_not_the_states_size(node):
     assert units_of_a_step(node, 50_000) < 1.1 * units_of_a_step(node, 50)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": {"type": "integer"}, "maxItems": 10**6},
+        {"anyOf": [{"type": "array", "items": {"type": "integer"}}, {"type": "null"}]},
+        {"type": "object", "additionalProperties": {"type": "integer"}, "propertyNames": {"maxLength": 9}},
+        {"additionalProperties": {"type": "integer"}, "maxProperties": 10**6},
+    ],
+)
+def test_under_a_state_type_only_the_new_entry_is_checked(schema):
+    name, how = ("by_name", {"key": "= 'new'"}) if "additionalProperties" in schema else ("log", {"append": True})
+    node, state = set_("a", "= 1", save_as=name, **how), {"type": "object", "properties": {name: schema}}
+    assert units_of_a_step(node, 20_000, state=state) < 1.1 * units_of_a_step(node, 50, state=state)
 
 
 def test_a_formula_that_reads_everything_is_charged_for_it():

@@ -59,7 +59,7 @@ def watched(store, monkeypatch):
         return check
 
     database.run = lambda work, **options: run(noting(work), **options)
-    for name in ("accepts", "check", "check_write"):
+    for name in ("accepts", "check", "check_write", "check_entry"):
         monkeypatch.setattr(Type, name, watching(getattr(Type, name)))
     return database, runs
 

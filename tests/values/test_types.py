@@ -88,6 +88,45 @@ def test_checking_a_write_agrees_with_checking_the_whole_state(meter):
     assert min(seen.values()) > 100
 
 
+def random_holder(random, depth=2):
+    """A schema of nested lists and maps, most of them such that an entry is checked by itself."""
+    if depth == 0:
+        return random.choice([True, False, {"type": "integer"}, {"type": ["integer", "string"]}, {"maxItems": 1}])
+    options = {
+        "type": ["array", "object"],
+        **{key: random_holder(random, depth - 1) for key in ("items", "additionalProperties")},
+        "prefixItems": [random_holder(random, depth - 1)],
+        "properties": {"a": random_holder(random, depth - 1)},
+        "propertyNames": {"enum": ["a", "b", "0"]},
+        **{"maxItems": 3, "maxProperties": 2, "uniqueItems": True, "contains": {"type": "integer"}, "minItems": 1},
+    }
+    schema = dict(random.sample(sorted(options.items()), random.randint(1, 4)))
+    other = random.choice([{"type": "null"}, {"type": "array", "maxItems": 1}])
+    return {"anyOf": [schema, other]} if random.random() < 0.3 else schema
+
+
+def test_checking_an_entry_agrees_with_checking_the_whole_state(meter):
+    seen = Counter()
+    for seed in range(250):
+        random = Random(seed)
+        schema = random_holder(random)
+        kind, expected, state = Type(schema), reference(schema), Tree(random.choice([{}, [], [1], {"a": []}]))
+        for _ in range(25 if expected.is_valid(state.value) else 0):
+            path = tuple(random.choices(["a", "b", "c", "0"], k=random.randrange(3)))
+            if appends := type(held := state.read(path)) is list:
+                path = (*path, str(len(held)))
+            try:
+                after = state.write(path, random.choice([1, 2, "a", [], [1], {}, {"a": 1}]), appends=appends)
+            except Invalid:
+                continue
+            with meter():
+                verdict = passes(kind.check_entry, after, path if appends else path[: state.existing(path) + 1])
+            assert verdict == expected.is_valid(after.value), (seed, path)
+            state = after if verdict else state
+            seen[verdict, appends] += 1
+    assert len(seen) == 4 and min(seen.values()) > 100
+
+
 NESTED = {
     "$defs": {"id": {"type": "string"}},
     "properties": {"a": {"$id": "urn:example:a", "$defs": {"id": {"type": "integer"}}, "$ref": "#/$defs/id"}},

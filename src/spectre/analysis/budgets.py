@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from spectre.analysis.bounds import FIGURES, MOST_COST, MOST_COUNT, WorstCase
+from spectre.analysis.cycles import most_items
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.graph import postorder
-from spectre.program.nodes import Decide, Infer, Step
+from spectre.program.nodes import Budget, Decide, Each, EachWork, Infer, Repeat, Step
 from spectre.program.program import Program
 
 _UNITS = {"steps": "steps", "attempts": "attempts", "retries": "retries", "cost": "in cost", "duration_ms": "ms"}
@@ -44,6 +45,8 @@ def check_budget(
     warnings: Problems,
 ) -> None:
     limits = authority.limits.overridden_by(program.budget)
+    # With `budget: auto` the author chose no figure, so one warning covers them all and says what to change instead.
+    is_auto, shortfalls = program.budget == Budget(), []
     for figure, unit in _UNITS.items():
         limit, most = getattr(limits, figure), worst.figure(figure)
         # An attempt that times out on the budget's last millisecond has used it up.
@@ -59,7 +62,7 @@ def check_budget(
             # Most Programs mean such a budget as a deadline. It is news only where the deadline can strand an effect.
             slow = sorted(name for name in worst.operations if contracts[name].timeout_ms == DEFAULT_TIMEOUT_MS)
             theirs = [name for name in slow if not name.startswith("core.")]
-            if not (authority.require_sufficient_budget or (stranded and theirs)):
+            if not (authority.require_sufficient_budget or (stranded and theirs and not is_auto)):
                 continue
             code = "default_timeout"
             message += (
@@ -68,8 +71,23 @@ def check_budget(
             )
         if authority.require_sufficient_budget:
             problems.add(join(program.at, "budget", figure), "insufficient_budget", message)
+        elif is_auto:
+            shortfalls.append((code, message, figure))
         else:
             warnings.add(join(program.at, "budget", figure), code, message)
+    if shortfalls:
+        code, message, figure = max(shortfalls, key=lambda found: found[0] == "budget_may_run_out_after_effect")
+        if others := [other for _, _, other in shortfalls if other != figure]:
+            message += f"; {' and '.join(others)} can run out too"
+        warnings.add(join(program.at, "budget"), code, message + _longest_loop(program))
+
+
+def _longest_loop(program: Program) -> str:
+    """Advice to append to a message, or nothing."""
+    loops = [node for node in program.nodes.values() if isinstance(node, Each | EachWork | Repeat)]
+    if not loops or most_items(longest := max(loops, key=most_items)) < 2:
+        return ""
+    return f". Its longest loop is {quote(longest.id)}, whose limit of {most_items(longest):,} could be lower"
 
 
 def _after_an_effect(

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from spectre.formulas.formula import Formula
 from spectre.program.expressions import Fixed, List
 from spectre.program.graph import Graph, Links, components
 from spectre.program.nodes import Each, EachWork, Repeat
@@ -45,6 +46,10 @@ def most_items(node: Each | EachWork | Repeat) -> int:
             return min(limit, len(items))
         case Fixed(list() as values):
             return min(limit, len(values))
+        case Formula(tree):
+            from spectre.analysis.formulas.lengths import most_in_result
+
+            return limit if (most := most_in_result(tree)) is None else min(limit, most)
     return limit
 
 

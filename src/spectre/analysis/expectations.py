@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from spectre.analysis.expressions import Expressions, Scope
 from spectre.analysis.fitting import Fitting, Misfit
+from spectre.analysis.mistakes import formula_for
 from spectre.analysis.shapes import ANY, Shape, Shapes
 from spectre.errors import Problems, join, quote
 from spectre.formulas.formula import Formula
@@ -77,6 +78,8 @@ class Expectations:
             parent, found = found, self.shapes.child(found, key)
             if not found.can_exist:
                 reason = self.absence(expression, depth, parent, "has no")
+                if always and len(self.problems) < _MOST_HINTS and (meant := formula_for(expression)):
+                    reason = f"it is read as a path; as a formula, write {meant}"
                 self.note(at, "path_missing", f"nothing is at {quote(str(expression))}: {reason}", always)
                 return
             if doubt is None and "missing" in found.kinds:

@@ -2,19 +2,21 @@
 
 from collections import deque
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from spectre.analysis.declared import shape_of
 from spectre.analysis.shapes import Shape, Shapes
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Source, sources_in
-from spectre.program.nodes import CallNode, Each, Infer, Node, Step
+from spectre.program.nodes import CallNode, Each, Infer, Node, Set, Step
 from spectre.program.program import Program
 from spectre.values.meter import charge
 from spectre.values.paths import Path
 
 _CARRIERS = ("core.value", "core.append")
 _UNITS_FOR_A_NODE, _UNITS_FOR_A_VISIT, _UNITS_FOR_A_KEY = 1_000, 8_000, 1_500
+_Visit: TypeAlias = tuple[str, bool | None]
 
 
 def check_passing(program: Program, contracts: Mapping[str, Contract], warnings: Problems) -> None:
@@ -55,35 +57,50 @@ class _Flow:
         self._saved: dict[Path, bool] = {}
         """Places in the state that hold it, and whether it is there as it was returned."""
         self._around: set[Path] = set()
-        self._pending: deque[tuple[str, bool | None]] = deque()
+        self._pending: deque[_Visit] = deque()
         """Nodes to visit, each with what `_saved` would say of `last_result`."""
+        self._seen: set[_Visit] = set()
+        self._read_by: dict[Path, set[_Visit]] = {}
+        """The visits that read under each first key of the state. They are made again when a result is saved there."""
         charge(_UNITS_FOR_A_NODE * len(program.nodes))
         for node in program.nodes.values():
             if isinstance(node, Step | Infer | Each) and node.operation_ref == operation:
                 self._gives(node, as_returned=not isinstance(node, Each))
-        seen = set()
         while self._pending:
-            if (visit := self._pending.popleft()) not in seen:
-                seen.add(visit)
+            if (visit := self._pending.popleft()) not in self._seen:
+                self._seen.add(visit)
                 self._visit(program.nodes[visit[0]], visit[1])
 
     def _gives(self, node: Node, as_returned: bool) -> None:
         if (path := node.writes().get("save_as")) is not None:
-            self._saved[path] = as_returned and self._saved.get(path, True)
+            before = self._saved.get(path)
+            self._saved[path] = as_returned and before is not False
+            if self._saved[path] != before:
+                self._visit_again(path[:1])
             self._around.update(path[:length] for length in range(len(path)))
-        if isinstance(node, Step | Infer | Each):
+        if isinstance(node, Step | Infer | Each | Set):
             self._pending.append((node.next, as_returned))
+
+    def _visit_again(self, first_key: Path) -> None:
+        """In a cycle, a node can read what a later one saves."""
+        for key in [first_key, ()] if first_key else list(self._read_by):
+            visits = self._read_by.pop(key, set())
+            self._seen -= visits
+            self._pending += sorted(visits, key=str)
 
     def _visit(self, node: Node, last_result: bool | None) -> None:
         charge(_UNITS_FOR_A_VISIT)
         sources = [source for expression in node.reads().values() for source in sources_in(expression)]
+        for source in sources:
+            if source.source == "state":
+                self._read_by.setdefault(source.path[:1], set()).add((node.id, last_result))
         reads = [read for source in sources if (read := self._read(source, last_result)) is not None]
         if isinstance(node, CallNode) and reads:
             self.readers[node.operation_ref] = any(reads) or self.readers.get(node.operation_ref, False)
         if any(reads) and (not isinstance(node, CallNode) or node.operation_ref in _CARRIERS):
             self._gives(node, as_returned=False)
         for edge, target in node.edges().items():
-            replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each))
+            replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each | Set))
             self._pending.append((target, None if replaces_it else last_result))
 
     def _read(self, source: Source, last_result: bool | None) -> bool | None:

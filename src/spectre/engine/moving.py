@@ -43,7 +43,8 @@ def written(program: Program, loop: Loop, path: Path | None, value: Value, *, ap
         if checks:
             if type(program.state.spec) is not str and not append:
                 path = path[: loop.state.existing(path) + 1]  # a map that the write created is checked whole
-            authored(program.state).check_write(after, path)
+            state_type = authored(program.state)
+            (state_type.check_entry if loop.engine > 1 else state_type.check_write)(after, path)
     return after
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from spectre.errors import Invalid, Problems, join, nearest, quote
 from spectre.formulas.formula import Formula
 from spectre.formulas.parsing import parse
-from spectre.program.templates import expression_meant_by
+from spectre.program.templates import expression_meant_by, formula_meant_by
 from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import PATH_BYTE, Fields, a_list, a_map, one_of
 from spectre.values.meter import TooCostly, charge, charged
@@ -72,7 +72,7 @@ def read_expression(raw: Value, at: str, problems: Problems, sources: Collection
 
 def _read(raw: Value, at: str, problems: Problems, sources: Collection[str], depth: int) -> Expression:
     if type(raw) is str:
-        return parse(raw[1:], sources, at) if raw.startswith("=") else _read_path(raw, at, paths_among(sources))
+        return parse(raw[1:], sources, at) if raw.startswith("=") else _read_path(raw, at, sources)
     if type(raw) is dict and type(raw.get("kind")) is str and raw["kind"] in _FORMS:
         form = Fields(raw, at, problems, _FORMS[raw["kind"]])
         match raw["kind"]:
@@ -107,7 +107,8 @@ def paths_among(sources: Collection[str]) -> list[str]:
     return [source for source in sources if source != LOOP]
 
 
-def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
+def _read_path(text: str, at: str, names: Collection[str]) -> Source:
+    sources = paths_among(names)
     source, dot, rest = text.removesuffix("?").partition(".")
     if source not in sources:
         if meant := expression_meant_by(text):
@@ -116,6 +117,8 @@ def _read_path(text: str, at: str, sources: Collection[str]) -> Source:
             )
         if source == LOOP:
             raise Invalid.at(at, "invalid_expression", f"only a formula reads `loop`; write {quote(f'= {text}')}")
+        if meant := formula_meant_by(text, names):
+            raise Invalid.at(at, "invalid_expression", f"{quote(text)} is not a path; as a formula, write {meant}")
         message = f"{quote(text)} is not a path from {', '.join(sources)}; for text, write {{fixed: {quote(text)}}}"
         raise Invalid.at(at, "invalid_expression", message + (nearest(source, sources) if dot else ""))
     return Source(source, parse_path(rest, at) if dot else (), None if text.endswith("?") else MISSING)

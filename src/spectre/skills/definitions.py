@@ -7,6 +7,7 @@ from datetime import datetime
 
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
+from spectre.analysis.routes import RouteInput, check_routes
 from spectre.analysis.trees import WorkName, Works
 from spectre.contracts.authority import NO_FORMULAS, Authority
 from spectre.contracts.operations import Registry
@@ -165,6 +166,13 @@ def check_skill(
             problems.add(join("routes", route.id, "input"), "authority_denied", NO_FORMULAS)
     if skill.digest:
         _check_examples(skill, [skill, *rivals], problems)
+        inputs = (
+            RouteInput(
+                route.input, route.placeholders, skill.programs[route.work], join(skill.route_places[id], "input")
+            )
+            for id, route in skill.routes.items()
+        )
+        check_routes(inputs, problems, warnings)
     works, warned = works or Works({skill.id: skill.programs}), len(warnings)
     bounds = {
         work: check_program(works, f"{skill.id}/{work}", registry, authority, problems, warnings)

@@ -38,6 +38,10 @@ class Route(Struct, frozen=True, dict=True):
         parts = _PLACEHOLDER.split(self.phrase) if self.kind == "match" else [self.phrase]
         return [part if index % 2 else _fold(part) for index, part in enumerate(parts)]
 
+    @property
+    def placeholders(self) -> list[str]:
+        return self._parts[1::2]
+
     @cached_property
     def _longest_literal(self) -> int:
         return max(map(len, self._parts[2::2]), default=0)

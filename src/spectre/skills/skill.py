@@ -56,6 +56,7 @@ class Skill(Document):
             for name in in_key_order(prompts)
         }
         self.programs = self._index(_read_programs(fields) if programs is None else programs, problems)
+        self.route_places: dict[str, str] = {}
         self.routes = self._read_routes(fields)
         if self.script:
             self.script.check_claims(self.programs, self.prompts, problems)
@@ -171,7 +172,7 @@ class Skill(Document):
             if route.work and route.work not in self.works and not (self.script and self.script.is_faulty):
                 message = f"no Program is called {quote(route.work)}{fields.problems.nearest(route.work, self.works)}"
                 fields.problems.add(join(at, "work"), "unknown_work", message)
-            routes[route.id] = route
+            routes[route.id], self.route_places[route.id] = route, at
         return dict(sorted(routes.items()))
 
 

@@ -105,6 +105,24 @@ class Tree:
             tree = tree._written[key]
         return tree.value
 
+    def holder(self, path: Path) -> tuple[type, int]:
+        """The type of the map or list at a path, and how many members it has, without putting it together."""
+        tree = self._at(path)
+        return type(tree._base), tree._count()
+
+    def _at(self, path: Path) -> "Tree":
+        tree = self
+        for index, key in enumerate(path):
+            if key not in tree._written:
+                return Tree(read(tree._base, path[index:]), 0)
+            tree = tree._written[key]
+        return tree
+
+    def _count(self) -> int:
+        if type(self._base) is dict:
+            return len(self._base) + sum(key not in self._base for key in self._written)
+        return max(len(self._base), 1 + max(map(int, self._written), default=-1))
+
     def existing(self, path: Path) -> int:
         """How many keys of a path exist. Refuses a path that cannot be written."""
         written, base = self._written, self._base
@@ -122,17 +140,12 @@ class Tree:
 
     def length(self, path: Path) -> int | None:
         """That of the list at a path, or None if nothing is there. Refuses any other value."""
-        tree = self
-        for index, key in enumerate(path):
-            if key not in tree._written:
-                tree = Tree(read(tree._base, path[index:]), 0)
-                break
-            tree = tree._written[key]
+        tree = self._at(path)
         if tree._base is MISSING:
             return None
         if type(tree._base) is not list:
             raise Invalid.at(join("state", *path), "wrong_type", f"must be a list, and is {kind_of(tree._base)}")
-        return max(len(tree._base), 1 + max(map(int, tree._written), default=-1))
+        return tree._count()
 
     def write(self, path: Path, value: Value, *, checks: bool = True, appends: bool = False) -> "Tree":
         """A new Tree with `value` at `path`. Missing maps are created. Without `checks`, it is known to fit.

@@ -9,18 +9,18 @@ from spectre.errors import Invalid, Problem, join, nearest, quote
 from spectre.values.admission import admission
 from spectre.values.caching import cached_property
 from spectre.values.canonical import normalize
-from spectre.values.meter import LONGEST_PIECE, TooCostly, charge, charge_once, meter_in_use, pace
+from spectre.values.meter import LONGEST_PIECE, TooCostly, charge, charge_once, charged, meter_in_use, pace
 from spectre.values.paths import Path, Tree
 from spectre.values.portable import MIB, Value, encode, json_of, kind_of, parts_in
 from spectre.values.schemas.compiled import compile_schema
-from spectre.values.schemas.costs import Reading, Subschema
+from spectre.values.schemas.costs import KEYWORDS, Reading, Subschema
 from spectre.values.schemas.expansion import Expansion
 from spectre.values.schemas.patterns import MAX_DOCUMENT_PATTERN_BYTES, MAX_PATTERN_BYTES
 from spectre.values.schemas.validation import explain, find_faults, list_problems
 
 FEW_ALTERNATIVES = 16
 MAX_COMPARISONS = 5_000_000
-_REFUSED_EXPANSION, _INDEX_PART, _HOST_PART = 5_000_000, 1_000, 20  # units of work
+_REFUSED_EXPANSION, _INDEX_PART, _HOST_PART, _OPTION = 5_000_000, 1_000, 20, 1_000  # units of work
 
 NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
     "any": ("", (object,)),
@@ -33,6 +33,12 @@ NAMED: dict[str, tuple[str, tuple[type, ...]]] = {
 }
 # Under these keywords alone, a write to one key cannot make another key wrong.
 _PER_KEY = {"type", "properties", "required", "additionalProperties", "title", "description", "default", "examples"}
+# Under these, a member that is written or added can only be wrong by itself, by its key, or by being one too many.
+_PER_MEMBER = {
+    *("type", "properties", "required", "additionalProperties", "propertyNames", "minProperties", "maxProperties"),
+    *("items", "prefixItems", "minItems", "maxItems"),
+}
+_ANYTHING = Reading().read(True)
 
 _whatever_the_cost = ContextVar("whatever_the_cost", default=False)
 
@@ -144,6 +150,42 @@ class Type:
         if schema.schema is not True and schema.schema != {}:
             self._check_part(schema, state.read(path[:taken]), join("state", *path[:taken]))
 
+    def check_entry(self, state: Tree, path: Path) -> None:
+        """As `check_write`, and it also goes into lists and past limits on their size, so that adding to one is cheap.
+
+        A journal that holds no verdicts is replayed with `check_write`, whose refusals have other words.
+        """
+        if type(self.spec) is str:
+            self.check_write(state, path)
+            return
+        schema, taken = self._root(), 0
+        while taken < len(path) and (inner := self._of_member(schema, state, path[:taken], path[taken])):
+            schema, taken = inner, taken + 1
+        if not schema.keywords.keys().isdisjoint(KEYWORDS) or schema.schema is False:
+            self._check_part(schema, state.read(path[:taken]), join("state", *path[:taken]))
+
+    def _of_member(self, schema: Subschema, state: Tree, path: Path, key: str) -> Subschema | None:
+        """The schema of one member of the map or list at `path`, or None if only a check of the whole can tell."""
+        kind, count = state.holder(path)
+        if schema.keywords.keys() & KEYWORDS == {"anyOf"}:  # such as a list or null
+            options = schema.inner["anyOf"].values()
+            fitting = [option for option in charged(options, _OPTION) if _may_be(option, kind)]
+            if len(fitting) != 1:
+                return None
+            schema = fitting[0]
+        keywords, inner = schema.keywords, schema.inner
+        if not keywords.keys() & KEYWORDS <= _PER_MEMBER:
+            return None
+        if count > keywords.get("maxItems" if kind is list else "maxProperties", count):
+            return None
+        if kind is list:
+            found = inner.get("prefixItems", {}).get(int(key), inner.get("items", {}).get(None))
+        elif "propertyNames" in inner and not self._is_valid(inner["propertyNames"][None], key):
+            return None
+        else:
+            found = inner.get("properties", {}).get(key, inner.get("additionalProperties", {}).get(None))
+        return _ANYTHING if found is None else None if found.schema is False else found
+
     def _check_part(self, schema: Subschema, value: Value, at: str) -> None:
         if excess := _too_many_comparisons(schema, value):
             raise Invalid.at(at, "too_large", excess)
@@ -180,6 +222,12 @@ class HostType(Type):
 
     def _problems(self, schema: Subschema, value: Value, at: str) -> list[Problem]:
         return [] if self._is_valid(schema, value) else list_problems(self._validator, value, at)
+
+
+def _may_be(schema: Subschema, kind: type) -> bool:
+    name = "array" if kind is list else "object"
+    names = schema.keywords.get("type", name)
+    return schema.schema is not False and name in ([names] if type(names) is str else names)
 
 
 def _too_many_comparisons(schema: Subschema, value: Value) -> str | None:

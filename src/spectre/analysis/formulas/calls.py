@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from spectre.analysis.formulas.faults import Operand, Point, Words
+from spectre.analysis.formulas.lengths import range_length
 from spectre.analysis.formulas.marked import require_converted
 from spectre.analysis.formulas.operators import compare, misfit, result_types, signed
 from spectre.analysis.formulas.python_types import (
@@ -28,6 +29,7 @@ from spectre.analysis.shapes import (
     ABSENT,
     ANY,
     INTEGER,
+    MAX_LISTED,
     MISSING,
     NEVER,
     NO_PARTS,
@@ -63,6 +65,8 @@ def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
     if node.function in ("bool", "any", "all") and given.positional:
         tested = given.positional[0] if node.function == "bool" else _items(point, given.positional[0])
         require_converted(point, tested, "a truth test")
+    if node.function == "range" and (length := range_length(node)) is not None:
+        return written_out(point.shapes, ["range"], [INTEGER] * min(length, MAX_LISTED + 1))
     return signature.result or _computed(point, node, given)
 
 

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from spectre.analysis.formulas.faults import Operand, Point, Words
+from spectre.analysis.formulas.lengths import whole_number
 from spectre.analysis.formulas.marked import require_converted
 from spectre.analysis.formulas.python_types import (
     EVERY_TYPE,
@@ -28,7 +29,7 @@ from spectre.analysis.formulas.python_types import (
     types_of,
     written_out,
 )
-from spectre.analysis.formulas.reading import require, whole_number
+from spectre.analysis.formulas.reading import require
 from spectre.analysis.shapes import ANY, Shape, Shapes
 from spectre.errors import quote
 from spectre.formulas import operators, tree

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from spectre.analysis.formulas.faults import Operand, Point, Words, is_or_may_be
+from spectre.analysis.formulas.lengths import whole_number
 from spectre.analysis.formulas.marked import conversion_hint
 from spectre.analysis.formulas.places import Variable
 from spectre.analysis.formulas.python_types import (
@@ -24,7 +25,7 @@ from spectre.analysis.formulas.signatures import ATTRIBUTES, METHODS
 from spectre.analysis.shapes import ANY, MAX_LISTED, NEVER, STRING, Parts, Shape
 from spectre.errors import quote
 from spectre.formulas import tree
-from spectre.formulas.tree import Constant, Part
+from spectre.formulas.tree import Part
 
 
 def require(point: Point, operand: Operand, allowed: Collection[str], need: str) -> Shape:
@@ -104,16 +105,6 @@ def key_hint(words: Words, key: str, entries: Parts) -> str:
     if key in METHODS["dict"]:
         return f"; to call the method, write {key}()"
     return words.nearest(key, known) or f"; it has {', '.join(map(quote, known[:12])) or 'none'}"
-
-
-def whole_number(part: Part) -> int | None:
-    """Its value, if it is written out."""
-    match part:
-        case Constant(int(number)):
-            return int(number)
-        case tree.Unary("-", Constant(int(number))):
-            return -number
-    return None
 
 
 def index(point: Point, node: tree.Index, owner: Operand, key: Operand) -> Shape:
