@@ -161,9 +161,37 @@ def formulas(random: Random, size: int) -> Data:
     return skill(program({f"n{at}": node for at in range(random.choice([10, 300]))}), size // 300 + 1)
 
 
+TYPED_FORMULAS = [
+    " and ".join(f"state.k{at} is not None" for at in range(150)),
+    " or ".join(f"state.k{at}.upper" for at in range(150)),
+    "[" + "state.k1 + state.k2," * 150 + "]",
+    "[" + "state.u * state.u < state.u," * 100 + "]",
+    "[" + "{**state, state.k1: 1}," * 100 + "]",
+    "[" + "[*range(64)] + list(range(64))," * 100 + "]",
+    "[" + "sorted(state.items(), key=lambda x: (x, x))," * 60 + "]",
+    "[" + "datetime(1, 2, 3).replace(1, 2, day=state.u).date()," * 60 + "]",
+    "[" + "state.get('kk') or state.kk1," * 100 + "]",
+    nested(25, "state.k1", lambda inner: f"(1 if not {inner} else state.k1.k2.k3)"),
+    "[state.a, {'a': state.a, 'b': (state.a, Decimal(1))}]",
+]
+
+
+def typed_formulas(random: Random, size: int) -> Data:
+    """Over a state of a hundred fields, in a cycle, so that each is followed several times."""
+    text, count = random.choice(TYPED_FORMULAS), random.choice([3, 30])
+    nodes = {
+        "wide": call(0, save_as=[]),
+        "union": {"kind": "set", "value": "= [1, 1.5, 'a', [1], {}, None, True][len(state)]", "save_as": "u"},
+        "loop": {"kind": "repeat", "max_iterations": 9, "body": "n0", "next": "done"},
+    }
+    nodes |= {f"n{at}": {"kind": "set", "value": f"= {text}", "save_as": "a"} for at in range(count)}
+    nodes["last"] = {"kind": "set", "value": 1, "save_as": "b", "next": "loop"}
+    return skill(program(nodes), size // 100 + 1)
+
+
 FAMILIES: list[Callable[[Random, int], Data]] = [
     *(many_programs, large_expressions, large_literals, long_keys, many_types, different_patterns, hints),
-    *(unknown_fields, data_flow, nested_repeats, dense_switches, routes, prompts, formulas),
+    *(unknown_fields, data_flow, nested_repeats, dense_switches, routes, prompts, formulas, typed_formulas),
 ]
 
 

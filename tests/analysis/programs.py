@@ -9,7 +9,7 @@ from spectre.contracts.authority import Limits
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.events import ENGINE, Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
 from spectre.engine.state import Signal
-from spectre.engine.transitions import advance, begin, check_start, commands, propose
+from spectre.engine.transitions import begin, check_start, commands, judge, propose
 from spectre.program.nodes import Decide
 
 ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}
@@ -143,7 +143,8 @@ def in_skill(program):
 
 def start(program, input=INPUT, limits=NO_LIMITS):
     check_start(program, input)
-    return begin(program, Started(0, ENGINE, "nonce", limits, input))
+    engine = ENGINE if program.formulas or program.item_formulas else 1  # so that both are tried
+    return begin(program, Started(0, engine, "nonce", limits, input))
 
 
 def dispatch(program, loop, item, agent):
@@ -184,7 +185,7 @@ def random_run(program, agent, rng, input=INPUT, *, limits=NO_LIMITS, answer=Non
         else:
             event = {"proceed": Proceeded(0), "time_out": TimedOut(0), "reconcile": Asked(0, choice.item)}[choice.kind]
         try:
-            after = advance(program, loop, event)
+            event, after = judge(program, loop, event)
         except Invalid:  # an amendment, signal or resolution that the host would be refused
             if isinstance(event, Resolved):
                 return

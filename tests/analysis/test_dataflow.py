@@ -361,6 +361,52 @@ def with_data(rng, document):
             node[field] = an_expression(rng)
 
 
+FORMS = [
+    "{}",
+    "{}",
+    "[{}, {}]",
+    "{{'a': {}}}",
+    "{} or {}",
+    "{} + {}",
+    "{}.get('a')",
+    "{}[-1]",
+    "[each.a for each in {}]",
+]
+TESTS = [
+    "{} is None",
+    "{} is not None",
+    "not {}",
+    "'a' in {}",
+    "isinstance({}, dict)",
+    "{}.get('b') is None",
+    "{} == 1",
+]
+
+
+def a_formula(rng, forms=FORMS):
+    def place():
+        keys = "".join("[0]" if key == "0" else f".{key}" for key in a_path(rng)[: rng.choice([1, 2])])
+        return rng.choice(["state", "state", "input", "last_result"]) + keys
+
+    return "= " + rng.choice(forms).format(place(), place())
+
+
+def with_formulas(rng, document):
+    with_data(rng, document)
+    for node in document["nodes"].values():
+        if node["kind"] == "set":
+            node |= {"save_as": a_path(rng), "append": rng.random() < 0.3}
+            node["key"] = rng.choice([None, None, "= 'a'", "= 0", "= str(len(str(input)) % 2 * 'b') or 'a'"])
+        if "when" in node:
+            node["when"] = a_formula(rng, TESTS)
+        for answer in node.get("signals", {}).values():
+            answer |= {"payload": rng.choice(TYPES), "save_as": a_path(rng)}
+        if node["kind"] == "each" and rng.random() < 0.5:
+            node["on_item_error"] = "collect"
+        for field in sorted(node.keys() & {"input", "value", "items", "output"}):
+            node[field] = a_formula(rng) if rng.random() < 0.4 else node[field]
+
+
 def got_through(program, before, event, after):
     """The nodes that this transition shows to have done their work."""
     node = program.nodes[before.node]
@@ -368,7 +414,11 @@ def got_through(program, before, event, after):
         yield node.id
     if isinstance(event, Signalled | TimedOut) and not after.error and after.waiting != before.waiting:
         yield node.id
-    yield from after.trail[:-1]
+    # A node that computes may also have left by its `on_error`, and the last in the trail may have left it there.
+    onward = [*after.trail[1:], *([] if after.end or after.activity else [after.node])]
+    for name, target in zip(after.trail, onward, strict=False):
+        if target != program.nodes[name].edges().get("on_error"):
+            yield name
     if after.end == "completed" or (after.error and after.error.code == "gave_up"):
         yield after.node
 
@@ -378,7 +428,7 @@ def runs(program, agent, rng):
         if isinstance(node, Decide):
             return rng.random() < 0.5
         if isinstance(node, Wait):
-            return rng.choice([value for value in VALUES if node.payload.accepts(value)])
+            return rng.choice([value for value in VALUES if node.answers[argument].payload.accepts(value)])
         operation = agent.find(node.operation_ref)
         if operation.name.startswith("core."):
             return operation(argument)
@@ -401,12 +451,12 @@ def runs(program, agent, rng):
             continue
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(6))
 def test_no_node_that_a_run_got_through_is_refused(batch):
-    agent, refusals, passes = typed_agent(), 0, 0
+    agent, refusals, passes, computing = typed_agent(), 0, 0, batch > 3
     for seed in range(batch * 500, batch * 500 + 500):
         rng = Random(seed)
-        program = random_program(rng, rng.randint(4, 9), with_data)
+        program = random_program(rng, rng.randint(4, 9), with_formulas if computing else with_data, computing=computing)
         problems = agent.check(in_skill(program)).problems
         names = list(program.nodes)
         refused = {names[int(note.path.split(".")[3])] if ".nodes." in note.path else "" for note in problems}
@@ -414,4 +464,4 @@ def test_no_node_that_a_run_got_through_is_refused(batch):
         through = {name for change in changes for name in got_through(program, *change)} | ({""} if changes else set())
         assert not refused & through, (seed, problems)
         refusals, passes = refusals + len(refused), passes + len(through)
-    assert refusals > 200 and passes > 1_000
+    assert refusals > 200 and passes > (900 if computing else 1_000)

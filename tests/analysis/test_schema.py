@@ -41,7 +41,7 @@ def test_a_node_without_a_field_fits_just_when_it_can_be_read():
         data = random_program(Random(seed), 12, computing=True).to_data()
         del data["digest"]
         for index, node in enumerate(data["nodes"]):
-            for field in node.keys() - {"signal", "timeout_ms"}:  # a wait needs either, which the check sees to
+            for field in node.keys() - {"signal", "signals", "timeout_ms", "until"}:  # a wait needs one
                 if (node["kind"], field) not in tried:
                     tried.add((node["kind"], field))
                     nodes = [*data["nodes"]]
