@@ -178,7 +178,7 @@ TYPED_FORMULAS = [
 
 def typed_formulas(random: Random, size: int) -> Data:
     """Over a state of a hundred fields, in a cycle, so that each is followed several times."""
-    text, count = random.choice(TYPED_FORMULAS), random.choice([3, 30])
+    text, count = random.choice(TYPED_FORMULAS), random.choice([2, 3, 30])
     nodes = {
         "wide": call(0, save_as=[]),
         "union": {"kind": "set", "value": "= [1, 1.5, 'a', [1], {}, None, True][len(state)]", "save_as": "u"},

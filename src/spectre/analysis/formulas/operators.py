@@ -224,6 +224,6 @@ def _warn_if_never_equal(point: Point, left: Operand, right: Operand) -> None:
     if isinstance(right.part, tree.Constant) and text is not None and len(choices) > 1 and text not in choices:
 
         def unknown(words: Words) -> str:
-            return f"{words.show(left.part)} is never {quote(text)}{words.nearest(text, sorted(choices))}"
+            return f"{words.show(left.part)} is never {quote(text)}{words.nearest(text, choices)}"
 
         point.report("unknown_value", unknown, False)
