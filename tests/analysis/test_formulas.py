@@ -398,4 +398,4 @@ def test_an_automatic_budget_draws_at_most_one_warning():
     assert notes(nodes, budget="auto") == []  # only calls that each took the default five minutes could use up a day
     ((found, note),) = notes(nodes | {"loop": repeat(10**6, "pay", next="done")}, budget="auto")
     assert (found, note.path) == ("warned budget_may_run_out_after_effect", "budget")
-    assert "attempts and cost and duration_ms can run out too. Its longest loop is 'loop'" in note.message
+    assert "too much of: attempts, cost, duration_ms. Its longest loop is at 'loop'" in note.message

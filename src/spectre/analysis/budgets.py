@@ -78,7 +78,7 @@ def check_budget(
     if shortfalls:
         code, message, figure = max(shortfalls, key=lambda found: found[0] == "budget_may_run_out_after_effect")
         if others := [other for _, _, other in shortfalls if other != figure]:
-            message += f"; {' and '.join(others)} can run out too"
+            message += f"; it can also use too much of: {', '.join(others)}"
         warnings.add(join(program.at, "budget"), code, message + _longest_loop(program))
 
 
@@ -87,7 +87,7 @@ def _longest_loop(program: Program) -> str:
     loops = [node for node in program.nodes.values() if isinstance(node, Each | EachWork | Repeat)]
     if not loops or most_items(longest := max(loops, key=most_items)) < 2:
         return ""
-    return f". Its longest loop is {quote(longest.id)}, whose limit of {most_items(longest):,} could be lower"
+    return f". Its longest loop is at {quote(longest.id)}, and its limit of {most_items(longest):,} could be lower"
 
 
 def _after_an_effect(

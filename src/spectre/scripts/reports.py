@@ -9,11 +9,11 @@ from spectre.program.script_names import in_script_words, name_and_owner
 from spectre.scripts.source import Place
 
 _ABOUT_CALLS = ("unknown_operation", "authority_denied", "wrong_operation_kind", "not_pure")
-_ABOUT_DOCUMENTS = ("unlikely_path", "unfilled_placeholder")
+_ABOUT_DOCUMENTS = ("unlikely_path", "unfilled_placeholder", "unenforced_keyword")
 """Warnings of mistakes that only the author of a document can make."""
 _PATH = re.compile(r"(programs\.\d+)(\.nodes\.\d+)?\.?(.*)", re.DOTALL)
 _STATE_PATH = re.compile(r"'state\.([^']*)'")
-_RUNS_OUT_AT = re.compile(r"(?<=it can run out at )'([^']*)'")
+_RUNS_OUT_AT = re.compile(r"(?:(?<=it can run out at )|(?<=longest loop is at ))'([^']*)'")
 _WORDS = {
     "so it needs an `infer` node": "so write infer(operation, prompt, input)",
     "is not cognitive; use `step`": "is not cognitive; call it directly",
