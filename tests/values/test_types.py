@@ -98,7 +98,11 @@ def random_holder(random, depth=2):
         "prefixItems": [random_holder(random, depth - 1)],
         "properties": {"a": random_holder(random, depth - 1)},
         "propertyNames": {"enum": ["a", "b", "0"]},
-        **{"maxItems": 3, "maxProperties": 2, "uniqueItems": True, "contains": {"type": "integer"}, "minItems": 1},
+        "maxItems": 3,
+        "maxProperties": 2,
+        "uniqueItems": True,
+        "contains": {"type": "integer"},
+        "minItems": 1,
     }
     schema = dict(random.sample(sorted(options.items()), random.randint(1, 4)))
     other = random.choice([{"type": "null"}, {"type": "array", "maxItems": 1}])
