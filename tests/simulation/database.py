@@ -55,6 +55,9 @@ class Server:
                     self.ledger.note(Fact("stale", id, epoch=epoch, value=revision))
         self.connection.commit()
 
+    def epochs(self):
+        return self.connection.execute("SELECT total(epoch) FROM spectre_loops").fetchone()
+
     def _announce(self):
         for process, wake in self.listeners:
             asyncio.get_running_loop().call_later(0.002, wake, context=process.context)
@@ -91,7 +94,10 @@ class Link(Database):
         await asyncio.sleep(faults.delay() if write else 0)  # a read that is slow to arrive is just a later read
         if faults.is_cut_off(process):
             raise StoreUnavailable("the store is out")
+        epochs = server.epochs() if faults.frozen else None
         _, result = server.begin(self, work)
+        if faults.frozen and server.epochs() != epochs:
+            faults.at_claim()
         fault = faults.at_commit(process) if write else None
         if fault in ("crash before commit", "lost commit", "late commit"):
             server.connection.rollback()

@@ -35,11 +35,13 @@ class Faults:
             return self._a_while()
         return self._random.random() * self._latency
 
-    def at_commit(self, process):
+    def at_claim(self):
         # The worst moment to thaw is just as the lease is taken over, before the new owner has written anything.
         for frozen, since in list(self.frozen.items()):
-            if asyncio.get_running_loop().time() - since > 1.25 * LEASE_MS / 1000 and self._random.random() < 0.5:
+            if asyncio.get_running_loop().time() - since > 0.75 * LEASE_MS / 1000 and self._random.random() < 0.8:
                 self._thaw(frozen)
+
+    def at_commit(self, process):
         if process is None or self._random.random() >= self.rate:
             return None
         self.tally[fault := self._random.choice(self._kinds)] += 1
