@@ -11,7 +11,8 @@ from spectre.formulas.formula import Formula
 from spectre.formulas.surroundings import Surroundings
 from spectre.program.expressions import formulas_in
 from spectre.program.program import Program
-from spectre.program.script_names import failure_as_written
+from spectre.program.script_names import failure_as_written, is_from_script
+from spectre.values.paths import MISSING
 from spectre.values.portable import Value, size_of, too_large, value_limit
 
 Identity: TypeAlias = dict[str, Value]
@@ -27,6 +28,22 @@ def scope_of(loop: Loop, item: int | None = None) -> dict[str, Value]:
     if item is not None and loop.fan:
         scope |= {"item": loop.fan.items[item], "index": item}
     return scope
+
+
+def read_plainly(program: Program, loop: Loop) -> dict[str, list[Value]] | None:
+    """The values of the next node's formulas, if it is a script's and they only read what is there.
+
+    A script has a formula where a document has a path, so that what is missing raises Python's error.
+    """
+    if not is_from_script(program):
+        return None
+    scope, values = scope_of(loop), dict[str, list[Value]]()
+    for field, formulas in program.formulas[loop.node].items():
+        for formula in formulas:
+            if formula.plain_read is None or (value := formula.plain_read.value(scope)) is MISSING:
+                return None
+            values.setdefault(field, []).append(value)
+    return values
 
 
 def compute(program: Program, loop: Loop, item: int | None, surroundings: Surroundings, named: Identity) -> Computed:

@@ -7,6 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import assert_never
 
+from spectre.engine.computing import read_plainly
 from spectre.engine.events import FORMULA_FAILED
 from spectre.engine.moving import fail, fail_node, keep, leave, read, take_steps, written
 from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Joining, Loop
@@ -57,6 +58,8 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
         ):
             break
         trail.append(loop.node)
+        if not error and _lacks_values(program, loop):
+            loop.computed = read_plainly(program, loop)
         try:
             if error:
                 _arrive_in_error(program, loop, error)
@@ -76,6 +79,10 @@ def begins_a_transition(program: Program, loop: Loop) -> bool:
 
 def needs_values(program: Program, loop: Loop) -> bool:
     """Whether a worker must evaluate formulas before the loop can arrive. A repeat reads its items only once."""
+    return _lacks_values(program, loop) and read_plainly(program, loop) is None
+
+
+def _lacks_values(program: Program, loop: Loop) -> bool:
     return loop.node in program.formulas and loop.computed is None and loop.node not in loop.counters
 
 

@@ -15,6 +15,8 @@ Resolve = Callable[[ast.Name], Node | None]
 """What a free name stands for. None leaves it to the language's own functions and constants."""
 Report = Callable[[ast.expr, str, str], None]
 """Takes the place, the code and the message of a problem."""
+Expand = Callable[[ast.expr], ast.expr]
+"""What stands for a call, or for a `key=`."""
 
 OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "+",
@@ -66,13 +68,18 @@ _BUILTINS = {*FUNCTIONS, *CONSTANTS, "isinstance"}
 
 
 def convert(
-    expression: ast.expr, resolve: Resolve, report: Report, names: Collection[str], alias: Callable[[str], str] = str
+    expression: ast.expr,
+    resolve: Resolve,
+    report: Report,
+    names: Collection[str],
+    alias: Callable[[str], str] = str,
+    expand: Expand | None = None,
 ) -> Node:
     """The tree of an expression, whose roots are among `names`. It is only of use if nothing was reported.
 
     `alias` gives the dotted name that an imported name stands for.
     """
-    converter = _Converter(resolve, report, names, alias)
+    converter = _Converter(resolve, report, names, alias, expand or (lambda same: same))
     root = converter.node(expression)
     for part, code, message in faults(root, names):
         if code != "too_deep" or not converter.too_deep:
@@ -90,10 +97,13 @@ def _dotted(expression: ast.expr) -> tuple[ast.Name, str] | None:
 
 
 class _Converter:
-    def __init__(self, resolve: Resolve, report: Report, names: Collection[str], alias: Callable[[str], str]) -> None:
+    def __init__(
+        self, resolve: Resolve, report: Report, names: Collection[str], alias: Callable[[str], str], expand: Expand
+    ) -> None:
         self.places: dict[int, tuple[Part, ast.expr]] = {}  # holding the part keeps its id from being used again
         self.too_deep = False
         self._resolve, self._report, self._names, self._alias = resolve, report, names, alias
+        self._expand = expand
         self._resolved: dict[ast.Name, Node | None] = {}
         self._locals: ChainMap[str, None] = ChainMap()
         self._depth = 0
@@ -113,7 +123,7 @@ class _Converter:
         if expression is None or not self._within_depth(expression):
             return NONE
         self._depth += 1
-        node = self._convert(expression)
+        node = self._convert(self._expand(expression) if isinstance(expression, ast.Call) else expression)
         self._depth -= 1
         self.places[id(node)] = node, expression
         return node
@@ -269,8 +279,10 @@ class _Converter:
             if keyword.arg is None:
                 keywords.append(tree.Spread(self.node(keyword.value)))
             else:
-                function = self._key_function(keyword.value) if keyword.arg == "key" else None
-                keywords.append(tree.Keyword(keyword.arg, function or self.node(keyword.value)))
+                is_key = keyword.arg == "key"
+                value = self._expand(keyword.value) if is_key else keyword.value
+                function = self._key_function(value) if is_key else None
+                keywords.append(tree.Keyword(keyword.arg, function or self.node(value)))
         return tuple(keywords)
 
     def _key_function(self, key: ast.expr) -> tree.Lambda | None:

@@ -12,6 +12,7 @@ from spectre.values.portable import Value, decode, encode
 
 if TYPE_CHECKING:
     from spectre.formulas.compiling import Compiled
+    from spectre.formulas.reading import PlainRead
     from spectre.formulas.tree import Node
 
 
@@ -51,6 +52,12 @@ class Formula(Struct, frozen=True, dict=True):
         from spectre.formulas.compiling import Compiled
 
         return Compiled(self.tree)
+
+    @cached_property
+    def plain_read(self) -> "PlainRead | None":
+        from spectre.formulas.reading import plain_read
+
+        return plain_read(self.tree)
 
     @cached_property
     def _stored(self) -> bytes:

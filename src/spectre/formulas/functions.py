@@ -116,6 +116,12 @@ def _addends(items: Iterator[Any]) -> Iterator[Any]:
         yield item
 
 
+def _next(items: Any, default: Any = _ABSENT, /) -> Any:
+    if (item := next(items, default)) is _ABSENT:
+        raise Refusal("there is no item; give next() a default, as in next((x for x in items if test), None)")
+    return item
+
+
 def _sorted(items: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
     values = gather(items)
     if not isinstance(reverse, int) or abs(reverse) >= 2**31:
@@ -183,6 +189,7 @@ FUNCTIONS: dict[str, Function] = {
     "sum": Function(_sum, 2_000, "first"),
     "any": Function(lambda items, /: any(metered(items)), iterates="first"),
     "all": Function(lambda items, /: all(metered(items)), iterates="first"),
+    "next": Function(_next, iterates="first"),
     "sorted": Function(_sorted, 5_000, "first", takes_key=True),
     "reversed": Function(_reversed, lazy=True),
     "range": Function(range),
@@ -249,7 +256,6 @@ INSTEAD_OF_NAME = {
     "re": "use the methods of strings, such as split, startswith and replace",
     "map": "write a comprehension, as in [f(x) for x in items]",
     "filter": "write a comprehension, as in [x for x in items if test]",
-    "next": "write [x for x in items if test][0]",
     "format": 'write an f-string, as in f"{x:.2f}"',
     "repr": 'write f"{x!r}"',
     "type": "write isinstance(x, str)",

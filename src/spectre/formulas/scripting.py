@@ -169,6 +169,7 @@ def _duration(surroundings: Surroundings, given: Any, /) -> timedelta:
 
 
 SCRIPT_FUNCTIONS: dict[str, Function] = {
+    "$constant": Function(lambda value, /: value),  # a mark of the compiler's, which the rules see before it is dropped
     "$has": Function(_has),
     "$key": Function(_key, 4_000),
     "$lacks": Function(_lacks),

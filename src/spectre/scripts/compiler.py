@@ -23,6 +23,7 @@ from spectre.scripts.graph import Routine
 from spectre.scripts.kinds import infer_kinds
 from spectre.scripts.liveness import refuse_unassigned
 from spectre.scripts.lowering.builder import MAX_INSTRUCTIONS, Script, TooLarge
+from spectre.scripts.lowering.computed import expanded
 from spectre.scripts.lowering.routines import lower_constants, lower_routine
 from spectre.scripts.module import Function, read_module
 from spectre.scripts.names import resolve_names
@@ -56,7 +57,7 @@ def compile_script(text: str, version: Value = 1, declared_prompts: Collection[s
     if (syntax := source.parse()) is None:
         return Compiled(in_order(source.problems), [])
     module = read_module(syntax, source)
-    script = Script(source, module, resolve_names(module, source), declared_prompts)
+    script = Script(source, module, resolve_names(module, source), declared_prompts, expanded)
     try:
         routines = _lower(script)
     except TooLarge:

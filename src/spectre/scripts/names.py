@@ -12,6 +12,7 @@ from spectre.scripts.module import Function, Module, read_import
 from spectre.scripts.source import Source
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, CHANGING_METHODS, ERROR_CLASSES, FORMS, INSTEAD
 
+_MOST_COMPUTED_STATEMENTS = 10
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
@@ -31,6 +32,8 @@ class Names:
     """Those of them that may change a variable."""
     children: set[ast.expr] = field(default_factory=set)
     """The functions that `each`, `parallel` and `first` call. A `def` among them runs as a child."""
+    computing: dict[str, ast.expr] = field(default_factory=dict)
+    """The `def`s that only compute, each as one expression."""
     recursive: set[str] = field(default_factory=set)
     order: list[str] = field(default_factory=list)
     """The `def`s, each after those that it uses."""
@@ -64,17 +67,67 @@ def resolve_names(module: Module, source: Source) -> Names:
         for node in ast.walk(function.syntax):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 read_import(node, module, source)
-    at_the_top = list(module.constants.values())
     for function in module.functions.values():
         function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
-        resolver = _Resolver(module, source, names, function.calls)
-        resolver.shadow(list(function.bindings), function.body)
+    _resolve_calls(module, source, names)
+    _refuse_recursion(module, source, names)
+    for name in names.order:
+        function = module.functions[name]
         function.changed = set(_changed_in(function, names))
+        if name not in names.recursive and (expression := _as_expression(function, names)):
+            names.computing[name] = expression
+    if names.computing:  # their calls in comprehensions do not act after all
+        names.acting, names.changing = set(), set()
+        _resolve_calls(module, source, names)
+    return names
+
+
+def _resolve_calls(module: Module, source: Source, names: Names) -> None:
+    at_the_top = list(module.constants.values())
+    for function in module.functions.values():
+        function.calls = []
+        _Resolver(module, source, names, function.calls).shadow(list(function.bindings), function.body)
         at_the_top += [default for _, default in function.parameters.values() if default]
     for expression in at_the_top:
         _Resolver(module, source, names, []).visit(expression)
-    _refuse_recursion(module, source, names)
-    return names
+
+
+def given_in(body: ast.expr, names: list[str], value: ast.expr) -> ast.expr:
+    """`[body for names in [value]][0]`, which is how a formula gives a value a name."""
+    targets: list[ast.expr] = [ast.copy_location(ast.Name(name, ast.Store()), value) for name in names]
+    target = targets[0] if len(targets) == 1 else ast.copy_location(ast.Tuple(targets, ast.Store()), value)
+    clause = ast.comprehension(target, ast.copy_location(ast.List([value], ast.Load()), value), [], 0)
+    items, first = ast.copy_location(ast.ListComp(body, [clause]), value), ast.copy_location(ast.Constant(0), value)
+    return ast.copy_location(ast.Subscript(items, first, ast.Load()), value)
+
+
+def _as_expression(function: Function, names: Names) -> ast.expr | None:
+    """If it is a few assignments, `if`s and `return`s, and calls only others like it."""
+    nodes = [node for statement in function.body for node in ast.walk(statement)]
+    callees = [names.callees[node] for node in nodes if isinstance(node, ast.expr) and node in names.callees]
+    if (
+        any(callee.kind != "def" or callee.name not in names.computing for callee in callees)
+        or any(isinstance(node, ast.NamedExpr) for node in nodes)
+        or sum(isinstance(node, ast.If | ast.Assign) for node in nodes) > _MOST_COMPUTED_STATEMENTS
+    ):
+        return None
+
+    def returned(statements: list[ast.stmt], unassigned: set[str]) -> ast.expr | None:
+        match statements:
+            case [ast.Return(ast.expr() as value), *_] if is_ready(value, unassigned):
+                return value
+            case [ast.Assign([ast.Name(name)], value), *rest] if is_ready(value, unassigned):
+                return (after := returned(rest, unassigned - {name})) and given_in(after, [name], value)
+            case [ast.If(test, body, otherwise), *rest] if is_ready(test, unassigned):
+                yes = returned(body, unassigned)
+                no = yes and returned(otherwise + rest, unassigned)
+                return yes and no and ast.copy_location(ast.IfExp(test, yes, no), test)
+        return None
+
+    def is_ready(value: ast.expr, unassigned: set[str]) -> bool:
+        return not any(isinstance(node, ast.Name) and node.id in unassigned for node in ast.walk(value))
+
+    return returned(function.body, function.bindings.keys() - function.parameters.keys())
 
 
 def _changed_in(function: Function, names: Names) -> Iterator[str]:
@@ -113,6 +166,8 @@ class _Resolver:
     def __init__(self, module: Module, source: Source, names: Names, calls: list[tuple[str, ast.expr]]) -> None:
         self._module, self._source, self._names, self._calls = module, source, names, calls
         self._locals: Counter[str] = Counter()
+        self._formulas: list[list[str]] = []
+        """The variables of each comprehension and lambda that is open."""
 
     def shadow(self, local_names: list[str], nodes: list[ast.stmt] | list[ast.AST]) -> None:
         self._locals.update(local_names)
@@ -126,17 +181,27 @@ class _Resolver:
         match node:
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 first = node.generators[0]
+                for clause in node.generators:
+                    self._refuse_assignments(clause.iter)
                 self.visit(first.iter)  # Python reads this one outside the comprehension
                 own = [name for clause in node.generators for name in bound_in(clause.target)]
                 rest = [child for child in children if child is not first] + [first.target, *first.ifs]
+                self._formulas.append(own)
                 self.shadow(own, rest)
+                self._formulas.pop()
                 self._inherit(node, [first.iter, *rest])
                 return
-            case ast.Lambda(parameters):
-                own = [parameter.arg for parameter in parameters.args]
+            case ast.Lambda(parameters, body):
+                self._formulas.append(own := [parameter.arg for parameter in parameters.args])
+                self.shadow(own, [body])
+                self._formulas.pop()
+                self._inherit(node, [body])
+                return
             case ast.ExceptHandler(_, str(name)):
                 own = [name]
-            case ast.NamedExpr():
+            case ast.NamedExpr(ast.Name(name)):
+                if any(name in variables for variables in self._formulas):
+                    self._source.refuse(node, f"{quote(name)} belongs to the comprehension; assign to another name")
                 names.acting.add(node)
                 names.changing.add(node)
             case ast.Call():
@@ -144,13 +209,27 @@ class _Resolver:
         self.shadow(own, children)
         self._inherit(node, children)
 
+    def _refuse_assignments(self, items: ast.expr) -> None:
+        for node in ast.walk(items):
+            if isinstance(node, ast.NamedExpr):
+                self._source.refuse(node, "Python allows no := in a comprehension's items; assign first", "syntax")
+
     def _inherit(self, node: ast.AST, children: list[ast.AST]) -> None:
         for found in (self._names.acting, self._names.changing):
             if not found.isdisjoint(children):
                 found.add(node)
 
     def _call(self, call: ast.Call) -> None:
-        if (callee := self._callee(call.func)) is None:
+        callee = self._callee(call.func)
+        for keyword in call.keywords if callee is None or callee.kind == "change" else ():
+            if keyword.arg == "key" and isinstance(key := keyword.value, ast.Name) and key.id in self._module.functions:
+                self._callee(key)
+        if callee is None or (
+            self._formulas
+            and callee.kind == "def"
+            and callee.name in self._names.computing
+            and call.func not in self._names.children
+        ):
             return
         self._names.acting.add(call)
         if callee.kind in ("def", "change"):

@@ -15,6 +15,7 @@ _PATH = re.compile(r"(programs\.\d+)(\.nodes\.\d+)?\.?(.*)", re.DOTALL)
 _STATE_PATH = re.compile(r"'state\.([^']*)'")
 _RUNS_OUT_AT = re.compile(r"(?:(?<=it can run out at )|(?<=longest loop is at ))'([^']*)'")
 _WORDS = {
+    "this token of a stored formula is nested deeper than the limit of 64": "this nests too deeply; save a part first",
     "so it needs an `infer` node": "so write infer(operation, prompt, input)",
     "is not cognitive; use `step`": "is not cognitive; call it directly",
     "which only a `step` may do": "so it cannot run beside other calls; call it in a `for` loop",

@@ -133,6 +133,8 @@ def _computed(point: Point, node: tree.Call, given: Arguments) -> Shape:
             return ANY if "any" in digits else shapes.union(whole, same if digits - {"None"} else NEVER)
         case "min" | "max":
             return _extreme(point, node, given)
+        case "next":
+            return shapes.union(items_of(shapes, first.shape), *(default.shape for default in given.positional[1:]))
         case "sum":
             return _sum(point, first, given.get(1, "start"))
         case "enumerate":

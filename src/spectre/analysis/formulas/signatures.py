@@ -97,6 +97,7 @@ FUNCTIONS = _table(
         "min max": "any * key:any? default:any? -> ...",
         "sum": "iterable start:any? -> ...",
         "any all": "iterable -> bool",
+        "next": "iterable any? -> ...",
         "sorted": "iterable key:any? reverse:int? -> ...",
         "reversed": "iterable -> ...",
         "range": "int int? int? -> range",

@@ -2,9 +2,10 @@
 
 import ast
 from collections import ChainMap
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from spectre.errors import quote
@@ -63,7 +64,11 @@ class Script:
     module: Module
     names: Names
     declared_prompts: Collection[str]
+    expand: "Callable[[Builder, ast.expr], ast.expr]"
+    """Gives what stands for a call of a `def` inside a formula."""
     constants: dict[str, Node] = field(default_factory=dict)
+    bodies: dict[str, Node] = field(default_factory=dict)
+    """Of the `def`s that only compute."""
     prompts: dict[str, Value] = field(default_factory=dict)
     children: dict[str, str] = field(default_factory=dict)
     """The `def`s that run as children, each with its Program's id."""
@@ -233,7 +238,14 @@ class Builder:
 
     def formula(self, expression: ast.expr) -> Node:
         """The tree of an expression that only computes."""
-        node = convert(expression, self._resolve, self.source.refuse_formula, _AnyName(), self._alias)
+        node = convert(
+            expression,
+            self._resolve,
+            self.source.refuse_formula,
+            _AnyName(),
+            self._alias,
+            partial(self.script.expand, self),
+        )
         return rewritten(node, self._error_field) if self.frame.errors else node
 
     def _error_field(self, part: tree.Part) -> tree.Part | None:

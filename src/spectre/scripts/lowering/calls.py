@@ -133,16 +133,19 @@ def bound(
     return None if found is None else dict(zip(found, expressions.values(build, list(found.values())), strict=True))
 
 
-def arguments_for(build: Builder, given: ast.Call, function: Function) -> dict[str, Node] | None:
-    """A value for each parameter, to be computed in this order."""
+def given_to(build: Builder, given: ast.Call, function: Function) -> dict[str, ast.expr] | None:
     parameters = function.parameters
     named = [parameter.arg for parameter in function.syntax.args.kwonlyargs]
     required = [name for name, (_, default) in parameters.items() if default is None]
-    found = matched(build, given, function.name, [name for name in parameters if name not in named], named, required)
-    if found is None:
+    return matched(build, given, function.name, [name for name in parameters if name not in named], named, required)
+
+
+def arguments_for(build: Builder, given: ast.Call, function: Function) -> dict[str, Node] | None:
+    """A value for each parameter, to be computed in this order."""
+    if (found := given_to(build, given, function)) is None:
         return None
     arguments = dict(zip(found, expressions.values(build, list(found.values())), strict=True))
-    defaults = {name: default for name, (_, default) in parameters.items() if default and name not in found}
+    defaults = {name: default for name, (_, default) in function.parameters.items() if default and name not in found}
     return arguments | {name: constant(build, default) for name, default in defaults.items()}
 
 

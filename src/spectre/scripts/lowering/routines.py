@@ -4,7 +4,7 @@ from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
 from spectre.scripts.annotations import or_none, read_annotation
 from spectre.scripts.graph import Kind, Routine, Variable, compare
-from spectre.scripts.lowering import calls, statements
+from spectre.scripts.lowering import calls, computed, statements
 from spectre.scripts.lowering.builder import Builder, Script
 from spectre.scripts.module import Function, description_of
 from spectre.scripts.source import Place
@@ -19,6 +19,7 @@ def lower_constants(script: Script) -> None:
     build = Builder(script, Place(1, 1))
     for name, expression in script.module.constants.items():
         script.constants[name] = calls.constant(build, expression)
+    computed.lower_bodies(build)
 
 
 def lower_routine(script: Script, function: Function, child_id: str | None = None) -> Routine:

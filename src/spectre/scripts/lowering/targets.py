@@ -6,7 +6,7 @@ from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.conversion import OPERATORS
 from spectre.formulas.tree import NONE, Constant, Local, Node
-from spectre.scripts.graph import Instruction, Read, Variable, call, can_raise, compare, steps_of
+from spectre.scripts.graph import Instruction, Read, Variable, call, can_raise, compare, record, steps_of
 from spectre.scripts.lowering import comprehensions, expressions, loops
 from spectre.scripts.lowering.builder import Builder
 
@@ -65,10 +65,10 @@ def _unpack(build: Builder, parts: list[ast.expr], value: Node) -> None:
             )
         )
         clause = tree.Clause(pattern, tree.Items("list", (value,)), ())
-        unpacked = tree.Comprehension("list", (clause,), tree.Items("list", tuple(map(Local, names))))
+        unpacked = tree.Comprehension("list", (clause,), record(**{name: Local(name) for name in names}))
         whole = build.temporary(f"({', '.join(names)})")
         build.assign(whole, tree.Index(unpacked, Constant(0)))
-        taken = [tree.Index(build.read(whole), Constant(position)) for position in range(len(parts))]
+        taken = [tree.Attribute(build.read(whole), name) for name in names]
     for part, item in zip(inner, taken, strict=True):
         assign(build, part, item)
 
