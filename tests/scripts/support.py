@@ -132,7 +132,12 @@ def _forms(world):
     return {
         **{name: operation(name) for name in OPERATIONS},
         **{each.__name__: each for each in (at_most, wait_any, each, first, OperationError, Decimal, ZoneInfo)},
-        "datetime": datetime, "date": date, "timedelta": timedelta, "UTC": UTC, "json": json, "math": math,
+        "datetime": datetime,
+        "date": date,
+        "timedelta": timedelta,
+        "UTC": UTC,
+        "json": json,
+        "math": math,
         "call": lambda name, *given, **named: operation(name)(*given, **named),
         "wait": lambda name, type=None, **options: wait_any({name: type})[1],
         "sleep": lambda duration: world.signal([]),

@@ -2,7 +2,7 @@
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -169,7 +169,7 @@ class _Resolver:
         self._formulas: list[list[str]] = []
         """The variables of each comprehension and lambda that is open."""
 
-    def shadow(self, local_names: list[str], nodes: list[ast.stmt] | list[ast.AST]) -> None:
+    def shadow(self, local_names: list[str], nodes: Iterable[ast.AST]) -> None:
         self._locals.update(local_names)
         for node in nodes:
             self.visit(node)
