@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.project import advised, order, payments, write_version_2
+from tests.support.building import program
 
 pytestmark = pytest.mark.usefixtures("any_store")
 INIT = "--init", 'support:support/1={"refunds": 0, "cents": 0}'
@@ -154,3 +155,19 @@ def test_a_checkpoint_moves_an_instance_to_another_store(spectre, published):
     there = "--store", "other.db", *acme
     assert spectre("show", "done", *there).out == spectre("show", "done", *acme).out
     assert spectre("resume", "big", *there, "--json").data["status"] == "waiting"
+
+
+def test_skills_are_installed_one_at_a_time(spectre, project):
+    script = 'def double(n: int):\n    """Twice n."""\n    return 2 * n\n'
+    (project / "sums.json").write_text(json.dumps({"id": "sums", "version": 1, "script": script}))
+    caller = program({"id": "run", "kind": "step", "work": "sums/double", "next": "done"})
+    (project / "caller.json").write_text(json.dumps(caller.to_data()))
+    assert "sums/double" in spectre("install", "caller.json", status=2).err
+    spectre("install", "sums.json")
+    spectre("install", "caller.json")
+    assert [work["name"] for work in spectre("works", "--json").data] == ["sums/double", "work/work"]
+    assert "Twice n." in spectre("works").out
+    assert spectre("works", "double").out == script
+    spectre("install", "--remove", "sums", "--remove", "work")
+    assert "no active Work" in spectre("works").out
+    spectre("install", status=2)

@@ -1,15 +1,17 @@
 """A small Agent with a loop in each situation that an operator meets."""
 
 from html.parser import HTMLParser
+from typing import get_args
 
 from pydantic import BaseModel
 
 from spectre import Agent, Init, OperationError, Skill
+from spectre.server.access import OptIn
 from tests.support.building import call, program
 
 TOKEN = "the-access-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-OPT_INS = ("publish", "activate", "write_state")
+OPT_INS = get_args(OptIn)
 VERDICT = {
     "type": "object",
     "required": ["approved"],

@@ -22,7 +22,10 @@ PAUSE = "/instances/acme/loops/waiting/pause"
 def walk(client):
     """Every guarded route's answer, when it is aimed at acme."""
     for method, path in GUARDED:
-        yield (method, path), client.request(method, path.format(instance="acme", id="waiting", skill="desk"))
+        yield (
+            (method, path),
+            client.request(method, path.format(instance="acme", id="waiting", skill="desk", work="echo")),
+        )
 
 
 def signed_in(app, **options):

@@ -190,3 +190,17 @@ def test_without_an_agent_it_reads_and_controls(runtime, store):
             assert client.get(path).status_code == 200
         assert client.post(f"{LOOPS}/waiting/pause").status_code == 200
         assert refusal(client.post("/v1/check", json=SKILL)) == (422, "agent_required")
+
+
+def test_installing_keeps_the_other_skills(runtime, client, acme):
+    script = "def double(n: int):\n    return 2 * n\n"
+    body = {"skills": [{"id": "sums", "version": 1, "script": script}], "force": True}
+    assert refusal(client.post(f"{ACME}/skills", json=body)) == (403, "switched_off")
+    before = client.get(f"{ACME}/works").json()["works"]
+
+    client = TestClient(create_app(runtime, token=TOKEN, allow=["install"]), headers=BEARER)
+    assert client.post(f"{ACME}/skills", json=body).json() == acme.activation().to_data()
+    assert client.get(f"{ACME}/works/sums%2Fdouble").json()["source"] == script
+    assert client.post(f"{ACME}/skills", json={"remove": ["sums"], "force": True}).status_code == 200
+    assert client.get(f"{ACME}/works").json()["works"] == before != []
+    assert acme.skill_state("desk").state == {"owner": "acme"}

@@ -35,7 +35,7 @@ def test_generated_requests_get_only_documented_answers(schema, route):
     )
     def send(case, loop):
         if loop:  # generated names would only ever get 404
-            real = {"instance": "acme", "id": loop, "skill": "desk"}
+            real = {"instance": "acme", "id": loop, "skill": "desk", "work": "echo"}
             case.path_parameters = {name: real[name] for name in route.param_convertors}
         case.validate_response(case.call(headers=BEARER), checks=CHECKS)
 

@@ -33,6 +33,8 @@ _PANELS: dict[str, list[Command]] = {
     "Try without effects": [rehearsing.recordings, rehearsing.rehearse, rehearsing.replay],
     "Upkeep": [upkeep.checkpoint, upkeep.restore, upkeep.prune],
     "Definitions and state": [
+        definitions.install,
+        definitions.works,
         definitions.publish,
         definitions.candidates,
         definitions.activate,

@@ -10,16 +10,17 @@ from spectre import Abandon, Candidate, Carry, Conflict, Fork, Init, Invalid, No
 from spectre.cli.files import AuthoredFile, assignment, json_argument, optional_json
 from spectre.cli.invocation import Invocation
 from spectre.cli.options import Generation, Provenance
-from spectre.cli.output import Output, Styled, brief
+from spectre.cli.output import Output, Styled, as_json, brief
 from spectre.cli.progress import status_line
 from spectre.cli.views import DONE, REFUSED
 from spectre.errors import Problems, join, quote
 from spectre.generations.activation import Transition
 from spectre.generations.instances import Activation
 from spectre.runtime.runtime import RolloutReport
+from spectre.skills.works import WorkView
 from spectre.values.fields import Fields, a_map, one_of
 from spectre.values.portable import Value
-from spectre.views.text import when
+from spectre.views.text import clipped, when
 
 SHORT = 12
 """How much of a ref is shown in tables."""
@@ -106,6 +107,56 @@ def activate(
     _show_activation(cli.out, cli.instance_id, activation)
 
 
+def install(
+    cli: Invocation,
+    files: Annotated[list[str] | None, Argument(metavar="FILE...", help="The Skills to add or replace.")] = None,
+    remove: Annotated[list[str] | None, Option(metavar="SKILL", help="Take this Skill out. May be repeated.")] = None,
+    expected_generation: Generation = None,
+    init: Inits = None,
+    fork: Forks = None,
+    carry: Carries = None,
+    resume: Resumes = None,
+    abandon: Abandons = None,
+    transitions: OtherTransitions = None,
+    provenance: Provenance = None,
+    force: Force = False,
+) -> None:
+    """Add, replace or remove Skills on the Instance. Its other Skills stay, with their state."""
+    if not (files or remove):
+        raise Invalid("give a FILE to install, or --remove SKILL", code="usage")
+    chosen = _by_skill(_read_transitions(init, fork, carry, resume, abandon, transitions))
+    skills = [AuthoredFile(name).load_beside_others(cli.agent) for name in files or ()]
+    with cli.runtime(cli.agent, create=bool(files)) as runtime:
+        activation = runtime.instance(cli.instance_id).install(
+            *skills,
+            remove=remove or (),
+            expected_generation=expected_generation,
+            skill_state_transitions=chosen,
+            provenance=optional_json(provenance, "--provenance"),
+            force=force,
+        )
+    cli.out.document(activation)
+    _show_activation(cli.out, cli.instance_id, activation)
+
+
+def works(
+    cli: Invocation,
+    name: Annotated[str | None, Argument(metavar="WORK", help="Show this Work's source.")] = None,
+) -> None:
+    """List the Works that the Instance can start, or show the source of one."""
+    with cli.instance(cli.agent_if_named) as instance:
+        found = instance.works(name, source=name is not None)
+    cli.out.document(found if name is None else found[0])
+    if name is not None:
+        source = found[0].source
+        for line in (source if isinstance(source, str) else as_json(source)).splitlines():
+            cli.out.say(line.expandtabs())
+    elif found:
+        cli.out.table(map(_work_row, found), ("work", "version", "most steps", "most cost", "description"))
+    else:
+        cli.out.say(f"{cli.instance_id} has no active Work.")
+
+
 def rollout(
     cli: Invocation,
     ref: Ref,
@@ -180,6 +231,11 @@ def _versions(candidate: Candidate) -> list[str]:
 
 def _skills_of(candidate: Candidate) -> str:
     return ", ".join(_versions(candidate))
+
+
+def _work_row(work: WorkView) -> tuple[str, ...]:
+    most = (f"{work.bounds.steps:,}", str(work.bounds.cost)) if work.bounds else ("", "")
+    return work.name, str(work.version), *most, clipped(work.description.partition("\n")[0], 80)
 
 
 def _tally(report: RolloutReport) -> str:

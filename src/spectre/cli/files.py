@@ -87,6 +87,12 @@ class AuthoredFile:
         except Invalid as error:
             raise RefusedFile(self, error.problems) from None
 
+    def load_beside_others(self, agent: Agent) -> Program | Skill:
+        """Like `load`, but it may run the Works of other Skills. Mounting checks those names."""
+        if any(problem.code != "unknown_work" for problem in self.check(agent).problems):
+            return self.load(agent)
+        return self.load(None)
+
     def lines(self) -> list[str]:
         return re.split(r"\r\n?|\n", self.text.decode(json.detect_encoding(self.text), errors="replace"))
 

@@ -1,6 +1,6 @@
 """Activation: which branch of each Skill's state a Definition gets. State is copied only when the host asks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias, assert_never
@@ -68,10 +68,12 @@ def activate(
     transitions: Mapping[str, Transition],
     now: datetime,
     provenance: Value = None,
+    unchanged: Collection[str] = (),
 ) -> tuple[InstanceRecord, list[StateBinding]]:
     """The Instance after an activation, and the bindings that changed.
 
     Those that went dormant come first, because the store allows a Skill only one active branch at a time.
+    The `unchanged` Skills go on with the state that they have, unless a transition names them.
     """
     target = candidate.definition_ref
     record.require(target, None, "active", "draining")
@@ -82,7 +84,12 @@ def activate(
     for skill_id in candidate.skills:
         own = [binding for binding in bindings if binding.skill_id == skill_id]
         branches = _Branches(record, skill_id, target, own, now, provenance)
-        if branch := branches.choose(transitions.get(skill_id) or branches.applicable(transitions.get(EVERY_SKILL))):
+        transition = transitions.get(skill_id)
+        if transition is None and skill_id in unchanged:
+            branch = branches.as_it_is()
+        else:
+            branch = branches.choose(transition or branches.applicable(transitions.get(EVERY_SKILL)))
+        if branch:
             chosen.append(branch)
     pointers = {branch.skill_id: BindingPointer.to(branch) for branch in chosen if branch.status == "active"}
     superseded = [
@@ -157,6 +164,10 @@ class _Branches:
             case Carry() | None:
                 fits = self.selected is not None
         return transition if fits else None
+
+    def as_it_is(self) -> StateBinding | None:
+        """The selected branch, carried over if it is another Definition's."""
+        return self.kept or (self.choose(Carry()) if self.selected else None)
 
     def choose(self, transition: Transition | None) -> StateBinding | None:
         """The branch that a transition selects, or the one that it abandons."""

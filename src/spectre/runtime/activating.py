@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
@@ -57,13 +57,14 @@ def activate(
     transitions: Mapping[str, Transition],
     provenance: Value,
     force: bool,
+    unchanged: Collection[str] = (),
 ) -> Activation:
     instance, published, record = caller.instance, catalog.candidate(tx, ref), caller.take(tx)
     record.expect_generation(expected_generation)
     if not force:
         _refuse_unfinished_writers(tx, instance)
     bindings = instances.bindings(tx, instance)
-    record, changed = rules.activate(record, bindings, published, transitions, moment(tx.now), provenance)
+    record, changed = rules.activate(record, bindings, published, transitions, moment(tx.now), provenance, unchanged)
     instances.save_bindings(tx, instance, changed)
     instances.save(tx, record)
     instances.save_activation(tx, instance, activation := record.require_activation())

@@ -57,6 +57,8 @@ class Instance:
     signal_loop = _blocking(AsyncInstance.signal_loop)
     prune_loops = _blocking(AsyncInstance.prune_loops)
     activate = _blocking(AsyncInstance.activate)
+    install = _blocking(AsyncInstance.install)
+    works = _blocking(AsyncInstance.works)
     activation = _blocking(AsyncInstance.activation)
     activations = _blocking(AsyncInstance.activations)
     definitions = _blocking(AsyncInstance.definitions)

@@ -1,6 +1,6 @@
 """The asynchronous Instance. Its methods are the public surface; the modules beside it do the work."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Self
@@ -10,13 +10,15 @@ from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
 from spectre.generations.instances import Activation, Claimant, Lifecycle
-from spectre.runtime import activating, controlling, mending, reading, rerunning, starting
+from spectre.runtime import activating, controlling, installing, mending, reading, rerunning, starting
 from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.controlling import WrittenError
+from spectre.runtime.installing import Publishable
 from spectre.runtime.starting import Startable
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization
+from spectre.skills.works import WorkView
 from spectre.store import instances
 from spectre.store.records import StoredLoop
 from spectre.values.paths import MISSING
@@ -233,6 +235,25 @@ class AsyncInstance:
         return await self._backend.write(
             lambda tx: activating.activate(tx, self._caller, ref, expected_generation, transitions, provenance, force)
         )
+
+    async def install(
+        self,
+        *skills: Publishable,
+        remove: Iterable[str] | str = (),
+        authority: Authority | None = None,
+        expected_generation: int | None = None,
+        skill_state_transitions: Mapping[str, Transition] | None = None,
+        provenance: Value = None,
+        force: bool = False,
+    ) -> Activation:
+        """Add, replace or remove Skills in one commit. The others keep their state, and the Authority never widens."""
+        transitions = {} if skill_state_transitions is None else skill_state_transitions
+        change = installing.Change(skills, remove, authority, expected_generation, transitions, provenance, force)
+        return await installing.install(self._backend, self._caller, change)
+
+    async def works(self, name: str | None = None, *, source: bool = True) -> list[WorkView]:
+        """The Works that can be started from the active Definition, or only the one named."""
+        return await installing.works(self._backend, self.id, name, source)
 
     async def activation(self) -> Activation | None:
         return await self._backend.read(lambda tx: instances.read(tx, self.id).activation)

@@ -16,16 +16,16 @@ from spectre.engine.state import Status
 from spectre.errors import Invalid, SpectreError, StoreUnavailable, nearest
 from spectre.generations.activation import Transition
 from spectre.generations.instances import InstanceRecord
-from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.rehearsal.replay import ReplayReport
 from spectre.runtime.backend import Backend, Drive
+from spectre.runtime.installing import Publishable, publication_of
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.reading import list_loops
 from spectre.runtime.replaying import replay_loops
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
-from spectre.store import catalog, input_types, instances, leases
+from spectre.store import catalog, instances, leases
 from spectre.store.checkpoints import Restoration
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
@@ -33,13 +33,11 @@ from spectre.store.locations import database_at
 from spectre.store.store import Store
 from spectre.values.documents import parse
 from spectre.values.fields import one_of
-from spectre.values.moments import moment
-from spectre.values.portable import MAX_DEPTH, MIB, Value, check_integer, check_name, copy, measure
+from spectre.values.portable import MAX_DEPTH, MIB, Value, check_integer, check_name
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import Observer, check_observers
 from spectre.worker.sidelane import UNLIMITED, Account
 
-Publishable: TypeAlias = Skill | Program | type[Work]
 Transitions: TypeAlias = Mapping[str, Transition] | None
 _PAGE = 200
 
@@ -156,19 +154,7 @@ class AsyncRuntime:
     ) -> Candidate:
         """Mount Skills under the Agent's Authority, narrowed by `authority`. Nothing is activated."""
         definition = await self._mount(skills, authority)
-        measure(provenance, "provenance")
-
-        await self._backend.open()
-        types = await self._backend.input_types.save(self._backend.agent)
-
-        def write(tx: Transaction) -> Candidate:
-            candidate = Candidate.of(definition, copy(provenance), moment(tx.now))
-            catalog.save_definition(tx, definition)
-            input_types.note_publisher(tx, definition.ref, types)
-            catalog.save_candidate(tx, candidate)
-            return catalog.candidate(tx, candidate.ref)
-
-        return await self._backend.write(write)
+        return await self._backend.write((await publication_of(self._backend, "", definition, provenance)).write)
 
     async def candidate(self, ref: str) -> Candidate:
         """By its ref, or by a beginning that no other shares."""

@@ -20,6 +20,7 @@ from spectre.server.urls import Segment
 from spectre.skills.checking import CheckResult
 from spectre.skills.definitions import Candidate
 from spectre.skills.skill import Skill, is_skill
+from spectre.skills.works import WorkView
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
 from spectre.values.portable import Value
 from spectre.views.summaries import LoopView
@@ -208,6 +209,28 @@ async def activate(
 ) -> Activation:
     """Activate a Candidate. It is off unless the host turns it on."""
     return await grant.instance.activate(**body.given())
+
+
+@api.route("POST", _INSTANCE + "/skills")
+async def install(
+    grant: Annotated[Grant, may("install")], body: Annotated[structs.Installation, json_body(structs.Installation)]
+) -> Activation:
+    """Add, replace or remove Skills, and keep the others. It is off unless the host turns it on."""
+    options = body.given()
+    skills = [await run_in_threadpool(_document, written) for written in options.pop("skills")]
+    return await grant.instance.install(*skills, **options)
+
+
+@api.route("GET", _INSTANCE + "/works")
+async def list_works(grant: Reader) -> structs.Works:
+    """The Works of the active Definition, without their sources."""
+    return structs.Works(await grant.instance.works(source=False))
+
+
+@api.route("GET", _INSTANCE + "/works/{work}")
+async def show_work(grant: Reader, work: Segment) -> WorkView:
+    """One Work with its source, by `skill/work` or by an id that no other has."""
+    return (await grant.instance.works(work))[0]
 
 
 @api.route("GET", _INSTANCE + "/definitions")

@@ -44,7 +44,7 @@ def create_app(
     """The API and the console, to serve or to mount. Closing the Runtime is left to its owner.
 
     `authorize(request, instance, action)`, plain or async, returns the caller's name, or None to refuse. Given both
-    it and a `token`, a request must pass both. `allow` turns on `publish`, `activate` and `write_state`.
+    it and a `token`, a request must pass both. `allow` turns on the actions that are off, such as `publish`.
     """
     if token is None and authorize is None:
         raise Invalid("the server is never open to all: give it a token, or an authorize function", code="no_access")

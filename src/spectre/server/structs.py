@@ -8,6 +8,7 @@ from spectre.errors import Problem
 from spectre.generations import activation
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, Lifecycle
+from spectre.skills.works import WorkView
 from spectre.values.portable import MAX_NAME_LENGTH, Record, Value
 from spectre.views.history import HistoryEntry
 
@@ -95,12 +96,22 @@ class Resume(activation.Resume, frozen=True, tag="resume", tag_field="kind", for
 class Abandon(activation.Abandon, frozen=True, tag="abandon", tag_field="kind", forbid_unknown_fields=True): ...
 
 
-class Activating(Body):
-    candidate: Name
+class ActivationOptions(Body, kw_only=True):
     expected_generation: int | None = None
     skill_state_transitions: dict[str, Init | Fork | Carry | Migrate | Resume | Abandon] = {}
     provenance: Value = None
     force: bool = False
+
+
+class Activating(ActivationOptions, kw_only=True):
+    candidate: Name
+
+
+class Installation(ActivationOptions, kw_only=True):
+    """Each of `skills` is a Skill or Program document, as data or as text. A script is `{id, version, script}`."""
+
+    skills: list[dict[str, Value] | str] = []
+    remove: list[Name] = []
 
 
 class StateUpdate(Body):
@@ -112,6 +123,10 @@ class StateUpdate(Body):
 
 class History(Record, frozen=True):
     history: list[HistoryEntry]
+
+
+class Works(Record, frozen=True):
+    works: list[WorkView]
 
 
 class Definitions(Record, frozen=True):

@@ -90,7 +90,7 @@ class Definition:
         if len(owners) == 1:
             return owners[0], owners[0].programs[name]
         known = self.works()
-        hint = nearest(name, known) or f"; it has {', '.join(map(quote, known[:20]))}"
+        hint = nearest(name, known) or f"; it has {', '.join(map(quote, known[:20])) or 'none'}"
         raise NotFound(f"the Definition has no single Work {quote(name)}{hint}", code="unknown_work")
 
     def find_only(self, name: str | None) -> tuple[Skill, Program]:
@@ -128,12 +128,16 @@ class Candidate(Record, frozen=True):
 
 
 def mount(
-    skills: Iterable[Skill], registry: Registry, authority: Authority | None, shortcut: bool = False
+    skills: Iterable[Skill],
+    registry: Registry,
+    authority: Authority | None,
+    shortcut: bool = False,
+    may_be_empty: bool = False,
 ) -> Definition:
     """Check Skills against the Agent's Authority, narrowed by `authority`. Raises `Invalid` with every problem."""
     skills = list(skills)
     effective = registry.authority.narrowed_by(authority)
-    if not skills:
+    if not (skills or may_be_empty):
         raise Invalid.at("skills", "missing_field", "a Definition needs at least one Skill")
     if repeated := [name for name, count in Counter(skill.id for skill in skills).items() if count > 1]:
         raise Invalid.at("skills", "duplicate_skill", f"several Skills are called {quote(repeated[0])}")
