@@ -113,6 +113,13 @@ class Agent:
 
         return authoring_schema(kind, self, self.authority.narrowed_by(authority))
 
+    def stubs(self, *, authority: Authority | None = None) -> str:
+        """The page on scripts and the allowed operations, as typed Python for an editor or a model's prompt."""
+        from spectre.scripts.stubs.writing import stubs
+
+        inputs = {name: next(iter(each.callee.signature.parameters)) for name, each in self._operations.items()}
+        return stubs(self, self.authority.narrowed_by(authority), inputs)
+
     def execute(self, request: OperationRequest | Migration, *, deps: object = None) -> OperationResult:
         """Run a prepared migration's operation once, and wait for it. Its failure is raised as `OperationError`."""
         request = request.request if isinstance(request, Migration) else request

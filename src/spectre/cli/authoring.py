@@ -95,7 +95,12 @@ def graph(cli: Invocation, file: File, work: Work = None, output: Destination = 
 def schema(
     cli: Invocation,
     kind: Annotated[Literal["program", "skill"], Option(help="The kind of document.")] = "program",
+    stubs: Annotated[bool, Option("--stubs", help="The language of scripts, and the operations as Python.")] = False,
     output: Destination = None,
 ) -> None:
-    """Print the JSON Schema of the documents that the Agent takes, for an editor or a model."""
-    deliver(cli.out, as_json(cli.agent.schema(kind)), output)
+    """Print what the Agent takes, for an editor or a model: stubs for scripts, or the JSON Schema of documents."""
+    if stubs:
+        text = cli.agent.stubs()
+        deliver(cli.out, as_json({"stubs": text}) if cli.out.json else text, output)
+    else:
+        deliver(cli.out, as_json(cli.agent.schema(kind)), output)

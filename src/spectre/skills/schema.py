@@ -28,12 +28,15 @@ def _skill() -> Schema:
     fields = HEADING | {
         "scopes": list_of(ref("name")),
         "programs": list_of(ref("program")) | {"minItems": 1},
+        "script": _TEXT | {"description": "Python source, in place of `programs`. Each `def` is a Work."},
+        "lines": {"type": "object", "description": "Made from the script. Leave it out when writing."},
         "prompts": {"type": "object", "additionalProperties": _fragment()},
         "routes": list_of(_route()) | {"maxItems": MAX_ROUTES},
         "examples": record({"positive": list_of(_TEXT), "negative": list_of(_TEXT)})
         | {"description": "Messages that this Skill's routes must take, and must not."},
     }
-    return record({name: fields[name] for name in FIELDS}, ["id", "version", "programs"])
+    either = {"anyOf": [{"required": ["programs"]}, {"required": ["script"]}]}
+    return record({name: fields[name] for name in FIELDS}, ["id", "version"]) | either
 
 
 def _fragment() -> Schema:

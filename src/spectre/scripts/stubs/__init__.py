@@ -1,0 +1,1 @@
+"""The operations as typed Python, for an editor and for a model's prompt."""
