@@ -28,6 +28,7 @@ test-model: $(VENV)/.dev
 
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --schedules 20000
+	$(BIN)/python -m tests.simulation --schedules 20000 --trees
 	$(BIN)/python -m tests.simulation --schedules 1000 --crowd
 
 chaos: $(VENV)/.dev

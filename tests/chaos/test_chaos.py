@@ -14,4 +14,4 @@ needs_pgbouncer = pytest.mark.skipif(not find_pgbouncer(), reason="PgBouncer is 
 def test_every_promise_holds_under_real_faults(pooled):
     breaches, tally = run_trial(250, pooled=pooled)
     assert breaches == []
-    assert [name for name in (*FAULTS, "effects", "loops completed") if not tally[name]] == []
+    assert [name for name in (*FAULTS, "effects", "children", "loops completed") if not tally[name]] == []

@@ -19,7 +19,8 @@ from spectre.store.store import Store
 from tests.chaos.ledger import FileLedger
 from tests.chaos.worker import LEASE_MS
 from tests.simulation.checks import Breach, examine
-from tests.simulation.host import Host, is_at_rest, prepare
+from tests.simulation.forest import TreeHost
+from tests.simulation.host import is_at_rest, prepare
 from tests.simulation.ledger import Fact
 from tests.simulation.workload import agent
 from tests.support.pgbouncer import PgBouncer
@@ -30,6 +31,7 @@ WORKERS = 4
 FAULTS = ("SIGKILL", "SIGSTOP", "cut connections", "PostgreSQL restart", "lost answers", "SIGKILL", "SIGSTOP")
 _INSTANCES = [f"tenant{number}" for number in range(20)]
 _LANES = 8
+_SHARE_OF_TREES = 0.25
 _LOOPS_PER_ROUND = 1_000
 _UNFINISHED = ["running", "waiting", "paused", "blocked"]
 _STALL_SECONDS = 90
@@ -87,7 +89,8 @@ class Trial:
 
     async def run(self, loops):
         async with AsyncRuntime(agent, self.proxy.url, drive="none") as runtime:
-            host = Host(self.ledger, self.random, await prepare(runtime, _INSTANCES))
+            candidates = await prepare(runtime, _INSTANCES)
+            host = TreeHost(self.ledger, self.random, candidates, self._look, share=_SHARE_OF_TREES)
             self._query(_WATCH)
             ids = [f"{self.random.choice(_INSTANCES)}-{number}" for number in range(loops)]
             async with asyncio.TaskGroup() as group:
@@ -169,11 +172,17 @@ class Trial:
             breaches, tally = await store.read(lambda tx: examine(tx, facts), long=True)
         finally:
             await store.close()
-        errors = self.workers.errors() + [f"{tally['loops']} of {loops} loops exist"] * (tally["loops"] != loops)
+        errors = self.workers.errors()
+        if (roots := tally["loops"] - tally["children"]) != loops:
+            errors.append(f"{roots} of {loops} loops exist")
         tally["deadlocks"] = (self.postgres.folder / "log").read_text().count("deadlock detected")
         return breaches + [Breach("no_unexpected_error", "", error) for error in errors], tally + self.tally
 
-    def _query(self, sql):
+    def _look(self, sql, *values):
+        with suppress(psycopg.OperationalError):  # the server is restarting
+            return self._query(sql.replace("?", "%s"), values)
+
+    def _query(self, sql, values=None):
         with psycopg.connect(self.postgres.url) as connection:
-            cursor = connection.execute(sql)
+            cursor = connection.execute(sql, values)
             return cursor.fetchall() if cursor.description else None

@@ -9,6 +9,7 @@ from functools import partial
 
 from tests.simulation.crowd import run_crowd
 from tests.simulation.damage import run_damaged_schedule
+from tests.simulation.forest import run_forest
 from tests.simulation.schedule import run_schedule
 
 
@@ -23,8 +24,10 @@ def main():
     parser.add_argument("--jobs", type=int, help="how many processes (default: one for each core)")
     parser.add_argument("--crowd", action="store_true", help="have Instances compete for a few slots")
     parser.add_argument("--damage", action="store_true", help="also damage a row in each, and mend it later")
+    parser.add_argument("--trees", action="store_true", help="run trees of children and parallel branches")
     options = parser.parse_args()
-    run = run_crowd if options.crowd else run_damaged_schedule if options.damage else run_schedule
+    kinds = {"crowd": run_crowd, "damage": run_damaged_schedule, "trees": run_forest}
+    run = next((run for name, run in kinds.items() if getattr(options, name)), run_schedule)
     seeds = range(options.seed, options.seed + options.schedules)
     if options.schedules == 1:
         result = run(options.seed)

@@ -18,10 +18,12 @@ from spectre.engine.events import (
 )
 from spectre.engine.state import Loop
 from spectre.engine.transitions import status_of, walk
+from spectre.engine.visits import call_node
 from spectre.store import catalog, instances, loops
-from spectre.store.records import decode_events, summary_of
+from spectre.store.records import JOINING, decode_events, summary_of
 from tests.simulation.host import is_at_rest
 from tests.simulation.ledger import instance_of
+from tests.simulation.tree_checks import TREE_CHECKS, handed_down, may_be_stopped, tree_experiences
 from tests.simulation.workload import EFFECTS
 
 _CLOCK_SLACK_MS = 25
@@ -59,6 +61,13 @@ class Case:
         self.calls = self.of("called")
         self.paid_calls = [call for call in self.calls if call.name != "look"]
         """Those that need an intent first."""
+        self.parent, self.children, self.tree, self.tree_facts = None, [], [self], facts
+        query = "SELECT sender FROM spectre.reports WHERE instance = ? AND addressee = ? AND has_ended = true"
+        self.unread = [sender for (sender,) in tx.rows(query, *row.key)] if row.lineage else []
+
+    @property
+    def descendants(self):
+        return [each for child in self.children for each in (child, *child.descendants)]
 
     def of(self, kind, name=None):
         return [fact for fact in self.facts if fact.kind == kind and name in (None, fact.name)]
@@ -74,7 +83,7 @@ def _entries(program, commits):
         visit = ()
         if isinstance(event, Intent | Asked | Outcome | Resolved):
             loop = after if isinstance(event, Intent) else before
-            name = program.nodes[loop.node].operation_ref
+            name = call_node(program, loop, event.item).operation_ref
             visit = name, loop.idempotency_key(event.item), loop.visits[event.item].attempt
         yield Entry(revision, epoch, event, after, *visit)
 
@@ -129,17 +138,25 @@ def no_write_lost(case):
     at_revision = {entry.revision: entry.loop for entry in case.entries}
     for fact in case.of("answered"):
         if fact.name != "activate":
-            revision, *told = fact.value
-            if (loop := at_revision.get(revision)) is None or [status_of(loop), loop.state.value] != told:
+            revision, status, state = fact.value
+            if (loop := at_revision.get(revision)) is None or status not in _shown(loop) or loop.state.value != state:
                 yield f"{fact.name} was answered with {fact.value}, which the journal does not bear out"
-    made = Counter(
-        [entry.event.signal.payload for entry in case.having(Signalled)]
-        + [entry.event.changes[0][1] for entry in case.having(Amended)]
-        + [entry.event.by for entry in case.having(Resolved)]
-    )
+    made = Counter()
+    for each in case.tree:
+        made.update(entry.event.signal.payload for entry in each.having(Signalled))
+        made.update(entry.event.changes[0][1] for entry in each.having(Amended))
+        made.update(entry.event.by for entry in each.having(Resolved))
+        made.subtract(handed_down(each))
     yield from _exactly_once(case.facts, made, ("signal", "amend", "resolve"))
-    if (case.row.revision, case.row.status) != (case.entries[-1].revision, status_of(case.loop)):
+    listed = "running" if case.row.status == JOINING else case.row.status
+    if (case.row.revision, listed) != (case.entries[-1].revision, status_of(case.loop)):
         yield f"it is listed as {case.row.status} at revision {case.row.revision}, and its journal says otherwise"
+
+
+def _shown(loop):
+    """A parent may be shown with the status of its descendants."""
+    status = status_of(loop)
+    return ("running", "blocked", "waiting") if status == "running" and loop.children else (status,)
 
 
 def _exactly_once(facts, made, names):
@@ -159,13 +176,17 @@ def no_effect_forgotten(case):
 
 def no_intent_after_pause_or_stop(case):
     for fact in case.of("answered", "pause") + case.of("answered", "stop"):
+        told = [entry.loop for entry in case.entries if entry.revision <= fact.value[0]][-1]
+        if case.row.lineage and fact.name == "pause" and not told.paused:
+            continue  # a tree's view is read after its descendants have been paused, and a resume came in between
         for entry in case.entries:
             if entry.revision > fact.value[0]:
                 if isinstance(entry.event, Resumed) and fact.name == "pause":
                     break
                 if isinstance(entry.event, Intent):
                     yield f"revision {entry.revision} has an intent, after the {fact.name} at {fact.value[0]}"
-    if len(case.having(Resumed)) > len(case.of("asked", "resume") + case.of("asked", "amend")):
+    resumes = [fact for fact in case.tree_facts if fact.kind == "asked" and fact.name in ("resume", "amend")]
+    if len(case.having(Resumed)) > len(resumes):
         yield "it was resumed unasked"
     if any(entry.loop.end for entry in case.entries[:-1]):
         yield "it changed after it had finished"
@@ -197,7 +218,7 @@ def no_stale_commit(case):
 def ends_for_a_true_reason(case):
     if not is_at_rest(case.summary):
         yield f"it is still {case.row.status} at {case.summary.node}"
-    if case.row.status == "stopped" and not case.of("asked", "stop"):
+    if case.row.status == "stopped" and not may_be_stopped(case):
         yield "it was stopped unasked"
     began, doubted = {}, set()
     for entry in case.entries:
@@ -257,25 +278,45 @@ LOOP_CHECKS = (
 def examine(tx, facts):
     """Every breach, and a tally of what the loops went through."""
     by_instance = defaultdict(lambda: defaultdict(list))
+    by_root = defaultdict(list)
     for fact in facts:
         by_instance[instance_of(fact.loop)][fact.loop].append(fact)
+        by_root[fact.loop.partition("~")[0]].append(fact)
     breaches, tally = [], Counter()
     for instance, by_loop in by_instance.items():
         cases = []
+        for (id,) in tx.rows("SELECT id FROM spectre.loops WHERE instance = ? ORDER BY id", instance):
+            by_loop.setdefault(id, [])
         for id, own in by_loop.items():
             if row := loops.find(tx, (instance, id)):
-                cases.append(case := Case(tx, row, own))
-                breaches += [Breach(check.__name__, id, what) for check in LOOP_CHECKS for what in check(case)]
-                tally.update(experiences(case))
+                cases.append(Case(tx, row, own))
             elif any(fact.kind in ("answered", "called") and fact.name != "activate" for fact in own):
                 breaches.append(Breach(no_write_lost.__name__, id, "it was started, and is not in the store"))
+        _relate(cases, by_root)
+        for case in cases:
+            checks = LOOP_CHECKS + TREE_CHECKS if case.row.lineage else LOOP_CHECKS
+            breaches += [Breach(check.__name__, case.row.id, what) for check in checks for what in check(case)]
+            tally.update(experiences(case))
         every = [fact for own in by_loop.values() for fact in own]
         found = state_counts_the_commits(cases, instances.bindings(tx, instance), every)
         breaches += [Breach(state_counts_the_commits.__name__, instance, what) for what in found]
     return breaches, tally
 
 
+def _relate(cases, facts_by_root):
+    by_id, trees = {case.row.id: case for case in cases}, defaultdict(list)
+    for case in cases:
+        root = case.row.root or case.row.id
+        case.tree, case.tree_facts = trees[root], facts_by_root[root]
+        case.tree.append(case)
+        if case.row.parent:
+            case.parent = by_id[case.row.parent]
+            case.parent.children.append(case)
+
+
 def experiences(case):
+    if case.row.lineage:
+        yield from tree_experiences(case)
     yield from ("loops", f"loops {case.row.status}")
     yield from ("effects" for _ in case.of("applied"))
     yield from (f"requests to {fact.name}" for fact in case.of("answered"))

@@ -92,11 +92,17 @@ class Host:
         except StoreUnavailable:
             return False  # it may or may not have been made
         except _REFUSALS as error:
+            if error.code == "runtime_closed":  # a request of a tree takes several transactions
+                return False
             self._ledger.note(Fact("denied", id, name, token, value=error.code))
         else:
             told = answer.generation if name == "activate" else [answer.revision, answer.status, answer.state]
             self._ledger.note(Fact("answered", id, name, token, value=told))
+            self._answered(id, name, token)
         return True
+
+    def _answered(self, id, name, token):
+        """A request has just returned."""
 
 
 def is_at_rest(summary):

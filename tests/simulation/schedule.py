@@ -92,6 +92,8 @@ class _Errors(logging.Handler):
 
 
 class Schedule:
+    most_loops, most_requests = 4, 4
+
     def __init__(self, random, image, candidates, definitions):
         self.random, self.definitions = random, definitions
         self.scheduler, self.ledger = Scheduler(random), Ledger()
@@ -120,11 +122,12 @@ class Schedule:
             self._boot(drive)
         spread = random.choice((0.05, 0.6))
         starts = {
-            f"{random.choices(INSTANCES, (4, 1))[0]}-{n}": random.random() * spread for n in range(random.randint(2, 4))
+            f"{random.choices(INSTANCES, (4, 1))[0]}-{n}": random.random() * spread
+            for n in range(random.randint(2, self.most_loops))
         }
         for id, at in starts.items():
             self.scheduler.call_later(at, self._request, self.host.start, id)
-            for _ in range(random.randint(0, 4)):
+            for _ in range(random.randint(0, self.most_requests)):
                 self.scheduler.call_later(
                     at + random.expovariate(random.choice((1, 8))), self._request, self.host.meddle, id
                 )

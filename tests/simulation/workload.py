@@ -8,6 +8,7 @@ from random import Random
 
 from spectre import Agent, NotApplied, OperationError, Retry, Skill
 from tests.simulation.ledger import Fact, Ledger
+from tests.simulation.tree_programs import tree_programs
 
 TIMEOUT_MS = 300
 EFFECTS = {"look": "none", "quote": "none", "put": "idempotent", "ship": "reconcilable", "pay": "non_idempotent"}
@@ -173,8 +174,9 @@ def _program(random, number, version):
 @cache
 def skills():
     """The versions of one Skill, whose state is a counter."""
-    random = Random(0)
-    return [
-        Skill.from_data({"id": "trial", "version": n, "programs": [_program(random, at, n) for at in range(WORKS)]})
-        for n in range(1, VERSIONS + 1)
-    ]
+    random, versions = Random(0), []
+    for version in range(1, VERSIONS + 1):
+        works = [_program(random, at, version) for at in range(WORKS)]
+        trees = tree_programs(Random(version), [work["id"] for work in works], version)
+        versions.append(Skill.from_data({"id": "trial", "version": version, "programs": works + trees}))
+    return versions

@@ -25,7 +25,7 @@ from spectre.generations.instances import (
 )
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
-from spectre.store import catalog, commits, instances, journals, loops
+from spectre.store import catalog, commits, instances, journals, locking, loops
 from spectre.store.database import Transaction
 from spectre.store.records import LIVE, Key, commit_of
 from spectre.values.moments import moment
@@ -109,16 +109,8 @@ async def revoke(backend: Backend, caller: Caller, definition_ref: str) -> None:
         ref, record = catalog.require_definition(tx, definition_ref), caller.take(tx)
         instances.save(tx, revoked(record, ref))
         held = Held(tx.now, REVOKED, "its Definition was revoked; stop the loop")
-        keys: dict[Key, None] = {}
-        revisions: dict[Key, int] = {}
-        while True:  # a parent may have made children just before it was locked
-            unfinished = loops.listing(tx, UNFINISHED, 2**53, instance=record.id, definition_ref=ref)
-            fresh = [row for row in unfinished if row.key not in keys]
-            keys |= dict.fromkeys(row.key for row in fresh)
-            if record.lifecycle.get(ref) != "revoked":
-                revisions |= journals.append_unseen(tx, [row.key for row in fresh], held)
-            if not any(row.lineage for row in fresh):
-                return list(keys), revisions
+        keys = locking.lock_unfinished(tx, record.id, ref)
+        return keys, {} if record.lifecycle.get(ref) == "revoked" else journals.append_unseen(tx, keys, held)
 
     keys, revisions = await backend.write(write, long=True)
     for key in keys:

@@ -1,6 +1,7 @@
 """What a commit writes beside its own loop. All of it lands with the commit, or none does.
 
-Locks are taken in this order: the Instance, then loops, parents first and otherwise by key.
+Locks are taken in this order: the Instance, then loops. A worker's batch of commits takes its loops in any order, so
+whatever else takes several does not wait for one while it holds another.
 """
 
 from abc import ABC, abstractmethod
