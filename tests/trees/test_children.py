@@ -153,6 +153,25 @@ def test_revocation_reaches_the_whole_tree(shop, calls):
     assert reaches(shop, "root", "stopped") and calls == []
 
 
+def test_a_revoked_tree_that_is_stopping_needs_no_person(shop, agent):
+    began, release = [], []
+
+    @agent.operation(side_effect="non_idempotent")
+    async def slow(_):
+        began.append(1)
+        while not release:
+            await asyncio.sleep(0.01)
+
+    tree = skill(work("main", run("a", "middle")), work("middle", run("a", "leaf")), work("leaf", call("a", "slow")))
+    view = shop.start(tree, work_id="main", id="root")
+    eventually(lambda: began)
+    shop.revoke_definition(view.definition_ref)
+    stopping, blocked = shop.stop_loop("root"), shop.loops(status="blocked")
+    release.append(1)
+    assert (stopping.status, stopping.error, blocked) == ("running", None, [])
+    assert shop.wait_loop("root").status == "stopped"
+
+
 def test_a_race_stops_the_losers_and_goes_on_once_they_have_settled(shop, agent):
     began, release = [], []
 

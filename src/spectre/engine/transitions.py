@@ -323,7 +323,8 @@ def is_joining(program: Program, loop: Loop) -> bool:
 
 
 def is_blocked(loop: Loop) -> bool:
-    if loop.hold and loop.arrived and not loop.waiting:
+    # A stop answers a hold, so a stopping parent only waits for its children to settle.
+    if loop.hold and loop.arrived and not loop.waiting and not (loop.stopping and loop.children):
         return all(visit.phase in ("blocked", "due") for visit in loop.visits.values())
     for visit in loop.visits.values():
         if visit.phase != "blocked":
