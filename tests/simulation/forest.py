@@ -88,9 +88,9 @@ class TreeHost(Host):
         return found
 
     def _answered(self, id, name, token):
-        if name in ("pause", "stop") and "tree" in self.works.get(id.partition("~")[0], ""):
-            if (rows := self._query(_BELOW, instance_of(id), id)) is not None:
-                self._ledger.note(Fact("reached", id, name, token, value=dict(rows)))
+        reaches_down = name in ("pause", "stop") and "tree" in self.works.get(id.partition("~")[0], "")
+        if reaches_down and (rows := self._query(_BELOW, instance_of(id), id)) is not None:
+            self._ledger.note(Fact("reached", id, name, token, value=dict(rows)))
 
 
 class Forest(Schedule):

@@ -63,7 +63,7 @@ def die_halfway_through_a_stop(ledger):
         await stopped.wait()
         await send(resources, commit, **options)
         answered.set()
-        await asyncio.Event().wait()
+        return await asyncio.Future()  # the driver never hears the answer
 
     async def carry_out_easy(controls, *arguments):
         await control(controls, *arguments)
