@@ -20,6 +20,7 @@ from spectre.values.admission import stored_document
 from spectre.values.canonical import digest_of, sealed
 from spectre.values.cost import cost_to_data
 from spectre.values.fields import a_map, a_string
+from spectre.values.paths import MISSING
 from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, Value, copy, measure, to_data
 
 _PROJECTED_RECEIPT_FIELDS = ("fragment_digest", "rendered_bytes", "rendered_digest", "digest")
@@ -41,6 +42,8 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     projection: dict[str, Value]
     """Identity, lineage and digests. It holds no input or prompt content, so it is safe to log."""
     digest: str
+    context: dict[str, Value] = {}
+    """By placeholder, the values of the host's context that its descendants' prompts name."""
 
     def verify(self) -> None:
         """Raise `Invalid` unless every part still agrees with the others and with the projection."""
@@ -77,6 +80,7 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             _require(scope is None or not skill.scopes or scope in skill.scopes, "route")
         authority = self.authority(definition)
         _require(self.budget == _budget(self.program, authority), "budget")
+        _require(self.context == _context_below(definition, skill, self.program, self.context, authority), "context")
         for name, plan in self.plans.items():
             fragment = skill.prompts[name]
             rebuilt = prompts.render(
@@ -94,6 +98,8 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def to_data(self) -> dict[str, Value]:
         data: dict[str, Value] = to_data(msgspec.structs.asdict(self) | {"program": self.program.to_data()})
+        if not self.context:
+            del data["context"]
         return data
 
     @classmethod
@@ -111,15 +117,15 @@ class Materialization(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def seal(self) -> dict[str, Value]:
         """The parts that a loop stores. With its Definition and input, `from_seal` rebuilds the rest from them."""
         parts = {"route": self.route, "plans": self.plans, "receipts": self.receipts, "narrowing": self.narrowing}
+        parts["context"] = self.context
         return {"digest": self.digest} | {name: to_data(part) for name, part in parts.items() if part}
 
     @classmethod
     def from_seal(cls, definition: Definition, skill: Skill, input: Value, seal: Value) -> "Materialization":
         plans = msgspec.convert(seal.get("plans", {}), dict[str, Plan])
         program = skill.programs[seal["route"]["work"]]
-        rebuilt = _assemble(
-            definition, skill, program, input, seal["route"], plans, seal.get("receipts", {}), seal.get("narrowing")
-        )
+        receipts, narrowing, context = seal.get("receipts", {}), seal.get("narrowing"), seal.get("context", {})
+        rebuilt = _assemble(definition, skill, program, input, seal["route"], plans, receipts, narrowing, context)
         _require(rebuilt.digest == seal["digest"], "digest")
         rebuilt.verify()
         return rebuilt
@@ -142,15 +148,35 @@ def materialize(
     input = copy(input)
     check_start(program, input)
     narrowing = (authority.to_data() or None) if authority else None
-    plans, receipts = {}, {}
-    if program.prompt_refs:
+    plans, receipts, kept = {}, {}, {}
+    if program.prompt_refs or program.works:
         measure(context := a_map(context or {}, "context"), "context")
+        kept = _context_below(definition, skill, program, context, narrowed(definition, narrowing))
+    if program.prompt_refs:
+        assert context is not None
         input_digest, effective = digest_of(input), narrowed(definition, narrowing)
         for name in sorted(program.prompt_refs):
             fragment = skill.prompts[name]
             plans[name] = prompts.render(name, fragment, prompts.resolve(name, fragment, input, context), effective)
             receipts[name] = prompts.receipt_for(plans[name], fragment, definition.ref, input_digest)
-    return _assemble(definition, skill, program, input, route | {"work": program.id}, plans, receipts, narrowing)
+    return _assemble(definition, skill, program, input, route | {"work": program.id}, plans, receipts, narrowing, kept)
+
+
+def _context_below(
+    definition: Definition, skill: Skill, program: Program, context: Mapping[str, Value], authority: Authority
+) -> dict[str, Value]:
+    """What descendants will need of the context. A prompt that no input could make good is refused now."""
+    works, kept = definition.tree, dict[str, Value]()
+    below = works.below(f"{skill.id}/{program.id}") if program.works else []
+    used = {(work.partition("/")[0], name) for work in below for name in works.programs[work].prompt_refs}
+    for skill_id, name in sorted(used):
+        fragment = definition.skills[skill_id].prompts[name]
+        named = name if skill_id == skill.id else f"{skill_id}/{name}"
+        values = prompts.resolve(named, fragment, MISSING, context)
+        prompts.render(named, fragment, values, authority)
+        kept |= prompts.from_context(values)
+    measure(kept, "context")
+    return kept
 
 
 def materialize_message(
@@ -188,6 +214,7 @@ def _assemble(
     plans: dict[str, Plan],
     receipts: dict[str, dict[str, Value]],
     narrowing: Value,
+    context: dict[str, Value],
 ) -> Materialization:
     parts = Materialization(
         definition_ref=definition.ref,
@@ -202,12 +229,14 @@ def _assemble(
         budget=_budget(program, narrowed(definition, narrowing)),
         projection={},
         digest="",
+        context=context,
     )
     projection = _project(parts)
     return msgspec.structs.replace(parts, projection=projection, digest=digest_of(projection))
 
 
 def _project(parts: Materialization) -> dict[str, Value]:
+    context = {"context_digest": digest_of(parts.context)} if parts.context else {}
     return {
         "program": {"id": parts.program.id, "version": parts.program.version, "digest": parts.program.digest},
         "definition_ref": parts.definition_ref,
@@ -222,6 +251,7 @@ def _project(parts: Materialization) -> dict[str, Value]:
         },
         "narrowing_digest": parts.narrowing and digest_of(parts.narrowing),
         "budget": dict(parts.budget),
+        **context,
     }
 
 

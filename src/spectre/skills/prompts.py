@@ -95,11 +95,17 @@ def _tokens(size: int) -> int:
 
 
 def resolve(name: str, fragment: Fragment, input: Value, context: Mapping[str, Value]) -> dict[str, Value]:
-    """What the template's placeholders stand for. `input.*` is the Work's input, whatever the context holds."""
+    """What the template's placeholders stand for. `input.*` is the Work's input, whatever the context holds.
+
+    An `input` that is `MISSING` is not yet known, and its placeholders then stand for no text.
+    """
     values = {}
     for placeholder in charged(sorted(set(_split(fragment.template)[1::2])), _VALUE):
         root, *rest = parse_path(placeholder, name)
-        value = read(input, tuple(rest)) if root == "input" else context.get(placeholder, read(context, (root, *rest)))
+        if root == "input":
+            value = "" if input is MISSING else read(input, tuple(rest))
+        else:
+            value = context.get(placeholder, read(context, (root, *rest)))
         if type(value) not in (str, int, float, bool):
             source = "the input" if root == "input" else "the context"
             found = f"{source} has nothing there" if value is MISSING else f"it is {kind_of(value)}"
@@ -107,6 +113,11 @@ def resolve(name: str, fragment: Fragment, input: Value, context: Mapping[str, V
             raise Invalid.at(join("prompts", name), "invalid_placeholder", message)
         values[placeholder] = value
     return values
+
+
+def from_context(values: Mapping[str, Value]) -> dict[str, Value]:
+    """Those of a template's values that the context gave."""
+    return {placeholder: value for placeholder, value in values.items() if placeholder.partition(".")[0] != "input"}
 
 
 def render(name: str, fragment: Fragment, values: dict[str, Value], authority: Authority) -> Plan:
