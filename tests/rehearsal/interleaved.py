@@ -15,6 +15,7 @@ from spectre.engine.computing import compute, compute_initial, first_surrounding
 from spectre.engine.events import REVOKED, TIMEOUT, Asked, Computed, Held, Outcome, Proceeded, Resolved, TimedOut
 from spectre.engine.state import Failure, Signal
 from spectre.engine.transitions import begin, commands, judge, judge_all, propose, recovery
+from spectre.engine.visits import call_node
 from spectre.program.nodes import Decide
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
 from tests.rehearsal.varied import SIGNALS, VALUES, random_changes
@@ -52,7 +53,7 @@ def _work(program, loop, now, agent, rng):
             yield partial(_dispatch, program, loop, now, agent, rng, command.item)
         elif command.kind in ("compute", "compute_item"):
             yield partial(_compute, program, loop, now, rng, command.item if loop.fan else None)
-        else:
+        elif command.kind not in ("spawn", "dismiss"):
             events = {"proceed": Proceeded(now), "time_out": TimedOut(now), "reconcile": Asked(now, command.item)}
             yield partial(list, [events[command.kind]])
     for item, visit in loop.visits.items():
@@ -72,7 +73,7 @@ def _compute(program, loop, now, rng, item):
 
 
 def _dispatch(program, loop, now, agent, rng, item):
-    node = program.nodes[loop.node]
+    node = call_node(program, loop, item)
     terms, prepare = agent.contracts[node.operation_ref].terms(node), partial(agent.check_input, node.operation_ref)
     prepare = _deny if rng.random() < 0.02 else prepare
     return [propose(program, loop, item, now, terms=terms, limits=loop.limits, prepare=prepare)[0]]

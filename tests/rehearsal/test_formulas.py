@@ -131,6 +131,22 @@ def test_a_loop_that_met_a_limit_rehearses_and_replays_to_the_same_end(runtime, 
     assert runtime.replay(work).same == 1
 
 
+@pytest.mark.parametrize("early", [1, 40], ids=["one", "many that do not fit"])
+def test_early_signals_that_were_too_costly_to_check_are_on_record(runtime, shop, monkeypatch, early):
+    for module in (allowance, dispatch):
+        monkeypatch.setattr(module, "STEP_ALLOWANCE", 5_000_000)
+    words = {"type": "array", "items": {"type": "string", "pattern": "^[a-z]*$"}}
+    asking = wait("ask", signal="go", payload=words, next="later")
+    work = program(wait("first", signal="start", next="ask"), asking, wait("later", signal="go", next="done"))
+    shop.run(work, id="it")
+    for _ in range(early):
+        shop.signal_loop("it", "go", ["word"] * (20_000 // early) + ["NO"] * (early > 1))
+    shop.signal_loop("it", "start")
+    view = shop.wait_loop("it")
+    assert (view.error.code, view.node) == ("too_costly", "ask") and rehearses_alike(shop, work, view)
+    assert runtime.replay(work).same == 1
+
+
 def test_work_between_two_steps_shares_one_allowance_and_each_input_has_its_own(runtime, shop, monkeypatch):
     for module in (allowance, dispatch):
         monkeypatch.setattr(module, "STEP_ALLOWANCE", 5_000_000)

@@ -4,11 +4,13 @@ import asyncio
 import json
 import sys
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from random import Random
 
 from spectre import Agent, AsyncRuntime, Authority, NotApplied, OperationError, Program, Retry, Skill, SpectreError
 from spectre import rehearse as rehearse_loop
+from spectre.engine.state import UNFINISHED
 from tests.analysis.programs import in_skill, random_program
 from tests.rehearsal.computing import add_formulas
 
@@ -115,6 +117,44 @@ def random_skill(rng, programs, with_formulas=0.5):
     return Skill.from_data(in_skill(found[0]) | {"programs": found})
 
 
+def _decorate_with_children(works, rng, document):
+    """Turn some calls into children that run one of these Works, or into a `parallel`."""
+    rng.choice([_decorate, _decorate_with_formulas])(rng, document)
+
+    def child(note="state.note"):
+        notes = [note, note, note, note, 3, "= state.note + 1", {"fixed": "no number"}]
+        return {
+            "work": rng.choice(works),
+            "input": {"choice": "input.choice", "items": [1, 2], "note": rng.choice(notes)},
+        }
+
+    def branch():
+        return child() if rng.random() < 0.7 else {"operation": rng.choice(list(EFFECTS)), "input": "state.note"}
+
+    for node in document["nodes"].values():
+        if node["kind"] in ("step", "each") and rng.random() < 0.8:
+            del node["operation"], node["input"]
+            if node["kind"] == "each" or rng.random() < 0.3:
+                node |= child("item" if node["kind"] == "each" else "state.note")
+            else:
+                branches = {f"b{number}": branch() for number in range(rng.randint(2, 3))}
+                node |= {"kind": "parallel", "branches": branches, "join": rng.choice(["all", "first", "first"])}
+
+
+def random_trees(rng, roots):
+    """A Skill whose Works nest three deep, and the ids of those that run children."""
+    agent, found = make_agent(), [each.to_data() for each in random_skill(rng, 8).programs.values()]
+    typed = {"type": "object", "properties": {"note": {"type": "integer"}}}
+    found = [each | {"digest": None} | ({"input": typed} if rng.random() < 0.5 else {}) for each in found]
+    while len(found) < 8 + roots:
+        works = [each["id"] for each in found[: 8 if len(found) < 12 else 12]]
+        program = random_program(rng, rng.randint(3, 6), partial(_decorate_with_children, works))
+        data = program.to_data() | {"id": f"p{len(found)}", "digest": None}
+        if program.works and agent.check(in_skill(data) | {"programs": [*found[:12], data]}).ok:
+            found.append(data)
+    return Skill.from_data(in_skill(found[0]) | {"programs": found}), [each["id"] for each in found[8:]]
+
+
 def _items(rng):
     return [rng.choice([1, 1, 2, 3]) for _ in range(rng.randint(0, 6))]
 
@@ -129,10 +169,12 @@ def random_changes(rng):
 
 async def _meddle(instance, view, rng):
     """One thing that a host might do to a loop in this state."""
+    while view.children and rng.random() < 0.8 and (live := await instance.loops(parent=view.id, status=UNFINISHED)):
+        view = rng.choice(live)
     id, whim = view.id, rng.random()
     if whim < 0.03:
         await instance.stop_loop(id)
-    elif view.status == "blocked":
+    elif view.status == "blocked" and "attempt_ids" in view.error.details:
         verdict = rng.choice(
             [{"result": rng.choice([True, "by hand"])}, {"error": "it never happened"}, *[{"retry": True}] * 2]
         )
@@ -156,7 +198,7 @@ async def _see_through(instance, view, rng):
     return view
 
 
-async def run_loops(store, skill, count, seed, enough=lambda finished: True):
+async def run_loops(store, skill, count, seed, enough=lambda finished: True, works=None):
     """`count` finished loops on the Instance `default`, some of them reruns. Gives each view with its recordings.
 
     What they go through depends on timing, so up to ten times as many run while they are not `enough`.
@@ -173,7 +215,7 @@ async def run_loops(store, skill, count, seed, enough=lambda finished: True):
                     view = await instance.rerun_loop(view.id, new_id=id, repeat_effects=True)
             if not view or view.id != id:
                 input = random_input(rng)
-                view = await instance.start(rng.choice(list(skill.programs)), input, id=id)
+                view = await instance.start(rng.choice(works or list(skill.programs)), input, id=id)
             view = await _see_through(instance, view, rng)
             finished.append((view, await instance.recordings(id)))
 

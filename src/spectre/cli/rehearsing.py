@@ -33,23 +33,27 @@ def rehearse(
     recordings: Annotated[str, Option(metavar="FILE", help="What `spectre recordings` prints; - for standard input.")],
     input: Input = None,
     work: Work = None,
+    skills: Annotated[
+        list[str] | None, Option("--skill", metavar="FILE", help="Another Skill whose Works it runs.")
+    ] = None,
 ) -> int:
     """Run a Program on recordings alone. No operation is called."""
-    program = program_in(AuthoredFile(file).load(None), work)
+    documents = [AuthoredFile(name).load(None) for name in (file, *(skills or ()))]
+    program = program_in(documents[0], work)
     given = json_argument("{}" if input is None else input, "--input")
     text = read(recordings.removeprefix("@"), None)
     try:
         tape = parse(text, limit=2 * len(text), depth=2 * MAX_DEPTH, yaml=False).data
     except Invalid as error:
         raise Invalid(f"--recordings: {error.message}", code=error.code, problems=error.problems) from None
-    report = spectre.rehearse(program, given, tape, agent=cli.agent_if_named)
+    report = spectre.rehearse(program, given, tape, agent=cli.agent_if_named, skills=documents)
     cli.out.document(report)
     rows = (
         (
             str(entry.get("step", "")),
-            entry["node"],
+            f"  {entry['node']}" if "within" in entry else entry["node"],
             coloured(entry["kind"]),
-            entry.get("operation", ""),
+            entry.get("operation") or entry.get("work", ""),
             entry.get("code", ""),
         )
         for entry in report.trace

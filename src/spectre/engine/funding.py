@@ -43,7 +43,7 @@ class Funding(NamedTuple):
         """None if the child must wait for its siblings. `limits` are the parent's, and `own` the child's budget."""
         need, rivals = self._need(loop, item), self._rivals(loop, item)
         share = fund(loop, as_share(limits, bytes_left), need, rivals, as_share(own, most_bytes))
-        return share and _granted(loop, limits, own, share)
+        return None if share is None else _granted(loop, limits, own, share)
 
     def _need(self, loop: Loop, item: int) -> Share:
         """The most that an item can use, by the operations' present contracts."""
@@ -65,7 +65,7 @@ class Funding(NamedTuple):
 def grant_again(loop: Loop, limits: Limits, had: Limits) -> Grant | None:
     """The same for a child whose past limits are on record. It gets those, if the parent has so much left."""
     share = fund(loop, as_share(limits), as_share(had), [], as_share(had))
-    return share and _granted(loop, limits, had, share)
+    return None if share is None else _granted(loop, limits, had, share)
 
 
 def _granted(loop: Loop, limits: Limits, own: Limits, share: Share) -> Grant:

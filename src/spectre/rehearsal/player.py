@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
@@ -26,6 +26,7 @@ from spectre.engine.events import (
     Event,
     Held,
     Intent,
+    Parentage,
     Proceeded,
     Refused,
     Resolved,
@@ -35,7 +36,7 @@ from spectre.engine.events import (
     TimedOut,
     Unfunded,
 )
-from spectre.engine.state import Failure, Loop, Signal, Waiting
+from spectre.engine.state import Failure, Joining, Loop, Signal, Status, Waiting
 from spectre.engine.transitions import (
     Command,
     Transition,
@@ -46,9 +47,10 @@ from spectre.engine.transitions import (
     input_of,
     judge,
     propose,
+    status_of,
     stops_all,
 )
-from spectre.engine.visits import call_node
+from spectre.engine.visits import call_node, target_of
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import Repeat
 from spectre.program.program import Program
@@ -59,6 +61,7 @@ from spectre.rehearsal.recordings import (
     Amendment,
     Call,
     Computation,
+    EarlySignal,
     Intervention,
     RecordedError,
     RecordedSignal,
@@ -69,13 +72,13 @@ from spectre.rehearsal.recordings import (
     Stop,
     Timeout,
 )
-from spectre.rehearsal.setting import Setting
-from spectre.rehearsal.tape import Place, Question, Tape, describe_signals
+from spectre.rehearsal.setting import NAME, Setting
+from spectre.rehearsal.tape import Owner, Place, Question, Tape, describe_signals, item_of, name_of
 from spectre.values.canonical import digest_of
 from spectre.values.meter import pace, uncounted
 from spectre.values.portable import Value, measure
 
-_CONTROL, _DISPATCH, _RESULT, _FAILURE, _LAST = -4, -3, -2, -1, inf
+CONTROL, DISPATCH, RESULT, FAILURE, LAST = -4, -3, -2, -1, inf
 _MOVE_UNITS = 30_000
 _BEFORE_ANY_DEADLINE = -1
 """When a recorded signal is sent. It may have come early, so it also answers a wait that is due at once."""
@@ -86,6 +89,8 @@ class Move(NamedTuple):
     """Of the possible moves, the one with the lowest is made."""
     recording: Recording | None
     make: Callable[[], list[Event]]
+    child: "Player | None" = None
+    """It is played first."""
 
 
 class Need(Struct, frozen=True):
@@ -95,7 +100,19 @@ class Need(Struct, frozen=True):
     input_digest: str | None = None
 
 
+class Role(Struct, frozen=True):
+    """Where a loop stands in its tree. By default it is the root."""
+
+    owners: tuple[Owner, ...] = (None,)
+    """Whose recordings answer it: its own, and then those that its ancestors' were not exported for."""
+    nonce: str = NAME
+    parent: Parentage | None = None
+    setting: Setting = field(default_factory=Setting)
+
+
 class Player:
+    """Plays a loop that starts no children."""
+
     def __init__(
         self,
         program: Program,
@@ -104,33 +121,52 @@ class Player:
         max_value_bytes: int | None,
         tape: Tape,
         registry: Registry | None,
+        role: Role,
     ) -> None:
         self.program, self.tape, self.registry = program, tape, registry
-        start = tape.start() or Start()
-        self._setting, self._allowance = Setting(start), Allowance(max_value_bytes)
-        started = Started(self._setting.now, ENGINE, "rehearsal", limits, input, max_value_bytes=max_value_bytes)
+        self.owner, self._owners = role.owners[0], role.owners
+        start = tape.start(self.owner) or Start()
+        self.setting, self._allowance = role.setting, Allowance(max_value_bytes)
+        self.setting.take(start)
+        started = Started(
+            self.setting.now, ENGINE, role.nonce, limits, input, max_value_bytes=max_value_bytes, parent=role.parent
+        )
         self.loop = self._allowance.apart(partial(self._begin, started, start))
         self.need: Need | None = None
         self._arrivals: Counter[str] = Counter()
         self._in_flight: dict[int, Call] = {}
         """By item, the recording that will end each attempt in flight."""
         self._questions: dict[int, Question] = {}
+        self._lenders: dict[int, Owner] = {}
+        """By item, the other loop whose recordings answer it."""
 
-    def play(self) -> Iterator[Transition]:
-        """Go as far as the tape allows. If the loop could go further, `need` says what for."""
+    def play(self) -> Iterator[tuple["Player", Transition]]:
+        """Go as far as the tape allows, with any descendants. If the loop could go further, `need` says what for."""
         while not (self.loop.end or self.need) and (moves := list(self._moves())):
             pace(len(moves) * _MOVE_UNITS)
             move = min(moves, key=lambda move: move.order)
+            if move.child:
+                yield from move.child.play()
             try:
                 for event in self._allowance.apart(move.make):
-                    yield self._apply(event)
+                    yield self, self._apply(event)
             except (Invalid, Conflict) as error:
-                assert move.recording is not None
+                if move.recording is None:
+                    raise
                 self._reject(move.recording, error.message)
+
+    @property
+    def status(self) -> Status:
+        """Once it has been played, children that it still waits for are blocked."""
+        return "blocked" if self.loop.children else status_of(self.loop)
+
+    @property
+    def place(self) -> Place:
+        return Place.of(self.loop, self._arrivals)
 
     def _begin(self, started: Started, start: Start) -> Loop:
         program, nodes, input = self.program, self.program.nodes, started.input
-        if self.tape.start():
+        if self.tape.start(self.owner):
             self.tape.use(start)
         if origin := start.origin:
             if origin.node not in nodes:
@@ -141,7 +177,7 @@ class Player:
         else:
             check_start(program, input)
             if program.has_initial_formulas:
-                computed, _ = compute_initial(program, input, self._setting.of_start(), self._setting.identity)
+                computed, _ = compute_initial(program, input, self.setting.of_start(), self.setting.identity)
                 check_start(program, input, computed)
                 started = replace(started, computed=computed)
         loop = begin(program, started)
@@ -163,6 +199,7 @@ class Player:
         allowance.renew(before, self.loop)
         if not self.loop.arrived or isinstance(event, Amended):  # until its first intent, a visit's input may change
             self._questions.clear()
+            self._lenders.clear()
         return before, event, self.loop
 
     def _reject(self, recording: Recording, reason: str) -> None:
@@ -179,9 +216,9 @@ class Player:
     def _moves(self) -> Iterator[Move]:
         loop, asked = self.loop, commands(self.program, self.loop)
         uncomputed = asked[0].item if asked and asked[0].kind == "compute_item" else None
-        intervention = self.tape.intervention(Place.of(loop, self._arrivals))
+        intervention = self.tape.intervention(self.owner, self.place)
         if intervention and uncomputed in (None, intervention.before_item):
-            yield self._recorded_move(intervention, _CONTROL, partial(self._intervene, intervention))
+            yield self._recorded_move(intervention, CONTROL, partial(self._intervene, intervention))
         if loop.waiting:
             yield self._wait_move(loop.waiting)
         else:
@@ -190,30 +227,33 @@ class Player:
 
     def _wait_move(self, waiting: Waiting) -> Move:
         if waiting.signal is None:
-            return Move(_LAST, None, self._time_out)
-        if ending := self.tape.end_of_wait(waiting.numbers):
-            return self._recorded_move(ending, _RESULT, partial(self._end_wait, ending))
-        return Move(_LAST, None, partial(self._note_need, describe_signals(waiting.numbers)))
+            return Move(LAST, None, self._time_out)
+        if ending := self.tape.end_of_wait(self._owners, waiting.numbers):
+            return self._recorded_move(ending, RESULT, partial(self._end_wait, ending))
+        return Move(LAST, None, partial(self._note_need, describe_signals(waiting.numbers)))
 
     def _command_move(self, command: Command) -> Move:
         if command.kind == "proceed":
-            return Move(_LAST, None, lambda: [Proceeded(self._setting.now)])
+            return Move(LAST, None, lambda: [Proceeded(self.setting.now)])
         if command.kind in ("compute", "compute_item"):
-            return Move(_LAST, None, partial(self._compute, command.item if self.loop.fan else None))
+            return Move(LAST, None, partial(self._compute, command.item if self.loop.fan else None))
         if call := _call_answering(command, self._answers(command.item)):
-            return Move(_DISPATCH if call.began is None else call.began, call, partial(self._dispatch, command, call))
-        return Move(_LAST, None, partial(self._obey_unrecorded, command))
+            return Move(DISPATCH if call.began is None else call.began, call, partial(self._dispatch, command, call))
+        return Move(self._order_of_unrecorded(command), None, partial(self._obey_unrecorded, command))
+
+    def _order_of_unrecorded(self, command: Command) -> float:
+        return LAST
 
     def _visit_move(self, item: int) -> Move | None:
         if call := self._in_flight.get(item):
             return self._recorded_move(
-                call, _RESULT if call.status == "ok" else _FAILURE, partial(self._end_attempt, item, call)
+                call, RESULT if call.status == "ok" else FAILURE, partial(self._end_attempt, item, call)
             )
         match next(self._answers(item), None):
             case Call(source="late") as late:
-                return self._recorded_move(late, _RESULT, partial(self._end_attempt, item, late))
+                return self._recorded_move(late, RESULT, partial(self._end_attempt, item, late))
             case Resolution() as resolution if self.loop.visits[item].phase == "blocked":
-                return self._recorded_move(resolution, _FAILURE, partial(self._resolve, item, resolution))
+                return self._recorded_move(resolution, FAILURE, partial(self._resolve, item, resolution))
             case _:
                 return None
 
@@ -227,9 +267,9 @@ class Player:
     # The events of each move.
 
     def _compute(self, item: int | None) -> list[Event]:
-        loop, setting, seed = self.loop, self._setting, None
-        node, arrival, _ = Place.of(loop, self._arrivals)
-        if recording := self.tape.computation(node, arrival, item):
+        loop, setting, seed = self.loop, self.setting, None
+        node, arrival, _ = self.place
+        if recording := self.tape.computation(self.owner, node, arrival, item):
             self.tape.use(recording)
             setting.take(recording)
             if error := self._refusal_of(recording):
@@ -240,21 +280,22 @@ class Player:
 
     def _dispatch(self, command: Command, call: Call) -> list[Event]:
         event = self._propose(command)
-        if not isinstance(event, Refused):
+        if not isinstance(event, Refused | Unfunded):
             self.tape.use(call)
             self._in_flight[command.item] = call
         return [event]
 
     def _obey_unrecorded(self, command: Command) -> list[Event]:
         """Handle a command that has no recording. It needs one, unless the engine refuses the dispatch."""
-        if isinstance(event := self._propose(command), Refused):
+        if isinstance(event := self._propose(command), Refused | Unfunded):
             return [event]
         operation, input_digest, _ = self._question(command.item)
         callee = f"the reconciler of {quote(operation)}" if command.kind == "reconcile" else quote(operation)
         return self._note_need(callee, input_digest)
 
     def _note_need(self, what: str, input_digest: str | None = None) -> list[Event]:
-        self.need = Need(f"{what} at {quote(self.loop.node)}", input_digest)
+        of_work = f" of {quote(self.program.id)}" if self.loop.is_child else ""
+        self.need = Need(f"{what} at {quote(self.loop.node)}{of_work}", input_digest)
         return []
 
     def _end_attempt(self, item: int, call: Call) -> list[Event]:
@@ -276,7 +317,7 @@ class Player:
     def _time_out(self) -> list[Event]:
         if not (asked := commands(self.program, self.loop)):
             raise Invalid("this wait has no timeout")
-        self._setting.pass_until(asked[0].ready_at)
+        self.setting.pass_until(asked[0].ready_at)
         return [TimedOut(0)]
 
     def _intervene(self, intervention: Intervention) -> list[Event]:
@@ -285,6 +326,8 @@ class Player:
                 return controls.amend(self.program, self.loop, 0, intervention.changes)
             case Stop():
                 return controls.stop(self.loop, 0)
+            case EarlySignal():
+                return [Signalled(0, Signal(intervention.name, intervention.payload))]
             case Refusal():
                 return self._refuse(intervention)
 
@@ -300,9 +343,8 @@ class Player:
     # What the engine asks.
 
     def _call_command(self, item: int) -> Command | None:
-        return next(
-            (each for each in commands(self.program, self.loop) if (each.kind, each.item) == ("call", item)), None
-        )
+        asked = commands(self.program, self.loop)
+        return next((each for each in asked if each.kind in ("call", "spawn") and each.item == item), None)
 
     def _propose(self, command: Command) -> Intent | Refused | Unfunded | Asked:
         """What a worker would journal for a command."""
@@ -314,42 +356,49 @@ class Player:
             terms = answer.terms if isinstance(answer, Call) and answer.terms else visit.terms
         else:
             terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
-        checked, prepare = self._sound_inputs(), partial(self._check_input, item)
+        fault, prepare = self._first_fault(), partial(self._check_input, item)
+        if fault and isinstance(loop.fan, Joining):  # in an `each`, the engine finds it again after the budget's
+            return fault
+        checked = fault.item if fault else len(loop.fan.items) if loop.fan else 0
         return self._allowance.apart(
             lambda: propose(
                 self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare, checked=checked
             )
         )[0]
 
-    def _sound_inputs(self) -> int:
-        """How many items come before the first that keeps an `each` from starting. Each has its own allowance."""
+    def _first_fault(self) -> Refused | None:
+        """The refusal of the first item that keeps all from starting. Each has its own allowance."""
         if not (fan := self.loop.fan) or fan.started:
-            return 0
+            return None
         for item in range(len(fan.items)):
-            argument = self._allowance.apart(
-                partial(argument_for, self.program, self.loop, item, 0, partial(self._check_input, item))
-            )
-            if isinstance(argument, Refused) and stops_all(fan, argument):
-                return item
-        return len(fan.items)
+            if isinstance(checked := self._checked_input(item), Refused) and stops_all(fan, checked):
+                return checked
+        return None
 
-    def _check_input(self, item: int, input: Value) -> None:
+    def _checked_input(self, item: int) -> Any:
+        """What `_check_input` gives, or a `Refused`."""
+        check = partial(self._check_input, item)
+        return self._allowance.apart(partial(argument_for, self.program, self.loop, item, 0, check))
+
+    def _check_input(self, item: int, input: Value) -> Value:
         operation = call_node(self.program, self.loop, item).operation_ref
         if self.registry and operation in self.registry.contracts:
             self.registry.check_input(operation, input)
+        return input
 
     def _answers(self, item: int) -> Iterator[Call | Resolution]:
         try:
-            return self.tape.answers(self._question(item))
+            owners = (self._lenders[item],) if item in self._lenders else self._owners
+            return self.tape.answers(owners, self._question(item))
         except Invalid:  # its input cannot be built, so the engine will refuse it
             return iter(())
 
     def _question(self, item: int) -> Question:
         if item not in self._questions:
-            operation = call_node(self.program, self.loop, item).operation_ref
+            name = name_of(target_of(self.program, self.loop, item))
             input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
             with uncounted():  # a worker takes no digest
-                self._questions[item] = Question(operation, digest_of(input), item if self.loop.fan else None)
+                self._questions[item] = Question(name, digest_of(input), item_of(self.program, self.loop, item))
         return self._questions[item]
 
 

@@ -36,6 +36,7 @@ EARLIEST, LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo
 
 _Time = Annotated[datetime, Meta(tz=True)]
 _Count = Annotated[int, Meta(ge=0, lt=2**53)]
+_Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 CallSource: TypeAlias = Literal["attempt", "reconciler", "late"]
 """What gave a Call's ending: the attempt, its reconciler, or the attempt after it had timed out."""
 
@@ -59,11 +60,13 @@ class RecordedUsage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaul
 
 class _Recording(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, tag_field="kind"):
     moment: _Count | None = None
+    within: str | None = None
+    """The id of the child that it belongs to. Each loop of a tree counts its own moments."""
 
 
 class _OfVisit(_Recording, frozen=True, kw_only=True):
     operation_ref: str
-    input_digest: Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+    input_digest: _Digest
     occurrence: _Count | None = None
     item: _Count | None = None
     value: Value = None
@@ -84,6 +87,21 @@ class Call(_OfVisit, frozen=True, kw_only=True, tag="call"):
 
 class Resolution(_OfVisit, frozen=True, kw_only=True, tag="resolution"):
     status: Literal["ok", "error", "retry"]
+
+
+class RecordedChild(_Recording, frozen=True, kw_only=True, tag="child"):
+    """A child, whose own recordings are `within` its id. Its `moment` is when its parent took its report."""
+
+    id: str
+    work: str
+    input_digest: _Digest
+    occurrence: _Count | None = None
+    item: _Count | None = None
+    node: str | None = None
+    arrival: _Count = 1
+    began: _Count | None = None
+    dismissed: bool = False
+    """Its parent was stopping, or had a winner, by the time of its report."""
 
 
 class RecordedSignal(_Recording, frozen=True, kw_only=True, tag="signal"):
@@ -128,6 +146,13 @@ class Stop(_Placed, frozen=True, kw_only=True, tag="stop"):
     pass
 
 
+class EarlySignal(_Placed, frozen=True, kw_only=True, tag="early_signal"):
+    """A signal that the loop held when checking its early signals became too costly."""
+
+    name: str
+    payload: Value = None
+
+
 class Refusal(_Placed, frozen=True, kw_only=True, tag="refusal"):
     """A dispatch that the host's Authority, a contract or the budget did not allow."""
 
@@ -142,14 +167,16 @@ class Start(_Recording, frozen=True, kw_only=True, tag="start"):
 
     origin: Origin | None = None
     limits: Limits | None = None
+    is_child: bool = False
+    """Its `limits` are then its share, which the Program's own budget cannot raise."""
     max_value_bytes: Annotated[int, Meta(ge=1, le=MAX_VALUE_BYTES)] | None = None
     now: _Time | None = None
     seed: str | None = None
     loop: Identity = {}
 
 
-Intervention: TypeAlias = Amendment | Stop | Refusal
-Recording: TypeAlias = Call | Resolution | RecordedSignal | Timeout | Intervention | Computation | Start
+Intervention: TypeAlias = Amendment | Stop | Refusal | EarlySignal
+Recording: TypeAlias = Call | Resolution | RecordedChild | RecordedSignal | Timeout | Intervention | Computation | Start
 _decoder = msgspec.json.Decoder(Recording)
 
 
@@ -192,6 +219,10 @@ def _read(raw: Value) -> Recording:
         _check_setting(recording)
     if isinstance(recording, Call):
         _check_call(recording)
+    if isinstance(recording, RecordedChild):
+        check_name(recording.id, "id")
+    if isinstance(recording, EarlySignal):
+        measure(recording.payload, "payload")
     if isinstance(recording, Start):
         _check_start(recording)
     return recording

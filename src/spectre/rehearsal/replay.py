@@ -1,9 +1,9 @@
 """Replay: how a past loop would have gone under a changed Program."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from typing import Literal
 
 from msgspec import Struct
@@ -16,8 +16,10 @@ from spectre.engine.visits import call_node
 from spectre.errors import Invalid, quote
 from spectre.program.program import Program
 from spectre.rehearsal.export import FullRecorder
-from spectre.rehearsal.replayer import ProgramChange, Replayer
-from spectre.rehearsal.tape import Tape
+from spectre.rehearsal.player import Role
+from spectre.rehearsal.replayer import Past, ProgramChange, Replayer
+from spectre.rehearsal.tape import Owner, Tape
+from spectre.skills.skill import Skill
 from spectre.values.canonical import digest_of
 from spectre.values.portable import Record, Value, to_data
 from spectre.views.summaries import error_of
@@ -80,55 +82,91 @@ class ReplayReport(Struct):
 
 @dataclass
 class _Run:
-    """What is compared of a run: the nodes that it passed, the effects that it began, and its end."""
+    """What is compared of one loop: the nodes that it passed, the effects that it began, and its end."""
 
     program: Program
     path: list[str] = field(default_factory=list)
     effects: Counter[tuple[str, str]] = field(default_factory=Counter)
     loop: Loop = field(init=False)
 
-    def follow(self, transitions: Iterable[Transition]) -> Iterator[Transition]:
-        for before, event, after in transitions:
-            self.loop = after
-            self.path += after.trail
-            if isinstance(event, Intent) and event.terms and (event.terms.has_effect or event.terms.writes_skill_state):
-                operation = call_node(self.program, after, event.item).operation_ref
-                self.effects[operation, digest_of(input_of(self.program, after, event.item))] += 1
-            yield before, event, after
+    def follow(self, transition: Transition) -> Transition:
+        _, event, self.loop = transition
+        self.path += self.loop.trail
+        if isinstance(event, Intent) and event.terms and (event.terms.has_effect or event.terms.writes_skill_state):
+            operation = call_node(self.program, self.loop, event.item).operation_ref
+            self.effects[operation, digest_of(input_of(self.program, self.loop, event.item))] += 1
+        return transition
 
     @property
     def ending(self) -> str:
-        error = error_of(self.program, self.loop)
-        return f"{status_of(self.loop)} ({error.code})" if error else status_of(self.loop)
+        error, status = error_of(self.program, self.loop), "blocked" if self.loop.children else status_of(self.loop)
+        return f"{status} ({error.code})" if error else status
+
+
+class PastLoop:
+    """One loop of a finished tree, read from its journal. Its formulas read `named` as `loop`."""
+
+    def __init__(
+        self,
+        old: Program,
+        new: Program,
+        journal: Iterable[Event],
+        named: Identity,
+        within: Owner = None,
+        skill: Skill | None = None,
+    ) -> None:
+        self.within, self.run, recorder = within, _Run(old), FullRecorder(old, new, named, within)
+        self.recordings = list(recorder.record(map(self.run.follow, walk(old, journal))))
+        self.past = Past(old, skill, recorder.times, recorder.begun)
+        if within:
+            del self.run.loop  # only the root's end is compared
 
 
 def compare(
-    change: ProgramChange, journal: Iterable[Event], named: Identity
+    change: ProgramChange, journal: Iterable[Event], named: Identity, descendants: Sequence[PastLoop] = ()
 ) -> tuple[tuple[Difference, ...], str | None]:
-    """How a loop would differ, and what it would need that was not recorded. Formulas read `named` as `loop`."""
-    past, present = _Run(change.old), _Run(change.new)
-    recorder = FullRecorder(change.old, change.new, named)
-    tape = Tape(recorder.record(past.follow(walk(change.old, journal))))
+    """How a tree would differ, and what it would need that was not recorded. The journal is its root's."""
+    loops = [PastLoop(change.old, change.new, journal, named), *descendants]
+    past = {each.within: each.run for each in loops}
+    tape = Tape(recording for each in loops for recording in each.recordings)
     try:
-        replayer = Replayer(change, past.loop.input, tape, recorder.times)
+        replayer = Replayer(change, past[None].loop.input, tape, {each.within: each.past for each in loops}, Role())
     except Invalid as error:  # the new Program refuses the input, or has lost the node that a rerun began at
         code = "unknown_node" if error.code == "malformed_recording" else error.code
-        return (Difference("outcome", past.ending, f"refused ({code})"),), None
-    for _ in present.follow(replayer.play()):
-        pass
-    if replayer.need:  # the new run is unfinished, so compare only the path that it has taken
-        return tuple(_other_path(past.path[: len(present.path)], present.path)), replayer.need.what
-    return (*_other_path(past.path, present.path), *_other_effects(past, present), *_other_outcome(past, present)), None
+        return (Difference("outcome", past[None].ending, f"refused ({code})"),), None
+    present: dict[Owner, _Run] = {}
+    for player, transition in replayer.play():
+        if player.owner not in present:
+            present[player.owner] = _Run(player.program)
+        present[player.owner].follow(transition)
+    paths = tuple(islice(_other_paths(past, present, is_cut_short=replayer.need is not None), 1))
+    if replayer.need:
+        return paths, replayer.need.what
+    return (*paths, *_other_effects(past, present), *_other_outcome(past[None], present[None])), None
 
 
-def _other_path(past: list[str], present: list[str]) -> Iterator[Difference]:
-    if fork := next((nodes for nodes in zip_longest(past, present) if nodes[0] != nodes[1]), None):
-        yield Difference("path", *(f"to {quote(node)}" if node else "ends" for node in fork))
+def _other_paths(past: dict[Owner, _Run], present: dict[Owner, _Run], is_cut_short: bool) -> Iterator[Difference]:
+    """Descendants' forks come first, since they may have caused their ancestors'.
+
+    Of a run that was cut short, only the path that it has taken is compared.
+    """
+    for owner in reversed(present):
+        now, then = present[owner], past.get(owner)
+        if then is None:
+            continue
+        path = then.path[: len(now.path)] if is_cut_short and now.loop.end is None else then.path
+        if fork := next((nodes for nodes in zip_longest(path, now.path) if nodes[0] != nodes[1]), None):
+            yield Difference("path", _way(fork[0], then, owner), _way(fork[1], now, owner))
 
 
-def _other_effects(past: _Run, present: _Run) -> Iterator[Difference]:
-    if past.effects != present.effects:
-        yield Difference("effects", _names(past.effects - present.effects), _names(present.effects - past.effects))
+def _way(node: str | None, run: _Run, owner: Owner) -> str:
+    return (f"to {quote(node)}" if node else "ends") + (f" in {quote(run.program.id)}" if owner else "")
+
+
+def _other_effects(past: dict[Owner, _Run], present: dict[Owner, _Run]) -> Iterator[Difference]:
+    then, now = (Counter(each for run in runs.values() for each in run.effects.elements()) for runs in (past, present))
+    if then != now:
+        yield Difference("effects", _names(then - now), _names(now - then))
 
 
 def _other_outcome(past: _Run, present: _Run) -> Iterator[Difference]:

@@ -8,7 +8,7 @@ from spectre.formulas.surroundings import Surroundings
 from spectre.rehearsal.recordings import LATEST, Computation, Start
 from spectre.values.moments import microseconds
 
-_NAME = "rehearsal"
+NAME = "rehearsal"
 _FIRST_MS = microseconds(datetime(2030, 1, 1, tzinfo=UTC)) // 1000
 _LATEST_MS = microseconds(LATEST) // 1000
 
@@ -16,14 +16,20 @@ _LATEST_MS = microseconds(LATEST) // 1000
 class Setting:
     """The clock and `loop` stay as a recording last set them, except that a timeout moves the clock to its deadline."""
 
-    def __init__(self, start: Start) -> None:
-        self.now, self.identity = _FIRST_MS, identity(_NAME, _NAME)
-        self._seed = _NAME if start.seed is None else start.seed
-        self.take(start)
+    def __init__(self) -> None:
+        self.now, self.identity, self._seed = _FIRST_MS, identity(NAME, NAME), NAME
+
+    def of_child(self, id: str, node: str, arrival: int, item: int) -> "Setting":
+        child = Setting()
+        child.now, child.identity = self.now, self.identity | {"id": id}
+        child._seed = derive(self._seed, f"child {arrival} {item} {node}")
+        return child
 
     def take(self, recording: Start | Computation) -> None:
         if recording.now is not None:
             self.now = microseconds(recording.now) // 1000
+        if isinstance(recording, Start) and recording.seed is not None:
+            self._seed = recording.seed
         self.identity = self.identity | recording.loop
 
     def pass_until(self, deadline: int) -> None:

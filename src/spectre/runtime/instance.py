@@ -132,7 +132,7 @@ class AsyncInstance:
         return await reading.read_history(self._backend, key_of(self.id, id), last)
 
     async def recordings(self, id: str) -> list[dict[str, Value]]:
-        """What crossed a loop's boundary, for `rehearse`: results, signals, amendments and resolutions."""
+        """What reached a loop and its descendants, for `rehearse`: results, signals, amendments and resolutions."""
         return await reading.recordings(self._backend, key_of(self.id, id))
 
     async def materialization(self, id: str) -> Materialization:

@@ -109,8 +109,22 @@ async def read_history(backend: Backend, key: Key, last: int | None) -> list[His
 
 
 async def recordings(backend: Backend, key: Key) -> list[dict[str, Value]]:
-    journal = await Journal.of(backend, key)
-    return await journal.through(partial(export, journal.program))
+    found = []
+    for row in await tree_rows(backend, key):
+        journal = await Journal.of(backend, row)
+        found += await journal.through(partial(export, journal.program, within=None if row.key == key else row.id))
+    return found
+
+
+async def tree_rows(backend: Backend, key: Key) -> list[LoopRow]:
+    """A loop and then its descendants, as they stood at one moment. Raises `Corrupt` for a damaged descendant."""
+    rows = [await backend.read(partial(loops.row_of, key=key))]
+    if rows[0].lineage:
+        rows = await backend.read(lambda tx: [row := loops.row_of(tx, key), *trees.all_descendants(tx, row)], long=True)
+    for row in rows[1:]:
+        if row.damage:
+            raise Corrupt(row.damage)
+    return rows
 
 
 async def checkpoint(backend: Backend, instance: str) -> dict[str, Value]:

@@ -12,11 +12,12 @@ from spectre.engine.events import Event, Started
 from spectre.engine.state import FINISHED, Status
 from spectre.errors import Invalid, NotFound
 from spectre.program.program import Program
-from spectre.rehearsal.replay import Difference, ReplayedLoop, ReplayReport, compare
+from spectre.rehearsal.child_works import ChildWorks
+from spectre.rehearsal.replay import Difference, PastLoop, ReplayedLoop, ReplayReport, compare
 from spectre.rehearsal.replayer import ProgramChange, reworded
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
-from spectre.runtime.reading import statuses_of
+from spectre.runtime.reading import statuses_of, tree_rows
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import narrowed
 from spectre.skills.skill import Skill
@@ -80,14 +81,25 @@ async def _replay(backend: Backend, definition: Definition, row: LoopRow) -> Rep
     try:
         if not row.damage:
             journal = await Journal.of(backend, row)
+            below = (await tree_rows(backend, row.key))[1:] if row.lineage else []
+            descendants = [await _past_child(Journal(backend, each, journal.definition), definition) for each in below]
             return await journal.through(
-                partial(_compared, backend, definition, skill, program, row, journal.definition)
+                partial(_compared, backend, definition, skill, program, row, journal.definition, descendants)
             )
     except NotFound:
         return None
     except Corrupt:
         pass
     return ReplayedLoop(*row.key, row.work, (Difference("outcome", row.status, f"refused ({CORRUPT})"),))
+
+
+async def _past_child(journal: Journal, definition: Definition) -> PastLoop:
+    row, old = journal.row, journal.program
+    new, skill = (
+        definition.tree.programs.get(f"{row.skill_id}/{row.work}", old),
+        journal.definition.skills[row.skill_id],
+    )
+    return await journal.through(lambda events: PastLoop(old, new, events, identity(*row.key), row.id, skill))
 
 
 def _compared(
@@ -97,6 +109,7 @@ def _compared(
     program: Program,
     row: LoopRow,
     past: Definition,
+    descendants: Sequence[PastLoop],
     journal: Iterator[Event],
 ) -> ReplayedLoop:
     started = next(journal)
@@ -105,7 +118,10 @@ def _compared(
     authority = narrowed(definition, started.seal.get("narrowing")).narrowed_by(
         past.authority if past.shortcut else None
     )
-    old_skill = past.skills[row.skill_id]
+    old_skill, works = past.skills[row.skill_id], None
+    if program.works:
+        name, context = f"{skill.id}/{program.id}", started.seal.get("context", {})
+        works = ChildWorks(definition.skills, definition.tree, name, authority, backend.agent, context)
     change = ProgramChange(
         old=old_skill.programs[row.work],
         new=program,
@@ -114,8 +130,11 @@ def _compared(
         max_value_bytes=authority.max_value_bytes,
         registry=backend.agent,
         computed=_COMPUTED,
+        works=works,
     )
-    return ReplayedLoop(*row.key, row.work, *compare(change, chain([started], journal), identity(*row.key)))
+    return ReplayedLoop(
+        *row.key, row.work, *compare(change, chain([started], journal), identity(*row.key), descendants)
+    )
 
 
 def _successor(definition: Definition, row: LoopRow) -> tuple[Skill, Program]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import starmap
 
-from spectre.engine.state import Status
+from spectre.engine.state import FINISHED, Status
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, JOINING, LIVE, Key, LoopRow
 
@@ -65,3 +65,9 @@ def with_mark(tx: Transaction, row: LoopRow, beginning: str) -> list[LoopRow]:
 
 def has_timer_due(tx: Transaction, row: LoopRow) -> bool:
     return bool(descendants(tx, row, ["waiting"], "(worker IS NOT NULL OR due_at <= ?)", tx.now, most=1))
+
+
+def all_descendants(tx: Transaction, row: LoopRow) -> list[LoopRow]:
+    """Finished or not, a generation at a time."""
+    found = descendants(tx, row, (*LIVE, *FINISHED)) if row.lineage else []
+    return sorted(found, key=lambda each: (len(each.lineage or ""), each.created_us))
