@@ -58,6 +58,21 @@ def test_with_the_reserve_full_it_runs_when_the_next_step_ends(store, due_by, dr
     asyncio.run(main())
 
 
+def test_a_quiet_instance_runs_a_few_loops_at_once_and_leaves_half_the_reserve(sqlite_store):
+    async def main():
+        gates = Gates()
+        async with gates.runtime(sqlite_store) as runtime:
+            await start(runtime, "noisy", steps(1), 100)
+            await start(runtime, "quiet", steps(1), 20)
+            await until(lambda: admission_of(runtime).slots.waiting == {"quiet": 15} and len(gates.out) == 105)
+            for number in range(5):
+                await start(runtime, f"other{number}", steps(1), 2)
+            await until(lambda: len(gates.out) == 110)
+            assert sorted(gates.flying.values()) == [1, 1, 1, 1, 1, 5, 100]
+
+    asyncio.run(main())
+
+
 def test_two_busy_instances_come_to_share_evenly_and_then_keep_their_loops(store):
     def claims():
         return sql(store, "SELECT SUM(epoch) FROM spectre.loops")
@@ -157,10 +172,10 @@ def test_the_attempts_in_flight_come_to_be_shared_evenly(sqlite_store, monkeypat
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_free_slots_go_to_the_poorest_and_only_those_with_none_get_the_reserve(seed):
+def test_free_slots_go_to_the_poorest_and_only_the_poor_get_the_reserve(seed):
     random = Random(seed)
     for _ in range(300):
-        slots = Slots(concurrency := random.randint(1, 30))
+        slots = Slots(concurrency := random.randint(1, 120))
         for _ in range(random.randint(0, concurrency)):
             slots.take(random.choice("abc"))
         due = {name: random.choice((1, 2, 50)) for name in random.sample("abcdefgh", random.randint(0, 8))}
@@ -171,5 +186,7 @@ def test_free_slots_go_to_the_poorest_and_only_those_with_none_get_the_reserve(s
         assert all(shares[name] <= due[name] for name in shares)
         assert slots.used <= concurrency + (concurrency + 9) // 10
         assert not unserved or slots.used >= concurrency
-        assert slots.used <= concurrency or all((before[name], share) == (0, 1) for name, share in shares.items())
+        half = (concurrency + 9) // 10 // 2
+        assert slots.used <= concurrency or all(slots.held[name] <= max(1, half) for name in shares)
+        assert slots.used <= concurrency + half or all((before[name], shares[name]) == (0, 1) for name in shares)
         assert all(slots.held[given] <= slots.held[name] + 1 for given in shares for name in unserved)

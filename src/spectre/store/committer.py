@@ -39,6 +39,8 @@ class Committer:
 
     async def start(self, first: Commit) -> LoopRow | Denied:
         """Commit a loop's first revision, and answer as `commits.start` does."""
+        if self.database.is_remote and first.is_large:
+            return cast(LoopRow | Denied, await self.commit_apart(first))
         is_apart = self.database.is_remote and (first.needs_transaction or first.before.instance not in self._seen)
         answer: LoopRow | Denied | None = None if is_apart else await self._shared.add(first)
         if answer is None:
@@ -47,14 +49,14 @@ class Committer:
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
-        if self.database.is_remote and commit.side_writes:
+        if self.database.is_remote and (commit.side_writes or commit.is_large):
             return self.commit_apart(commit)
         if self.database.is_remote and commit.needs_transaction:
             return _only(self._write_locked([commit]))
         return _only(self._write_shared([commit])) if alone else self._shared.add(commit)
 
     async def commit_apart(self, commit: Commit) -> Answer:
-        """For a commit that may wait or fail. An Instance's go one at a time, so that they hold one connection."""
+        """For a commit that is large, or may wait or fail. An Instance's go one at a time, on one connection."""
         async with self._apart.setdefault(commit.before.instance, asyncio.Lock()):
             return await _only(self._write_locked([commit]))
 

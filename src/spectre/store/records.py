@@ -38,6 +38,7 @@ SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
 """Costly work is also followed by a snapshot, so that loading does not do it again."""
 _LISTED_DETAILS_BYTES = 4_096
+_LARGE_COMMIT_BYTES = 512 * 1024
 decode_events = piecewise_decoder(list[Event])
 
 
@@ -222,6 +223,11 @@ class Commit(Struct, frozen=True):
     def has_follow_up(self) -> bool:
         """Whether it takes a snapshot, or leaves the loop ready for other workers."""
         return self.snapshot is not None or (self.release and self.after.row.due_at == 0)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it would hold up the commits that shared a statement with it."""
+        return len(self.events or b"") + len(self.snapshot or b"") > _LARGE_COMMIT_BYTES
 
     @property
     def needs_transaction(self) -> bool:

@@ -15,11 +15,11 @@ class _Plan(NamedTuple):
 
 
 class Slots:
-    """There are `concurrency` of them, and a reserve for Instances that have none."""
+    """There are `concurrency` of them, and a reserve: half for Instances that have few, and half for those with none."""
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
-        self._with_reserve = concurrency + ceil(concurrency / 10)
+        self._reserve = ceil(concurrency / 10)
         self.held: Counter[str] = Counter()
         self.used = 0
         self.waiting: dict[str, int] = {}
@@ -65,15 +65,18 @@ class Slots:
     def has_too_many(self, instance: str) -> bool:
         """Whether giving up one of its slots would even them out, or refill the reserve."""
         held = self.held[instance]
-        if self.used > self.concurrency:
-            return held > 1 and self.has_most(instance)
+        if self.used > self.concurrency and self.used > self._limit(held - 1):
+            return self.has_most(instance)
         if not self.waiting or (len(self.waiting) == 1 and instance in self.waiting):
             return False
         fewest = self._planned().fewest
         return fewest is not None and held > fewest + 1 and self.has_most(instance)
 
     def _limit(self, held: int) -> int:
-        return self.concurrency if held else self._with_reserve
+        """An Instance that holds so many gets another while fewer than this are in use."""
+        if not held:
+            return self.concurrency + self._reserve
+        return self.concurrency + self._reserve // 2 if held < self._reserve // 2 else self.concurrency
 
     def _planned(self) -> _Plan:
         if self._plan is None:
@@ -91,7 +94,7 @@ class Slots:
             if used >= self._limit(held):
                 return shares, held
             number = 1
-            if held and len(line) == 1:
+            if len(line) == 1 and used < self.concurrency:
                 number = min(self.concurrency - used, self.waiting[name] - shares[name])
             shares[name] += number
             used += number
