@@ -183,6 +183,13 @@ class Agent:
     def check_input(self, operation: str, value: Value) -> None:
         self.find(operation).input.load(value)
 
+    def received_schema(self, operation: str) -> Value:
+        return self.find(operation).input.schema("received")
+
+    def received(self, operation: str, value: Value) -> Value:
+        declared = self.find(operation).input
+        return declared.received(declared.load(value))
+
     def check_output(self, operation: str, value: Value) -> Value:
         return self.find(operation).result(value)
 

@@ -33,13 +33,13 @@ def differences(
         if type(sent) is not type(arrived) and (type(sent) in declared or not isinstance(sent, type(arrived))):
             yield Difference(path, (*owners, (type(sent), "")))
             return
-        before, after = _attributes(sent), _attributes(arrived)
+        before, after = attributes_of(sent), attributes_of(arrived)
         for name in before | after if type(sent) is type(arrived) else after:
             inside = (*owners, (type(arrived), name))
             yield from differences(before.get(name), after.get(name), declared, (*path, name), inside)
     elif isinstance(sent, Mapping) and isinstance(arrived, Mapping):
         for key, item in sent.items():
-            found = arrived[key] if key in arrived else arrived.get(_as_key(key), _ABSENT)
+            found = arrived[key] if key in arrived else arrived.get(as_key(key), _ABSENT)
             yield from differences(item, found, declared, (*path, key), owners)
     elif isinstance(sent, _SEQUENCES) and isinstance(arrived, _SEQUENCES) and len(sent) == len(arrived):
         for index, (item, found) in enumerate(zip(sent, arrived, strict=True)):
@@ -55,7 +55,7 @@ def masked_secrets(loaded: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[An
         for index, item in enumerate(loaded):
             yield from masked_secrets(item, (*path, index))
     elif isinstance(loaded, Mapping | BaseModel) or dataclasses.is_dataclass(type(loaded)):
-        for key, item in (loaded if isinstance(loaded, Mapping) else _attributes(loaded)).items():
+        for key, item in (loaded if isinstance(loaded, Mapping) else attributes_of(loaded)).items():
             yield from masked_secrets(item, (*path, key))
 
 
@@ -63,7 +63,7 @@ def _is_masked(thing: Any) -> bool:
     return hasattr(type(thing), "get_secret_value") and thing.get_secret_value() in (MASK, MASK.encode())
 
 
-def _attributes(instance: Any) -> dict[str, Any]:
+def attributes_of(instance: Any) -> dict[str, Any]:
     if isinstance(instance, BaseModel):
         own = {name: value for name, value in vars(instance).items() if name in type(instance).model_fields}
         computed = {each.alias or name for name, each in type(instance).model_computed_fields.items()}
@@ -71,7 +71,7 @@ def _attributes(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name, None) for field in dataclasses.fields(instance)}
 
 
-def _as_key(key: object) -> object:
+def as_key(key: object) -> object:
     try:
         return next(iter(to_jsonable_python({key: None})))
     except (TypeError, ValueError):

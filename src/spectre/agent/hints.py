@@ -15,8 +15,8 @@ from spectre.values.types import HostType
 if TYPE_CHECKING:
     from spectre.agent.python_types import Hint
 
-Mode: TypeAlias = Literal["validation", "serialization", "answer"]
-"""What a schema describes: an input, a stored result, or what a model is asked for."""
+Mode: TypeAlias = Literal["validation", "serialization", "answer", "received"]
+"""What a schema describes: an input, a stored result, what a model is asked for, or an argument as a value."""
 _SCALARS: dict[type, str] = {int: "integer", str: "string", bool: "boolean"}
 
 
@@ -36,6 +36,10 @@ class Declared:
 
     def load(self, value: Value) -> Any:
         raise NotImplementedError
+
+    def received(self, argument: Any, *, repeatable: bool = False) -> Value:
+        """What `load` gave, as a value. With `repeatable`, it lacks the defaults that are made anew each time."""
+        return argument
 
     def dump(self, result: Any, at: str = "result", passed_on: frozenset[str] = frozenset()) -> Value:
         """`passed_on` has the keys of the types that a later step takes from this result. Those must arrive equal."""

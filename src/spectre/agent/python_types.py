@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticSerializationError
 
+from spectre.agent.arguments import as_value
 from spectre.agent.differences import MASK, Difference, differences, masked_secrets
 from spectre.agent.exits import is_ctrl_c
 from spectre.agent.hints import Declared, Mode, is_portable
@@ -17,7 +18,7 @@ from spectre.agent.rechecking import Recheck
 from spectre.agent.walking import Walker
 from spectre.analysis.core_schemas import type_key
 from spectre.analysis.declared import LENIENT
-from spectre.analysis.hinted import AnswerSchema, FaithfulSchema
+from spectre.analysis.hinted import AnswerSchema, FaithfulSchema, ReceivedSchema
 from spectre.errors import Invalid, Problem, join
 from spectre.values.caching import cached_property
 from spectre.values.meter import TooCostly, charge
@@ -63,6 +64,8 @@ class Hint(Declared):
     def schema(self, mode: Mode) -> Value:
         if mode == "answer":
             return decode(encode(self._adapter.json_schema(schema_generator=AnswerSchema)))
+        if mode == "received":
+            return decode(encode(self._adapter.json_schema(by_alias=False, schema_generator=ReceivedSchema)))
         return decode(encode(self._adapter.json_schema(mode=mode, schema_generator=FaithfulSchema)))
 
     def load(self, value: Value, at: str = "input") -> Any:
@@ -79,6 +82,16 @@ class Hint(Declared):
                 message = "is the asterisks that stand for a secret in JSON; pass a name to look the secret up by"
                 raise Invalid.at(join(at, *path), "wrong_type", message)
         return loaded
+
+    def received(self, argument: Any, *, repeatable: bool = False) -> Value:
+        try:
+            value = as_value(argument, repeatable)
+        except TooCostly:
+            raise
+        except _HOSTS_ERRORS as error:
+            raise _invalid(error, "input") from None
+        measure(value, "input")
+        return value
 
     def _read(self, value: Value, text: bytes) -> Any:
         charge(units := _units(text))

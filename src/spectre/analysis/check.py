@@ -8,6 +8,7 @@ from spectre.analysis.dataflow import check_data_flow
 from spectre.analysis.expectations import Naming
 from spectre.analysis.mistakes import check_mistakes
 from spectre.analysis.passing import check_passing
+from spectre.analysis.rules import report_rules
 from spectre.analysis.trees import WorkName, Works
 from spectre.analysis.unenforced import check_unenforced
 from spectre.contracts.authority import Authority
@@ -32,6 +33,7 @@ def check_program(
         return None
     check_mistakes(program, registry, warnings)
     check_unenforced(program, warnings)
+    report_rules(program, authority, warnings)
     whole, contracts = nest(program.graph), registry.contracts
     check_data_flow(program, whole, contracts, problems, warnings, naming)
     if not (works.is_sound(name) and works.operations(name) <= contracts.keys()):

@@ -101,6 +101,31 @@ class AnswerSchema(GenerateJsonSchema):
         return _closed(super().typed_dict_schema(schema))
 
 
+class ReceivedSchema(FaithfulSchema):
+    """An argument as a value: every field is there, under its own name, and a decimal is text."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        return field["type"] != "typed-dict-field" or super().field_is_required(field, total)
+
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        return {"type": "string", DECIMAL: True}
+
+    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def function_wrap_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def json_schema(self, schema: Any) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"]) if "schema" in schema else {}
+
+    def _record(self, found: JsonSchemaValue, schema: Any, inner: Any) -> JsonSchemaValue:
+        return _closed(found)
+
+    def _lenient(self, found: JsonSchemaValue, when: bool = True) -> JsonSchemaValue:
+        return found
+
+
 def _closed(found: JsonSchemaValue) -> JsonSchemaValue:
     return {"additionalProperties": False} | found if "properties" in found else found
 

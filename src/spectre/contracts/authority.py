@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
+from spectre.contracts.rules import CallRules, WrittenRules, added, read_rules, rules_to_data
 from spectre.errors import Invalid, Problems, quote
 from spectre.program.nodes import PRIVACIES, Budget, Privacy
 from spectre.program.outline import budget_to_data, read_budget
@@ -59,6 +60,8 @@ class Authority:
         max_value_bytes: int | None = None,
         max_journal_bytes: int | None = None,
         formulas: bool = True,
+        require_approval: WrittenRules | None = None,
+        allow_if: WrittenRules | None = None,
     ) -> None:
         problems = Problems()
         self.budget = read_budget(_map(budget, "budget"), "budget", problems, whole=False)
@@ -76,6 +79,8 @@ class Authority:
         self.max_value_bytes = _lowered(max_value_bytes, "max_value_bytes", MAX_VALUE_BYTES)
         self.max_journal_bytes = _lowered(max_journal_bytes, "max_journal_bytes", MAX_JOURNAL_BYTES)
         self.formulas = a_boolean(formulas, "formulas")
+        self.require_approval = read_rules(require_approval, "require_approval", idle=False)
+        self.allow_if = read_rules(allow_if, "allow_if", idle=True)
         self.limits = Limits().overridden_by(self.budget)
 
     def __eq__(self, other: object) -> bool:
@@ -104,6 +109,8 @@ class Authority:
             max_value_bytes=_both(min, self.max_value_bytes, other.max_value_bytes),
             max_journal_bytes=_both(min, self.max_journal_bytes, other.max_journal_bytes),
             formulas=self.formulas and other.formulas,
+            require_approval=added(self.require_approval, other.require_approval),
+            allow_if=added(self.allow_if, other.allow_if),
         )
 
     def objection(self, operation: str, side_effect: SideEffect) -> str | None:
@@ -113,6 +120,11 @@ class Authority:
         if self.side_effects is not None and side_effect not in self.side_effects:
             return f"the Authority does not allow {side_effect} operations such as {quote(operation)}"
         return None
+
+    def rules_on(self, operation: str) -> CallRules | None:
+        if operation not in self.allow_if and operation not in self.require_approval:
+            return None
+        return CallRules(operation, self.allow_if.get(operation, ()), self.require_approval.get(operation, ()))
 
     def to_data(self) -> dict[str, Value]:
         """The keyword arguments that make this Authority."""
@@ -128,6 +140,8 @@ class Authority:
             "max_value_bytes": self.max_value_bytes,
             "max_journal_bytes": self.max_journal_bytes,
             "formulas": None if self.formulas else False,
+            "require_approval": rules_to_data(self.require_approval),
+            "allow_if": rules_to_data(self.allow_if),
         }
         return {name: value for name, value in data.items() if value is not None}
 

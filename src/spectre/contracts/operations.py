@@ -118,5 +118,11 @@ class Registry(Protocol):
     def check_input(self, operation: str, value: Value) -> None:
         """Raise `Invalid` unless the operation takes this value."""
 
+    def received_schema(self, operation: str) -> Value:
+        """That of the input as the operation receives it, which is what the host's rules read."""
+
+    def received(self, operation: str, value: Value) -> Value:
+        """An input as the operation would receive it. Raises `Invalid` unless the operation takes it."""
+
     def check_output(self, operation: str, value: Value) -> Value:
         """The value as the operation would have returned it. Raises `Invalid` if it could not have."""

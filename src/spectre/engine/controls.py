@@ -9,6 +9,7 @@ from spectre.contracts.operations import Registry
 from spectre.engine.events import (
     REVOKED,
     Amended,
+    Decided,
     Event,
     Forwarded,
     Paused,
@@ -145,6 +146,15 @@ def resolve(loop: Loop, resolution: Resolved) -> list[Event]:
     if resolution.status == "retry" and loop.attempts >= loop.limits.attempts:
         raise Conflict("the loop's attempts are used up; resolve it with a result or an error", code="budget_exhausted")
     return [resolution]
+
+
+def decide(loop: Loop, decision: Decided, wait_id: str | None) -> list[Event]:
+    _require_open(loop)
+    if wait_id is not None and not (loop.held_calls and wait_id == loop.approval_id):
+        raise Conflict(f"the request {quote(wait_id)} is over, or is not this loop's", code="wait_over")
+    if not loop.held_calls:
+        raise Conflict("no call of this loop waits for an approval", code="no_approval_needed")
+    return [decision]
 
 
 class Addressees(NamedTuple):

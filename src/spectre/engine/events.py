@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine.state import Counter, Failure, Share, Signal
+from spectre.engine.state import Counter, Failure, HeldCall, Share, Signal
 from spectre.engine.verdicts import Verdict
 from spectre.values.paths import Path
 from spectre.values.portable import Value
@@ -16,7 +16,7 @@ ENGINE = 2
 """The version of the rules that new loops get. Engine 1 journals have no verdicts, so their checks run again."""
 CRASHED, TIMEOUT, BUDGET_EXHAUSTED = "worker_crashed", "timeout", "budget_exhausted"
 REVOKED, TOO_COSTLY, FORMULA_FAILED = "definition_revoked", "too_costly", "formula_failed"
-CORRUPT = "corrupt"
+CORRUPT, APPROVAL_DENIED = "corrupt", "approval_denied"
 CLOSED = "worker_closed"
 """The attempt outlasted its worker's grace period. It is recovered as after a crash, but is not counted as one."""
 REDECLARED = "effect_redeclared"
@@ -104,6 +104,20 @@ class Refused(_Event, frozen=True, tag="refused"):
     item: int = 0
     fatal: bool = True
     details: Value = None
+
+
+class Requested(_Event, frozen=True, tag="requested"):
+    """The host's rules hold these calls for a person's approval."""
+
+    calls: tuple[HeldCall, ...]
+
+
+class Decided(_Event, frozen=True, tag="decided"):
+    """Someone approved or rejected all the calls that were held."""
+
+    approved: bool
+    by: str | None = None
+    reason: str | None = None
 
 
 class Asked(_Event, frozen=True, tag="asked"):
@@ -225,6 +239,8 @@ Event: TypeAlias = (
     | Computed
     | Intent
     | Refused
+    | Requested
+    | Decided
     | Asked
     | Outcome
     | Spawned

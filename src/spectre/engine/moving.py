@@ -3,6 +3,7 @@
 These functions change the copy of the loop that `transitions` gives them.
 """
 
+from spectre.engine import approvals
 from spectre.engine.computing import scope_of
 from spectre.engine.events import BUDGET_EXHAUSTED
 from spectre.engine.state import Failure, Loop
@@ -57,6 +58,8 @@ def keep(program: Program, loop: Loop, path: Path | None, value: Value, target: 
 
 def leave(loop: Loop, target: str) -> None:
     loop.node, loop.activity, loop.visits, loop.computed = target, None, {}, None
+    if loop.requests:
+        approvals.forget(loop)
 
 
 def fail(loop: Loop, error: Failure) -> None:

@@ -10,7 +10,7 @@ from spectre.values.paths import Tree
 from spectre.values.piecewise import piecewise_decoder
 from spectre.values.portable import Value
 
-VERSION = 2
+VERSION = 3
 """Raise it whenever a field of the state is added, renamed or given another meaning."""
 _HEADING = f"{VERSION}\n".encode()
 

@@ -201,6 +201,18 @@ class Lapse(_Part, frozen=True):
     is_certain: bool
 
 
+class HeldCall(_Part, frozen=True):
+    """A call that needs a person's approval."""
+
+    operation: str
+    input: Value
+    """As the operation will receive it."""
+    size: int
+    fingerprint: str
+    """An approval holds only while the call still has this."""
+    item: int = 0
+
+
 Activity: TypeAlias = Calling | Fan | Joining | Waiting
 CALLING, NOTHING = Calling(), Share()
 IDLE_JUDGE = Judge()
@@ -240,6 +252,14 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """How many signals it has been sent."""
     forwarded: tuple[str, ...] = ()
     """The `signal_id`s of the signals that it passed on to descendants."""
+    held_calls: tuple[HeldCall, ...] = ()
+    """While there are any, the loop waits for a person and starts nothing."""
+    requests: int = 0
+    """How many times it has asked for an approval."""
+    approved: dict[int, str] = {}
+    """At this node: by item, the fingerprint of the call that was approved."""
+    rejected: dict[int, str] = {}
+    """At this node: by item, the words of the rejection."""
 
     steps: int = 0
     attempts: int = 0
@@ -292,8 +312,16 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
         return derive(self.nonce, f"visit {self.visit} {item}")
 
     def wait_id(self, signal: str, number: int) -> str:
-        """A child's begins as its `mark` does, so that a signal sent to the root can find it."""
-        derived = derive(self.nonce, f"wait {number} {signal}")
+        return self._answerable(f"wait {number} {signal}")
+
+    @property
+    def approval_id(self) -> str:
+        """The `wait_id` of its latest request. No wait for a signal has it."""
+        return self._answerable(f"approval {self.requests}")
+
+    def _answerable(self, purpose: str) -> str:
+        """A child's id begins as its `mark` does, so that an answer sent to the root can find it."""
+        derived = derive(self.nonce, purpose)
         return mark(self.nonce)[:WAIT_MARK] + derived[WAIT_MARK:] if self.is_child else derived
 
     def child_nonce(self, item: int) -> str:

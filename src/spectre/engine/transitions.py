@@ -13,9 +13,11 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine import children, fans, flow, visits, waits
+from spectre.engine import approvals, children, fans, flow, visits, waits
+from spectre.engine.approvals import Unapproved
 from spectre.engine.computing import scope_of
 from spectre.engine.events import (
+    APPROVAL_DENIED,
     BUDGET_EXHAUSTED,
     CLOSED,
     CRASHED,
@@ -26,6 +28,7 @@ from spectre.engine.events import (
     Amended,
     Asked,
     Computed,
+    Decided,
     Dismissed,
     Event,
     Forwarded,
@@ -37,6 +40,7 @@ from spectre.engine.events import (
     Recovered,
     Refused,
     Reported,
+    Requested,
     Resolved,
     Resumed,
     Signalled,
@@ -161,6 +165,10 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
         case Refused():
             visits.refuse(program, loop, event)
             onward = True
+        case Requested():
+            approvals.hold(loop, event)
+        case Decided():
+            approvals.decide(loop, event)
         case Spawned():
             children.spawn(loop, event)
         case Reported():
@@ -186,13 +194,16 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
                 visits.put(loop, event.item, replace(loop.visits[event.item], phase="due", ready_at=0))
         case Paused():
             loop.paused, loop.restored = True, loop.restored or event.restored
+            if event.restored:  # the original may have used them
+                loop.approved = {}
         case Resumed():
             loop.paused, loop.restored, loop.hold = False, False, None
         case Stopped():
-            loop.paused, loop.stopping = False, True
+            loop.paused, loop.stopping, loop.held_calls = False, True, ()
         case Amended():
             _amend(program, loop, event)
         case Resolved():
+            approvals.ask_again(loop, event.item)
             visits.resolve(program, loop, event)
         case Signalled():
             loop.inbox += (event.signal,)
@@ -245,6 +256,7 @@ def _amend(program: Program, loop: Loop, event: Amended) -> None:
             loop.state = loop.state.write(path, value, checks=checks)
         if checks:
             authored(program.state).check(loop.state.value, "state")
+    loop.held_calls = ()  # their inputs may have changed
     # No visit has begun, so the loop arrives again and reads its items or computes its formulas anew.
     if loop.fan or loop.computed:
         loop.steps -= len(loop.fan.items) if loop.fan else 1
@@ -275,7 +287,7 @@ def commands(program: Program, loop: Loop) -> list[Command]:
 
 
 def _may_call(loop: Loop) -> bool:
-    return not (loop.hold or loop.stopping or (loop.children and loop.fan and loop.fan.is_short))
+    return not (loop.hold or loop.stopping or loop.held_calls or (loop.children and loop.fan and loop.fan.is_short))
 
 
 def _for_visits(loop: Loop) -> list[Command]:
@@ -312,7 +324,7 @@ def status_of(loop: Loop) -> Status:
         return loop.end
     if is_blocked(loop):
         return "blocked"
-    return "paused" if loop.paused else "waiting" if loop.waiting else "running"
+    return "paused" if loop.paused else "waiting" if loop.waiting or loop.held_calls else "running"
 
 
 def is_joining(program: Program, loop: Loop) -> bool:
@@ -352,10 +364,11 @@ def propose(
     limits: Limits,
     prepare: Callable[[Value], Any],
     checked: int = 0,
-) -> tuple[Intent | Refused | Unfunded, Any]:
+) -> tuple[Intent | Refused | Requested | Unfunded, Any]:
     """Answer a `call` command with an intent and the operation's argument, or with the reason for none.
 
-    `prepare` turns an input into that argument, and raises `Invalid` for a broken contract or `Denied`.
+    `prepare` turns an input into that argument, and raises `Invalid` for a broken contract or `Denied`. It gives
+    `Unapproved` for a call that needs an approval.
     An `each` checks every item's input before it dispatches its first, but for those already `checked`.
     """
     visit = loop.visits.get(item)
@@ -376,19 +389,27 @@ def propose(
                 return early, None
     if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):
         return argument, None
+    if type(argument) is Unapproved:
+        return Requested(now, (argument.call,)), None
     timeout_ms = min(terms.timeout_ms, limits.duration_ms - loop.duration_ms)
     return Intent(now, timeout_ms, item, None if visit and terms == visit.terms else terms), argument
 
 
 def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Callable[[Value], Any]) -> Any:
     """What `prepare` makes of a visit's input, or else a `Refused`."""
+    if item in loop.rejected:
+        return Refused(now, APPROVAL_DENIED, loop.rejected[item], item, fatal=False)
     fatal = True
     try:
         if path := program.nodes[loop.node].writes().get("save_as"):
             loop.state.existing(path)  # no effect is made for a result that cannot be saved
         value = input_of(program, loop, item)
         fatal = False
-        return prepare(value)
+        argument = prepare(value)
+        if type(argument) is not Unapproved:
+            return argument
+        call = replace(argument.call, item=item)
+        return argument.argument if approvals.is_approved(loop, call) else Unapproved(argument.argument, call)
     except (Denied, TooCostly) as error:
         return Refused(now, error.code, error.message, item)
     except Invalid as error:

@@ -136,6 +136,7 @@ def wind_down(loop: Loop) -> None:
 
 
 def drop_losers(program: Program, loop: Loop, race: Fan) -> None:
+    loop.held_calls = ()
     _drop_idle(loop, "another branch ended the race")
     fans.settle_item(program, loop, race, None)
 

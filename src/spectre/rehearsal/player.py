@@ -29,6 +29,7 @@ from spectre.engine.events import (
     Parentage,
     Proceeded,
     Refused,
+    Requested,
     Resolved,
     Resumed,
     Signalled,
@@ -346,7 +347,7 @@ class Player:
         asked = commands(self.program, self.loop)
         return next((each for each in asked if each.kind in ("call", "spawn") and each.item == item), None)
 
-    def _propose(self, command: Command) -> Intent | Refused | Unfunded | Asked:
+    def _propose(self, command: Command) -> Intent | Refused | Requested | Unfunded | Asked:
         """What a worker would journal for a command."""
         if command.kind == "reconcile":
             return Asked(0, command.item)

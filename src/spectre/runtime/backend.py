@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
 from spectre.agent.forks import call_in_children, inherited_runtime
+from spectre.analysis.rules import require_sound_rules
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
 from spectre.runtime.gates import Gates
@@ -78,6 +79,8 @@ class Backend:
                 raise Conflict("the Runtime is closed", code="runtime_closed")
             if self.state == "open":
                 return
+            if self.registered and self.drive != "none":
+                require_sound_rules(self.registered.authority, self.registered)
             call_in_children(self._leave_to_parent)
             await self.store.open()
             stack.push_async_callback(self.store.close)

@@ -55,6 +55,8 @@ class Instance:
     update_and_resume_loop = _blocking(AsyncInstance.update_and_resume_loop)
     resolve_loop = _blocking(AsyncInstance.resolve_loop)
     signal_loop = _blocking(AsyncInstance.signal_loop)
+    approve_loop = _blocking(AsyncInstance.approve_loop)
+    reject_loop = _blocking(AsyncInstance.reject_loop)
     prune_loops = _blocking(AsyncInstance.prune_loops)
     activate = _blocking(AsyncInstance.activate)
     install = _blocking(AsyncInstance.install)

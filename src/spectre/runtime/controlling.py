@@ -31,7 +31,7 @@ from spectre.worker.tree_signals import Moved
 WrittenError: TypeAlias = str | Mapping[str, str] | OperationError
 
 
-class _HasChildren(Exception):
+class HasChildren(Exception):
     """The request may be for a descendant, which cannot be looked for with the loop locked."""
 
 
@@ -102,7 +102,7 @@ async def resolve(
         raise Invalid.at("", "invalid_resolution", "give exactly one of result, error and retry")
     code, message = _failure(error) if error is not None else ("", "")
     details = details_of(error) if isinstance(error, OperationError) else None
-    by, attempt_id = _optional_name(by, "by"), _optional_name(attempt_id, "attempt_id")
+    by, attempt_id = optional_name(by, "by"), optional_name(attempt_id, "attempt_id")
 
     def control(stored: StoredLoop, now: int) -> list[Event]:
         item, value = controls.blocked_item(stored.loop, attempt_id, retry), None
@@ -116,7 +116,7 @@ async def resolve(
     def here_or_below(stored: StoredLoop, now: int) -> list[Event]:
         own = controls.blocked_attempts(stored.loop)
         if stored.loop.children and not (own if attempt_id is None else attempt_id in own):
-            raise _HasChildren
+            raise HasChildren
         return control(stored, now)
 
     def fitting(tx: Transaction) -> list[LoopRow]:
@@ -125,7 +125,7 @@ async def resolve(
 
     try:
         change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
-    except _HasChildren:
+    except HasChildren:
         found = trees.only_one(await backend.read(fitting, long=True), "this resolution")
         await backend.controls.carry_out(found.key if found else key, control)
         return await view(backend, key)
@@ -151,7 +151,7 @@ async def signal(
     wait_id: str | None,
     by: str | None,
 ) -> LoopView:
-    names = _optional_name(by, "by"), _optional_name(signal_id, "signal_id"), _optional_name(wait_id, "wait_id")
+    names = optional_name(by, "by"), optional_name(signal_id, "signal_id"), optional_name(wait_id, "wait_id")
     sent = Signal(check_name(name, "name"), to_portable(payload, "payload"), *names)
     fits: dict[str, bool] = {}
 
@@ -168,13 +168,13 @@ async def signal(
 
     def here_or_below(stored: StoredLoop, now: int) -> list[Event]:
         if stored.loop.children and not controls.is_repeated(stored.loop, sent):
-            raise _HasChildren
+            raise HasChildren
         return keep(stored, now)
 
     while True:
         try:
             change, notes = await backend.controls.carry_out(key, _at_revision(revision, here_or_below))
-        except _HasChildren:
+        except HasChildren:
             with suppress(Moved):
                 await _signal_below(backend, key, revision, sent, keep)
                 return await view(backend, key)
@@ -224,11 +224,11 @@ async def prune(
     if not isinstance(before, datetime | None):
         raise Invalid.at("before", "wrong_type", "must be a datetime")
     cutoff = None if before is None else microseconds(before.astimezone()) // 1000
-    which = {"definition_ref": _optional_name(definition_ref, "definition_ref"), "id": _optional_name(id, "id")}
+    which = {"definition_ref": optional_name(definition_ref, "definition_ref"), "id": optional_name(id, "id")}
     return await backend.write(lambda tx: commits.prune(tx, instance, statuses, cutoff, **which), long=True)
 
 
-def _optional_name(name: str | None, what: str) -> str | None:
+def optional_name(name: str | None, what: str) -> str | None:
     return None if name is None else check_name(name, what)
 
 

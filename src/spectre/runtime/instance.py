@@ -10,7 +10,7 @@ from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
 from spectre.generations.instances import Activation, Claimant, Lifecycle
-from spectre.runtime import activating, controlling, installing, mending, reading, rerunning, starting
+from spectre.runtime import activating, approving, controlling, installing, mending, reading, rerunning, starting
 from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.controlling import WrittenError
 from spectre.runtime.installing import Publishable
@@ -206,6 +206,24 @@ class AsyncInstance:
         return await controlling.signal(
             self._backend, key_of(self.id, id), expected_revision, name, payload, signal_id, wait_id, by
         )
+
+    async def approve_loop(
+        self, id: str, *, wait_id: str | None = None, by: str | None = None, expected_revision: int | None = None
+    ) -> LoopView:
+        """Let through the calls in `waiting.calls`, with just those inputs. Pass the `wait_id` that was shown."""
+        return await approving.decide(self._backend, key_of(self.id, id), expected_revision, True, wait_id, by)
+
+    async def reject_loop(
+        self,
+        id: str,
+        *,
+        wait_id: str | None = None,
+        by: str | None = None,
+        reason: str | None = None,
+        expected_revision: int | None = None,
+    ) -> LoopView:
+        """Fail the calls in `waiting.calls` with `approval_denied`, which the author can catch."""
+        return await approving.decide(self._backend, key_of(self.id, id), expected_revision, False, wait_id, by, reason)
 
     async def prune_loops(
         self,

@@ -48,7 +48,12 @@ async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> 
     agent = backend.registered
     if agent and agent.name == stored.row.agent and (lacking := stored.program.operations - agent.contracts.keys()):
         notes = replace(notes, lacking=sorted(lacking))
-    return loops.annotated(await view_of(backend, stored), stored.row, notes)
+    found = loops.annotated(await view_of(backend, stored), stored.row, notes)
+    if notes.waiter and found.waiting and found.waiting.more_calls:
+        waiter = await backend.loader.loop((found.instance, notes.waiter))
+        whole = await backend.sidelane.run(Account(found.instance, UNLIMITED), waiter.whole_request)
+        return replace(found, waiting=whole)
+    return found
 
 
 async def view_of(backend: Backend, stored: StoredLoop) -> LoopView:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from spectre.analysis.rules import require_sound_rules
 from spectre.contracts.authority import Authority, check_authority
 from spectre.contracts.operations import Registry
 from spectre.engine.events import Origin
@@ -174,6 +175,7 @@ def _narrowly(
     authority: Authority | None,
 ) -> Materialization:
     if authority:
+        require_sound_rules(authority, registry)
         require_allowed(definition, f"{skill.id}/{program.id}", registry, definition.authority.narrowed_by(authority))
     return materialize(definition, skill, program, input, route, context, authority)
 

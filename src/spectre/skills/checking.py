@@ -3,6 +3,7 @@
 from os import PathLike
 
 from spectre.analysis.bounds import Bounds
+from spectre.analysis.rules import APPROVAL_CODES, check_rules
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.errors import Invalid, Problem, Problems
@@ -28,6 +29,8 @@ class CheckResult(Record, frozen=True):
     bounds: Bounds | None = None
     """For a Skill, the highest of each figure over its Works."""
     works: dict[str, Bounds] = {}
+    approvals: list[Problem] = []
+    """The calls that the Authority may hold for a person's approval."""
 
 
 def check(subject: Value, registry: Registry, authority: Authority | None) -> CheckResult:
@@ -64,7 +67,9 @@ def _check(subject: Value, registry: Registry, authority: Authority | None, prob
     if not isinstance(document, Program | Skill):
         document = Skill(document, problems) if is_skill(document) else Program(document, "", problems)
     skill = document if isinstance(document, Skill) else around(document, problems)
-    works = check_skill(skill, registry, registry.authority.narrowed_by(authority), problems, warnings)
+    effective, hosts_faults = registry.authority.narrowed_by(authority), Problems()
+    check_rules(effective, registry, hosts_faults)
+    works = check_skill(skill, registry, effective, problems, warnings)
     faulty = {problem.path for problem in problems}
     warnings += [warning for warning in parsed.warnings if warning.path not in faulty]
     found, risks = (
@@ -72,7 +77,9 @@ def _check(subject: Value, registry: Registry, authority: Authority | None, prob
         for notes in (problems, warnings)
     )
     bounds = _highest(list(works.values())) if works and len(works) == len(skill.works) else None
-    return CheckResult(not found, found, risks, document.digest or None, bounds, works)
+    approvals = [note for note in risks if note.code in APPROVAL_CODES]
+    found, risks = hosts_faults + found, [note for note in risks if note.code not in APPROVAL_CODES]
+    return CheckResult(not found, found, risks, document.digest or None, bounds, works, approvals)
 
 
 def _sized(subject: Value) -> tuple[Value, int]:

@@ -8,6 +8,7 @@ from datetime import datetime
 from spectre.analysis.bounds import Bounds
 from spectre.analysis.check import check_program
 from spectre.analysis.routes import RouteInput, check_routes
+from spectre.analysis.rules import require_sound_rules
 from spectre.analysis.trees import WorkName, Works
 from spectre.contracts.authority import NO_FORMULAS, Authority
 from spectre.contracts.operations import Registry
@@ -138,6 +139,8 @@ def mount(
     skills = list(skills)
     effective = registry.authority.narrowed_by(authority)
     if not (skills or may_be_empty):
+    require_sound_rules(effective, registry)
+    if not skills:
         raise Invalid.at("skills", "missing_field", "a Definition needs at least one Skill")
     if repeated := [name for name, count in Counter(skill.id for skill in skills).items() if count > 1]:
         raise Invalid.at("skills", "duplicate_skill", f"several Skills are called {quote(repeated[0])}")

@@ -242,10 +242,14 @@ class Notes(Struct, frozen=True):
     lacking: Sequence[str] = ()
     tree: dict[str, Any] = {}
     """The fields of its view that come from its descendants."""
+    waiter: str | None = None
+    """The one descendant that waits for a person, if that is all that the tree waits for."""
 
 
 def notes_on(tx: Transaction, row: LoopRow) -> Notes:
     tree = _from_below(tx, row) if row.lineage else {}
+    if tree.get("status") == "waiting" and len(waiters := trees.awaiting_signal(tx, row, most=2)) == 1:
+        return Notes(tree=tree | {"waiting": progress_of(waiters[0]).waiting}, waiter=waiters[0].id)
     if row.status == "blocked":
         return Notes(late=evidence(tx, row), tree=tree)
     query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
@@ -262,8 +266,6 @@ def _from_below(tx: Transaction, row: LoopRow) -> dict[str, Any]:
         ids = [each.id for each in trees.descendants(tx, row, ["blocked"], most=_NAMED_DESCENDANTS)]
         message = f"a descendant is blocked: {', '.join(map(quote, ids[:3]))}"
         fields["error"] = Failure(CHILD_BLOCKED, message, progress_of(row).node, {"loops": ids})
-    elif fields["status"] == "waiting" and len(waiters := trees.awaiting_signal(tx, row, most=2)) == 1:
-        fields["waiting"] = progress_of(waiters[0]).waiting
     return fields
 
 

@@ -33,6 +33,8 @@ Key: TypeAlias = tuple[str, str]
 PRUNED: Final = "pruned"
 JOINING: Final = "joining"
 """The two statuses that only rows have."""
+APPROVAL: Final = ""
+"""The `signal` of a row that waits for an approval. No signal has this name."""
 LIVE = (*UNFINISHED, JOINING)
 SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
@@ -100,7 +102,7 @@ class Progress(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, program: Program, loop: Loop) -> "Progress":
         flags = loop.stopping and not loop.end, loop.paused, loop.received if loop.inbox else 0
-        return cls(loop.node, error_of(program, loop), waiting_of(loop), usage_of(loop), *flags)
+        return cls(loop.node, error_of(program, loop), waiting_of(loop, _LISTED_DETAILS_BYTES), usage_of(loop), *flags)
 
     def encode(self) -> bytes:
         body = encode(self)
@@ -153,11 +155,18 @@ class StoredLoop(Struct, frozen=True):
         body = encode(report_of(self.loop, row.id, parent.item, self.journal_bytes, row.updated_at))
         return Report(row.instance, parent.id, row.id, row.revision, row.agent, row.lineage, True, body)
 
+    def whole_request(self) -> WaitingFor | None:
+        """What it waits for, with its own copy of every call that needs an approval."""
+        waiting = waiting_of(self.loop)
+        return waiting and replace(waiting, calls=[replace(call, input=copy(call.input)) for call in waiting.calls])
+
     def view(self) -> LoopView:
         fields = _fields(self.row, Progress.of(self.program, self.loop))
         if error := fields["error"]:
             fields["error"] = replace(error, details=copy(error.details))
         loop = self.loop
+        if loop.held_calls:
+            fields["waiting"] = self.whole_request()
         return LoopView(**fields, input=copy(loop.input), state=copy(loop.state.value), output=copy(loop.output))
 
 
@@ -252,7 +261,7 @@ def commit_of(
     row = replace(
         stored.row,
         status=JOINING if loop.children and is_joining(stored.program, loop) else status_of(loop),
-        signal=loop.waiting.signal if loop.waiting else None,
+        signal=loop.waiting.signal if loop.waiting else APPROVAL if loop.held_calls else None,
         progress=Progress.of(stored.program, loop).encode(),
         revision=stored.row.revision + 1 if events else stored.row.revision,
         updated_at=now,

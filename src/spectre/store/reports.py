@@ -70,7 +70,7 @@ def wake_parents(tx: Transaction, keys: Sequence[tuple[str, str]]) -> None:
     query = """UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
                    SELECT loops.instance, loops.id FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
                    WHERE loops.instance = batch.instance AND loops.id = batch.id AND loops.worker IS NULL
-                     AND loops.status IN ('running', 'joining', 'paused', 'blocked') AND loops.damage IS NULL
+                     AND loops.status IN ('running', 'joining', 'waiting', 'paused', 'blocked') AND loops.damage IS NULL
                    FOR UPDATE OF loops SKIP LOCKED)"""
     tx.batch(query, keys)
 

@@ -6,14 +6,19 @@ from spectre.engine.events import REVOKED
 from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
 from spectre.views.text import when
 
-Remedy: TypeAlias = Literal["resolve", "child", "stop", "mend", "resume", "signal", "worker"]
+Remedy: TypeAlias = Literal["resolve", "child", "stop", "mend", "resume", "signal", "approve", "worker"]
 
 
 def remark(loop: LoopSummary) -> str:
     if loop.error:
         code, message = loop.error.code, loop.error.message
         return code if message in ("", code) else f"{code}: {message}"
-    if waiting := loop.waiting:
+    if (waiting := loop.waiting) and waiting.is_approval:
+        count = len(waiting.calls) + waiting.more_calls
+        names = " and ".join(dict.fromkeys(call.operation for call in waiting.calls))
+        calls = "a call" if count == 1 else f"{count:,} calls"
+        return f"for the approval of {calls} of {names}" if names else f"for the approval of {calls}"
+    if waiting:
         cause = f"for the signal {' or '.join(waiting.wait_ids)}" if waiting.signal else "on a timer"
         return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
     return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
@@ -33,4 +38,6 @@ def remedy(loop: LoopSummary) -> Remedy | None:
         return "mend"
     if loop.status == "paused":
         return "resume"
+    if loop.waiting and loop.waiting.is_approval:
+        return "approve"
     return "signal" if loop.waiting and loop.waiting.signal else "worker"

@@ -9,6 +9,7 @@ from spectre.engine.events import (
     Amended,
     Asked,
     Computed,
+    Decided,
     Dismissed,
     Event,
     Forwarded,
@@ -20,6 +21,7 @@ from spectre.engine.events import (
     Recovered,
     Refused,
     Reported,
+    Requested,
     Resolved,
     Resumed,
     Signalled,
@@ -101,6 +103,15 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
             return {"kind": "computed", "item": event.item, "value": event.values}
         case Intent():
             return {"kind": "intent", **_of_visit(program, after, event.item)}
+        case Requested():
+            calls = [
+                {"operation": call.operation, "input": call.input, "item": call.item if after.fan else None}
+                for call in event.calls
+            ]
+            return {"kind": "approval_requested", "step": before.visit, "value": calls}
+        case Decided():
+            kind = "approved" if event.approved else "rejected"
+            return {"kind": kind, "step": before.visit, "by": event.by, "message": event.reason}
         case Asked():
             return {"kind": "reconciling", **_of_visit(program, before, event.item)}
         case Refused():

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from math import inf
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from spectre.values.moments import moment
 from spectre.values.portable import Record, Value
 
 CHILD_BLOCKED = "child_blocked"
+_BYTES_AROUND_A_CALL = 40
 
 
 class Usage(Record, frozen=True):
@@ -25,14 +27,30 @@ class Usage(Record, frozen=True):
     duration_ms: int
 
 
+class WaitingCall(Record, frozen=True):
+    """A call that waits for an approval. `input` is as the operation will receive it."""
+
+    operation: str
+    input: Value
+    item: int | None
+
+
 class WaitingFor(Record, frozen=True, omit_defaults=True):
-    """`signal` is None for a timer, and `deadline` for a wait with no timeout."""
+    """`signal` is None for a timer or an approval, and `deadline` for a wait with no timeout."""
 
     signal: str | None
     wait_id: str
     deadline: datetime | None
     signals: dict[str, str] = {}
     """For a wait with several signals, the `wait_id` of each. `signal` and `wait_id` are then the first's."""
+    calls: list[WaitingCall] = []
+    """Those that the Authority holds for an approval."""
+    more_calls: int = 0
+    """How many a list of loops has left out for their size. The loop's own view has them all."""
+
+    @property
+    def is_approval(self) -> bool:
+        return bool(self.calls or self.more_calls)
 
     @property
     def wait_ids(self) -> dict[str, str]:
@@ -76,7 +94,15 @@ def usage_of(loop: Loop) -> Usage:
     return Usage(loop.steps, loop.attempts, loop.retries, loop.cost, loop.duration_ms)
 
 
-def waiting_of(loop: Loop) -> WaitingFor | None:
+def waiting_of(loop: Loop, most_bytes: float = inf) -> WaitingFor | None:
+    """`most_bytes` is for the calls that wait for an approval."""
+    if held := loop.held_calls:
+        calls = []
+        for call in held:
+            if (most_bytes := most_bytes - call.size - len(call.operation) - _BYTES_AROUND_A_CALL) < 0:
+                break
+            calls.append(WaitingCall(call.operation, call.input, call.item if loop.fan else None))
+        return WaitingFor(None, loop.approval_id, None, calls=calls, more_calls=len(held) - len(calls))
     if (waiting := loop.waiting) is None:
         return None
     ids = {name: loop.wait_id(name, number) for name, number in waiting.numbers.items()}

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,11 +13,13 @@ from spectre.analysis.bindings import misuse
 from spectre.contracts.authority import MAX_JOURNAL_BYTES, NO_FORMULAS
 from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
+from spectre.contracts.rules import CallRules
+from spectre.engine.approvals import Unapproved, held_call
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.controls import journal_full
-from spectre.engine.events import Computed, Intent, Refused, Spawned, Unfunded
+from spectre.engine.events import Computed, Intent, Refused, Requested, Spawned, Unfunded
 from spectre.engine.state import Failure, Joining, Loop
-from spectre.engine.transitions import argument_for, input_of, propose, stops_all
+from spectre.engine.transitions import argument_for, input_of, propose
 from spectre.engine.visits import call_node, target_of
 from spectre.errors import Denied, Invalid
 from spectre.program.nodes import CallNode, EachWork, Infer, StepWork
@@ -27,8 +28,9 @@ from spectre.store.records import StoredLoop
 from spectre.store.store import Store
 from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
-from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value, size_of
+from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value
 from spectre.worker.children import Spawner
+from spectre.worker.input_checks import InputCheck
 from spectre.worker.input_types import fits_only_another
 from spectre.worker.sidelane import Account, Sidelane
 
@@ -43,19 +45,9 @@ class _Call(NamedTuple):
     """Turns an input into the operation's argument. Raises `Invalid` or `Denied`."""
 
 
-@dataclass
-class _InputCheck:
-    """What is known of the inputs of an `each`."""
-
-    visit: int = 0
-    checked: int = 0
-    widest: int = 1
-    fault: Refused | None = None
-
-
 class Dispatcher:
     def __init__(self, agent: Agent, store: Store, sidelane: Sidelane, stored: StoredLoop) -> None:
-        self._sidelane = sidelane
+        self._sidelane, self._now = sidelane, store.now
         self._agent, self._program, self._stored = agent, stored.program, stored
         self._authority = stored.authority
         self._limits = stored.loop.limits.within(agent.authority.limits)
@@ -67,7 +59,7 @@ class Dispatcher:
         self._calls: dict[tuple[str, int], _Call] = {}
         if stored.program.works:
             self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit)
-        self._inputs = _InputCheck()
+        self._inputs: InputCheck | None = None
 
     def account(self, require_room: Callable[[], None] | None = None, *, is_settling: bool = False) -> Account:
         """A step's allowance."""
@@ -78,41 +70,51 @@ class Dispatcher:
 
     async def propose(
         self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
-    ) -> tuple[Intent | Refused | Unfunded, Any]:
-        if journal_bytes + loop.children_bytes > self._journal_limit:
-            return Refused(now, *journal_full(self._journal_limit), item), None
-        if fault := self._fault_in_branches(loop, now):
-            return fault, None
+    ) -> tuple[Intent | Refused | Requested | Unfunded | None, Any]:
+        """No event means that other items may need an approval too, so their inputs must be checked first."""
+        if obstacle := self._obstacle(loop, item, now, journal_bytes):
+            return obstacle, None
         _, terms, prepare = self._call(loop, item)
-        limits, checked = self._limits, self._inputs.checked
-        return await self._sidelane.run(
+        limits, inputs = self._limits, self._inputs if loop.fan else None
+        if inputs and inputs.is_skipped:
+            prepare = inputs.measuring(prepare)
+        checked = inputs.checked if inputs else 0
+        event, argument = await self._sidelane.run(
             account,
             lambda: propose(
                 self._program, loop, item, now, terms=terms, limits=limits, prepare=prepare, checked=checked
             ),
         )
+        if inputs and inputs.is_skipped and isinstance(event, Requested):
+            self._inputs = InputCheck(loop, is_skipped=False)
+            return None, None
+        return event, argument
 
     async def spawn(
         self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
-    ) -> tuple[Spawned | Unfunded | Refused, NewChild | None]:
-        if journal_bytes + loop.children_bytes > self._journal_limit:
-            return Refused(now, *journal_full(self._journal_limit), item), None
-        if self._inputs.fault and loop.fan and not loop.fan.started:
-            return replace(self._inputs.fault, at=now), None
+    ) -> tuple[Spawned | Unfunded | Refused | Requested, NewChild | None]:
+        if obstacle := self._obstacle(loop, item, now, journal_bytes):
+            return obstacle, None
+        assert self._inputs is not None
+        seal = self._inputs.measuring(self._prepare(loop, item))
 
         def make() -> tuple[Spawned | Unfunded | Refused, NewChild | None]:
-            sealed = argument_for(self._program, loop, item, now, self._prepare(loop, item))
-            if isinstance(sealed, Refused):
+            if isinstance(sealed := argument_for(self._program, loop, item, now, seal), Refused):
                 return sealed, None
-            self._inputs.widest = max(self._inputs.widest, size_of(sealed.input))
             return self._spawner.spawn(loop, item, sealed, now, journal_bytes)
 
         return await self._sidelane.run(account, make)
 
-    def _fault_in_branches(self, loop: Loop, now: int) -> Refused | None:
-        """The engine finds a faulty item of an `each` again itself, but each branch has a contract of its own."""
-        fault = self._inputs.fault
-        return replace(fault, at=now) if fault and isinstance(loop.fan, Joining) and not loop.fan.started else None
+    def _obstacle(self, loop: Loop, item: int, now: int, journal_bytes: int) -> Refused | Requested | None:
+        """What keeps any item from starting."""
+        if journal_bytes + loop.children_bytes > self._journal_limit:
+            return Refused(now, *journal_full(self._journal_limit), item)
+        if not (loop.fan and (inputs := self._inputs)):
+            return None
+        if fault := inputs.fault:
+            self._inputs = None
+            return replace(fault, at=now, item=item if loop.fan.started else fault.item)
+        return inputs.request(now)
 
     async def compute(self, loop: Loop, item: int | None, now: int, journal_bytes: int, account: Account) -> Computed:
         if journal_bytes + loop.children_bytes > self._journal_limit:
@@ -130,38 +132,21 @@ class Dispatcher:
         That is done a slice at a time, since the host's validators may be slow and are not metered.
         """
         assert loop.fan is not None
-        if self._inputs.visit != loop.visit:
-            # A parent changes hands between its children, whose inputs were all checked before the first began.
-            is_checked = loop.fan.started and isinstance(self._program.nodes[loop.node], EachWork)
-            self._inputs = _InputCheck(loop.visit, len(loop.fan.items) if is_checked else 0)
-        inputs = self._inputs
-
-        def checked_size() -> int | Refused:
-            def sized(value: Value) -> int:
-                self._prepare(loop, inputs.checked)(value)
-                return size_of(value)
-
-            size: int | Refused = argument_for(self._program, loop, inputs.checked, 0, sized)
-            return size
-
-        clock = asyncio.get_running_loop().time
+        if not (self._inputs and self._inputs.is_for(loop)):
+            # A loop may change hands between its items, whose inputs were all checked before the first began.
+            self._inputs = InputCheck(loop, is_skipped=loop.fan.started > 0)
+        inputs, clock = self._inputs, asyncio.get_running_loop().time
         until = clock() + _SLICE_SECONDS
-        while inputs.checked < len(loop.fan.items) and not inputs.fault:
+        while not inputs.is_done:
             if clock() > until:
                 return None
-            size = await self._sidelane.run(self.account(), checked_size)
-            if not isinstance(size, Refused):
-                inputs.widest = max(inputs.widest, size)
-            elif stops_all(loop.fan, size):
-                inputs.fault = size
-                break
-            inputs.checked += 1
-        return MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest
+            check = partial(inputs.check_next, self._program, loop, self._now(), self._prepare(loop, inputs.checked))
+            await self._sidelane.run(self.account(), check)
+        return max(MAX_INPUT_BYTES_IN_FLIGHT // inputs.widest, 1)
 
-    def rewind(self, committed: Loop) -> None:
-        """Forget a visit that was only planned: a control may since have given its number to one with other inputs."""
-        if self._inputs.visit > committed.visit:
-            self._inputs = _InputCheck()
+    def rewind(self) -> None:
+        """The loop was read again, and a control may have changed its inputs or answered its request."""
+        self._inputs = None
 
     async def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""
@@ -195,7 +180,24 @@ class Dispatcher:
             prepare = partial(_deny, "authority_denied", objection)
         elif fault := misuse(contract, node.kind):
             prepare = partial(_deny, *fault)
+        elif rules := self._rules_on(name):
+            prepare = partial(self._under_rules, rules, operation, prepare)
         return _Call(operation, contract.terms(node), prepare)
+
+    def _rules_on(self, operation: str) -> CallRules | None:
+        """The Agent's as they stand now, with those that the loop began under."""
+        if not (self._authority.rules_on(operation) or self._agent.authority.rules_on(operation)):
+            return None
+        return self._agent.authority.narrowed_by(self._authority).rules_on(operation)
+
+    def _under_rules(
+        self, rules: CallRules, operation: Operation[..., Any], prepare: Callable[[Value], Any], value: Value
+    ) -> Any:
+        argument = prepare(value)
+        loaded = argument.input if operation.contract.cognitive else argument
+        received = operation.input.received
+        call = held_call(rules, received(loaded), lambda: [value, received(loaded, repeatable=True)], self._now())
+        return Unapproved(argument, call) if call else argument
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:

@@ -12,7 +12,7 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Refused, TimedOut
+from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Refused, Requested, TimedOut
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
@@ -40,6 +40,7 @@ HOLD_MS = 1_000
 """Through a back-off longer than this, the loop is given back."""
 _TURN_MS, _LONG_TURN_MS = 20, 250
 """When to ask admission again."""
+_UNITS_FOR_A_HELD_BYTE = 50
 _ATTEMPTS = ("call", "reconcile")
 _DISPATCHES = (*_ATTEMPTS, "spawn")
 
@@ -177,7 +178,10 @@ class Driver:
         before, account = self._loop, self._account
         spent = account.spent
         event, after = await self.resources.sidelane.run(account, partial(judge, self.program, before, event))
-        self._units += (units := account.spent - spent)
+        units = account.spent - spent
+        if isinstance(event, Requested):
+            units += sum(call.size for call in event.calls) * _UNITS_FOR_A_HELD_BYTE
+        self._units += units
         self.admission.grow(self.seat, units // UNITS_PER_BYTE)
         if after.activity or after.steps != before.steps:
             account.spent = 0
@@ -337,6 +341,8 @@ class Driver:
     async def _call(self, item: int, now: int) -> None:
         account = self._dispatcher.account(self._require_room)
         event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes, account)
+        if event is None:
+            return
         if not isinstance(event, Intent):
             if (
                 isinstance(event, Refused)
@@ -499,8 +505,8 @@ class Driver:
             self.holds_lease = False
             return
         self.holds_lease = (stored.row.epoch, stored.row.worker) == (row.epoch, row.worker)
-        before, self.stored = self.stored, stored
-        self._dispatcher.rewind(before.loop)
+        self.stored = stored
+        self._dispatcher.rewind()
         self._has_reports = bool(stored.loop.children)
         self._rewind()
         if not self.holds_lease:
