@@ -6,7 +6,7 @@ from spectre.analysis.expressions import Expressions, Scope
 from spectre.analysis.shapes import ANY, BOOLEAN, NULL, Shapes, TooIntricate
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
-from spectre.contracts.rules import Rule, formula_of
+from spectre.contracts.rules import Rule, condition_of, formula_of
 from spectre.errors import Problems, join, quote
 from spectre.program.program import Program
 from spectre.values.meter import charge, uncounted
@@ -67,7 +67,7 @@ def report_rules(program: Program, authority: Authority, warnings: Problems) -> 
             if True in rules.require_approval:
                 warnings.add(at, "needs_approval", f"a person must approve each call of {quote(name)}")
             elif rules.require_approval:
-                conditions = " or ".join(f"`{str(rule)[1:].strip()}`" for rule in rules.require_approval)
+                conditions = " or ".join(map(condition_of, rules.require_approval))
                 warnings.add(at, "may_need_approval", f"a person must approve a call of {quote(name)} if {conditions}")
             if name not in warned and any(map(_is_threshold, rules.allow_if + rules.require_approval)):
                 warned.add(name)

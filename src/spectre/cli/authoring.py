@@ -57,6 +57,7 @@ def check(cli: Invocation, file: File) -> int:
     out.document(result.to_data() | refusal)
     show_problems(out, authored, result.problems, "red")
     show_problems(out, authored, result.warnings, "yellow", "warning: ")
+    show_problems(out, authored, result.approvals, "cyan", "approval: ")
     warnings = f", {count(len(result.warnings), 'warning')}" if result.warnings else ""
     if not result.ok:
         out.say(Styled(f"{file}: ", "bold"), Styled(count(len(result.problems), "problem"), "red"), warnings)

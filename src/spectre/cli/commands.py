@@ -16,7 +16,7 @@ from typer import Option
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from spectre import Invalid, SpectreError
-from spectre.cli import authoring, definitions, demo, driving, loops, rehearsing, serving, state, upkeep
+from spectre.cli import approvals, authoring, definitions, demo, driving, loops, rehearsing, serving, state, upkeep
 from spectre.cli.invocation import DEFAULT_STORE, Invocation
 from spectre.cli.output import Output, Styled
 from spectre.cli.refusals import show_refusal
@@ -30,6 +30,7 @@ _PANELS: dict[str, list[Command]] = {
     "Run": [driving.run, driving.send, driving.worker, serving.serve],
     "Read": [loops.list_loops, loops.show, loops.history],
     "Control": [loops.pause, loops.resume, loops.stop, loops.amend, loops.resolve, loops.signal, loops.rerun],
+    "The host's rules": [approvals.approve, approvals.reject],
     "Try without effects": [rehearsing.recordings, rehearsing.rehearse, rehearsing.replay],
     "Upkeep": [upkeep.checkpoint, upkeep.restore, upkeep.prune],
     "Definitions and state": [

@@ -16,7 +16,7 @@ from spectre.cli.options import LEASE_MS, Context, File, Generation, Input, Leas
 from spectre.cli.output import Styled
 from spectre.cli.progress import LoopProgress
 from spectre.cli.views import coloured, exit_status, show_advice, show_loop
-from spectre.views.advice import remark
+from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
 from spectre.views.text import clipped
 
@@ -142,5 +142,5 @@ class _WorkerLog(Observer):
         name = Styled(f"{loop.instance}/", "dim"), Styled(loop.id, "bold")
         reason = f" ({clipped(text, 300)})" if (text := remark(loop)) else ""
         self.cli.out.say(*name, " ", coloured(loop.status), f" at {loop.node} in {loop.work}{reason}")
-        if loop.status == "blocked" or (loop.waiting and loop.waiting.signal):
+        if loop.status == "blocked" or remedy(loop) in ("signal", "approve"):
             show_advice(self.cli, loop)

@@ -10,16 +10,17 @@ from spectre.cli.output import Piece, Styled, brief
 from spectre.values.portable import Value
 from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
+from spectre.views.summaries import WaitingFor
 from spectre.views.text import clipped, count, duration, when
 
 DONE, FAILED, REFUSED, UNFINISHED = range(4)
 """The exit statuses."""
 
-_MOST_VISITS = 5
-_VALUE_WIDTH = 500
+_MOST_VISITS, _MOST_CALLS = 5, 20
+_VALUE_WIDTH, _INPUT_WIDTH = 500, 2_000
 _COLOURS = {
-    "green": ("completed", "result"),
-    "red": ("failed", "stopped", "error", "invalid_result", "formula_failed"),
+    "green": ("completed", "result", "approved"),
+    "red": ("failed", "stopped", "error", "invalid_result", "formula_failed", "rejected"),
     "yellow": ("blocked", "waiting", "paused", "unknown", "reconciling"),
     "cyan": ("running",),
     "dim": ("arrived", "computed", "intent"),
@@ -93,6 +94,9 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             for name, wait_id in loop.waiting.wait_ids.items():
                 command = cli.command("signal", loop.id, name, options=("--wait-id", wait_id, "--payload", "JSON"))
                 yield f"To answer it with {name}:" if loop.waiting.signals else "To answer it:", command
+        case "approve":
+            assert loop.waiting is not None
+            yield from _approvals(cli, loop.id, loop.waiting)
         case "worker":
             flags = ("--until-idle",) if loop.status == "running" else ()
             yield "It needs a worker. If none is running:", cli.command("worker", options=flags, needs_agent=True)
@@ -100,6 +104,19 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             pass
         case _:
             assert_never(needed)
+
+
+def _approvals(cli: Invocation, id: str, waiting: WaitingFor) -> Iterator[tuple[str, str]]:
+    """It says when it has left something out, since an approval covers that too."""
+    shown = [(call, brief(call.input, _INPUT_WIDTH + 1)) for call in waiting.calls[:_MOST_CALLS]]
+    for call, input in shown:
+        yield f"It would call {call.operation} with {input}", ""
+    if others := len(waiting.calls) + waiting.more_calls - len(shown):
+        yield f"To read {count(others, 'more call')}:", cli.command("show", id, options=("--json",))
+    elif any(len(input) > _INPUT_WIDTH for _, input in shown):
+        yield "To read all of the input:", cli.command("show", id, options=("--json",))
+    yield "To approve:", cli.command("approve", id, options=("--wait-id", waiting.wait_id))
+    yield "To reject:", cli.command("reject", id, options=("--wait-id", waiting.wait_id, "--reason", "TEXT"))
 
 
 def _resolutions(

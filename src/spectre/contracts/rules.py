@@ -48,6 +48,11 @@ def formula_of(rule: str, at: str = "") -> Formula:
         return parse(rule[1:], ("input",), at)
 
 
+def condition_of(rule: Rule) -> str:
+    """A rule as a message quotes it."""
+    return f"`{str(rule).removeprefix('=').strip()}`"
+
+
 def added(first: Rules, second: Rules) -> Rules:
     return {name: first.get(name, ()) + second.get(name, ()) for name in first | second}
 

@@ -165,6 +165,24 @@ async def signal_loop(
     return await grant.instance.signal_loop(id, **body.given(), by=grant.by)
 
 
+@api.route("POST", _LOOP + "/approve")
+async def approve_loop(
+    grant: Annotated[Grant, may("approve")], id: Segment, body: Annotated[structs.Approval, json_body(structs.Approval)]
+) -> LoopView:
+    """Let through the calls that the Authority holds for an approval."""
+    return await grant.instance.approve_loop(id, **body.given(), by=grant.by)
+
+
+@api.route("POST", _LOOP + "/reject")
+async def reject_loop(
+    grant: Annotated[Grant, may("approve")],
+    id: Segment,
+    body: Annotated[structs.Rejection, json_body(structs.Rejection)],
+) -> LoopView:
+    """Fail the calls that the Authority holds for an approval."""
+    return await grant.instance.reject_loop(id, **body.given(), by=grant.by)
+
+
 @api.route("POST", _LOOP + "/rerun")
 async def rerun_loop(
     grant: Annotated[Grant, may("rerun")], id: Segment, body: Annotated[structs.Rerun, json_body(structs.Rerun)]

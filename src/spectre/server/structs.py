@@ -65,6 +65,14 @@ class Signalling(Control, kw_only=True):
     wait_id: Name | None = None
 
 
+class Approval(Control, kw_only=True):
+    wait_id: Name | None = None
+
+
+class Rejection(Approval, kw_only=True):
+    reason: str | None = None
+
+
 class Rerun(Body):
     from_step: int | str | None = None
     new_id: Name | None = None

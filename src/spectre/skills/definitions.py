@@ -138,9 +138,8 @@ def mount(
     """Check Skills against the Agent's Authority, narrowed by `authority`. Raises `Invalid` with every problem."""
     skills = list(skills)
     effective = registry.authority.narrowed_by(authority)
-    if not (skills or may_be_empty):
     require_sound_rules(effective, registry)
-    if not skills:
+    if not (skills or may_be_empty):
         raise Invalid.at("skills", "missing_field", "a Definition needs at least one Skill")
     if repeated := [name for name, count in Counter(skill.id for skill in skills).items() if count > 1]:
         raise Invalid.at("skills", "duplicate_skill", f"several Skills are called {quote(repeated[0])}")

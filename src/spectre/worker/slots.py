@@ -15,7 +15,7 @@ class _Plan(NamedTuple):
 
 
 class Slots:
-    """There are `concurrency` of them, and a reserve: half for Instances that have few, and half for those with none."""
+    """There are `concurrency` of them, and a reserve: half for Instances with few, and half for those with none."""
 
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency

@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Contract, Registry
+from spectre.contracts.rules import condition_of
 from spectre.scripts.page import language_page
 from spectre.scripts.stubs import prelude
 from spectre.scripts.stubs.quoting import docstring, indented, is_plain_name, literal
@@ -119,6 +120,15 @@ def _terms(contract: Contract, authority: Authority) -> str:
         terms.append(f"Up to {contract.retry.max_attempts:,} attempts, each at that cost.")
     if contract.name in authority.max_calls:
         terms.append(f"At most {count(authority.max_calls[contract.name], 'call')} in a script's worst case.")
+    if rules := authority.rules_on(contract.name):
+        terms += [f"The host refuses a call unless {condition_of(rule)}." for rule in rules.allow_if]
+        terms += [
+            f"A call waits for the host's approval if {condition_of(rule)}, and a rejection raises approval_denied."
+            for rule in rules.require_approval
+            if rule is not True
+        ]
+        if True in rules.require_approval:
+            terms.append("Each call waits for the host's approval, and a rejection raises approval_denied.")
     if contract.cognitive:
         terms.append("Cognitive: call it through infer.")
     if contract.skill_state == "write":
