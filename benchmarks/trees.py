@@ -1,4 +1,4 @@
-"""How a tree's time and memory grow, and what more workers give it. Run: python -m benchmarks.trees [--size N]"""
+"""An `each` of three-step children: how its time grows, what its memory follows, and what more workers give it."""
 
 import argparse
 import asyncio
@@ -6,44 +6,63 @@ import multiprocessing
 import resource
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import count
 from multiprocessing.synchronize import Barrier, Event
 from time import perf_counter, process_time
+from typing import NamedTuple
 
 from spectre import Agent, AsyncRuntime, Skill
 from tests.support.building import call
 from tests.support.postgres import Postgres
 from tests.trees.building import gives, run_each, skill, work
 
-LANES = 100
-"""The `each`'s concurrency."""
-SLOTS, CHILDREN_PER_WORKER = 5, 200
+SLOTS = 5
 """Few enough slots that they limit four workers, and the processor does not."""
 
 agent = Agent("trees")
 
 
-@agent.operation(side_effect="idempotent")
-async def instant(input: int) -> int:
-    return input
+class Shape(NamedTuple):
+    children: int
+    concurrency: int = 100
+    result_bytes: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.children:,} children, {self.concurrency:,} at a time, {self.result_bytes:,}-byte results"
+
+
+class Cost(NamedTuple):
+    seconds: float
+    processor_seconds: float
+    """Of the worker's process, and so without PostgreSQL's."""
+    mib: float
+    """How far the tree raised the peak of the process's memory. It holds the parent and the children under way."""
 
 
 @agent.operation(side_effect="idempotent")
-async def remote(input: int) -> int:
+async def instant(size: int) -> str:
+    return "x" * size
+
+
+@agent.operation(side_effect="idempotent")
+async def remote(size: int) -> str:
     await asyncio.sleep(0.05)
-    return input
+    return "x" * size
 
 
-def tree(operation: str, size: int) -> Skill:
+def tree(operation: str, shape: Shape) -> Skill:
     steps = [call(id, operation, next, input="input") for id, next in [("a", "b"), ("b", "c"), ("c", "done")]]
-    main = work("main", run_each("all", "child", max_items=size, concurrency=LANES), gives())
+    main = work("main", run_each("all", "child", max_items=shape.children, concurrency=shape.concurrency), gives())
     return skill(main, work("child", *steps, gives()))
 
 
-async def run_tree(runtime: AsyncRuntime, operation: str, size: int) -> float:
-    items, began = list(range(size)), perf_counter()
-    view = await runtime.instance().run(tree(operation, size), items, work_id="main")
-    assert (view.output, view.children) == (items, {"completed": size}), view.error
+async def run_tree(runtime: AsyncRuntime, operation: str, shape: Shape) -> float:
+    began = perf_counter()
+    view = await runtime.instance().run(tree(operation, shape), [shape.result_bytes] * shape.children, work_id="main")
+    assert (view.status, view.children) == ("completed", {"completed": shape.children}), view.error
+    assert view.output == ["x" * shape.result_bytes] * shape.children
     return perf_counter() - began
 
 
@@ -51,16 +70,14 @@ def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 2**20
 
 
-def grow(store: str, size: int) -> tuple[float, float, float]:
-    """In a fresh process: seconds, processor seconds, and how far the tree raised the peak of memory, in MiB."""
-
-    async def measure() -> tuple[float, float, float]:
+def measure(store: str, shape: Shape) -> Cost:
+    async def main() -> Cost:
         async with AsyncRuntime(agent, store) as runtime:
-            await run_tree(runtime, "instant", 10)
+            await run_tree(runtime, "instant", Shape(10))
             processor, memory = process_time(), peak_mib()
-            return await run_tree(runtime, "instant", size), process_time() - processor, peak_mib() - memory
+            return Cost(await run_tree(runtime, "instant", shape), process_time() - processor, peak_mib() - memory)
 
-    return asyncio.run(measure())
+    return asyncio.run(main())
 
 
 def serve(store: str, ready: Barrier, done: Event) -> None:
@@ -72,7 +89,7 @@ def serve(store: str, ready: Barrier, done: Event) -> None:
     asyncio.run(main())
 
 
-async def share(store: str, workers: int) -> float:
+async def share(store: str, workers: int, size: int) -> float:
     """Children a second."""
     context = multiprocessing.get_context("spawn")
     ready, done = context.Barrier(workers + 1), context.Event()
@@ -82,40 +99,52 @@ async def share(store: str, workers: int) -> float:
             process.start()
         try:
             await asyncio.to_thread(ready.wait, 60)
-            size = CHILDREN_PER_WORKER * workers
-            return size / await run_tree(runtime, "remote", size)
+            return size / await run_tree(runtime, "remote", Shape(size))
         finally:
             done.set()
             for process in processes:
                 process.join()
 
 
-def report_growth(name: str, stores: list[str], size: int) -> None:
-    times = []
-    for store, children in zip(stores, (size // 10, size), strict=True):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
-            seconds, processor, mib = fresh_process.submit(grow, store, children).result()
-        print(f"{name}, {children:,} children: {seconds:.2f} s, {processor:.2f} s of processor, {mib:.1f} MiB more")
-        times.append(seconds)
-    print(f"{name}: ten times the children take {times[1] / times[0]:.1f} times as long", flush=True)
+def report_cost(name: str, store: str, shape: Shape) -> Cost:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh_process:
+        seconds, processor_seconds, mib = cost = fresh_process.submit(measure, store, shape).result()
+    print(f"{name}, {shape}: {seconds:.2f} s, {processor_seconds:.2f} s of processor, {mib:.1f} MiB more", flush=True)
+    return cost
 
 
-def report_sharing(name: str, stores: list[str]) -> None:
-    one, four = (asyncio.run(share(store, workers)) for store, workers in zip(stores, (1, 4), strict=True))
+def report_growth(name: str, stores: Iterator[str], size: int) -> None:
+    small, large = (report_cost(name, next(stores), Shape(children)) for children in (size // 10, size))
+    time, processor = large.seconds / small.seconds, large.processor_seconds / small.processor_seconds
+    print(f"{name}: ten times the children take {time:.1f} times as long, and {processor:.1f} times the processor")
+
+
+def report_memory(name: str, stores: Iterator[str], size: int) -> None:
+    """The smaller tree again, with more children at a time and then with larger results."""
+    for shape in (Shape(size // 10, concurrency=1_000), Shape(size // 10, result_bytes=10_000)):
+        report_cost(name, next(stores), shape)
+
+
+def report_sharing(name: str, stores: Iterator[str], size: int) -> None:
+    one, four = (asyncio.run(share(next(stores), workers, size // 50 * workers)) for workers in (1, 4))
     print(f"{name}: one worker runs {one:.1f} children a second and four {four:.1f}, {four / one:.2f} times as many")
+
+
+REPORTS = {"growth": report_growth, "memory": report_memory, "sharing": report_sharing}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.trees", description=__doc__)
-    parser.add_argument("--size", type=int, default=10_000, help="the children of the larger tree")
-    parser.add_argument("--only", choices=["growth", "sharing"])
+    parser.add_argument("--size", type=int, default=10_000, help="the children of the largest tree")
+    parser.add_argument("--only", choices=REPORTS)
+    parser.add_argument("--store", choices=["SQLite", "PostgreSQL"])
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        for name, place in [("SQLite", f"{folder}/{{}}.db"), ("PostgreSQL", f"{postgres.url}?schema={{}}")]:
-            if options.only != "sharing":
-                report_growth(name, [place.format("small"), place.format("large")], options.size)
-            if options.only != "growth":
-                report_sharing(name, [place.format("one"), place.format("four")])
+    for name in [options.store] if options.store else ["SQLite", "PostgreSQL"]:
+        with tempfile.TemporaryDirectory() if name == "SQLite" else Postgres() as place:
+            pattern = f"{place}/{{}}.db" if name == "SQLite" else f"{place.url}?schema=tree{{}}"
+            stores = map(pattern.format, count())
+            for report in [REPORTS[options.only]] if options.only else REPORTS.values():
+                report(name, stores, options.size)
 
 
 if __name__ == "__main__":
