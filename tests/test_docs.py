@@ -1,7 +1,8 @@
 """Every page of the manual is run in a new folder, and its links are followed.
 
 A block with `title="name"` is written to that file. Plain `python` blocks share a namespace. In a `console` block each
-`$ spectre ...` line must exit with 0, or with N if it ends in `# exit N`.
+`$ spectre ...` line must exit with 0, or with N if it ends in `# exit N`. On the pages that a new user reads, the
+lines under a command must be among those that it prints, where `...` stands for any text.
 """
 
 import os
@@ -14,6 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WITH_EXACT_OUTPUT = [ROOT / "README.md", ROOT / "docs" / "tutorial.md", ROOT / "docs" / "scripts.md"]
 BLOCK = re.compile(r"^```(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -26,8 +28,8 @@ def in_a_shell(line):
     return done.returncode, done.stdout + done.stderr
 
 
-def run_console(block, run_command):
-    for line in re.findall(r"^\$ (.*)$", block.replace("\\\n", ""), re.MULTILINE):
+def run_console(block, run_command, is_exact):
+    for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block.replace("\\\n", ""), re.MULTILINE):
         if change := re.fullmatch(r"cd (\S+)", line):
             os.chdir(change[1])
         elif setting := re.fullmatch(r"export (\w+)=(\S+)", line):
@@ -36,6 +38,9 @@ def run_console(block, run_command):
             expected = int(wanted[1]) if (wanted := re.search(r"# exit (\d+)$", line)) else 0
             status, output = run_command(line)
             assert status == expected, f"{line}\n{output}"
+            for told in shown.splitlines() if is_exact else ():
+                pattern = re.escape(told).replace(re.escape("..."), ".*")
+                assert re.search(f"^{pattern}$", output, re.MULTILINE), f"{line}\n{output}\nlacks\n{told}"
 
 
 def run_page(page, run_command=in_a_shell):
@@ -47,7 +52,7 @@ def run_page(page, run_command=in_a_shell):
         elif info == "python":
             exec(compile(block, page.name, "exec"), vars(sys.modules["page"]))
         elif info == "console":
-            run_console(block, run_command)
+            run_console(block, run_command, page in WITH_EXACT_OUTPUT)
 
 
 def run_script(folder, *arguments):

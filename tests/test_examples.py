@@ -18,7 +18,6 @@ from spectre import Authority
         ("examples.booking.app", "trip.yaml", "program", "cancel"),
         ("examples.paged_import.app", "import.yaml", "program", "save_price"),
         ("examples.web.mail", "signup.yaml", "program", "welcome"),
-        ("spectre.cli.shop.app", "refund.yaml", "program", "refund"),
         ("spectre.cli.shop.app", "support.yaml", "skill", "refund"),
     ],
 )

@@ -1,7 +1,8 @@
-"""A model writes a Program for the Agent below, and repairs it until the check passes. Nothing is run or published."""
+"""A model writes a script for the Agent below, and repairs it until the check passes. Nothing is run or published."""
 
 import argparse
 import json
+import re
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -15,13 +16,9 @@ from pydantic_ai.models import Model
 from spectre import Agent, Authority, OperationError
 
 REPAIRS = 4
-TASK = "Given {order_id}, refund the order's total if it was lost. Otherwise fail with the reason not_lost."
+TASK = "Given an order_id, refund the order's total if it was lost. Otherwise fail with the code not_lost."
 
-agent = Agent(
-    "returns",
-    builtins=True,
-    authority=Authority(budget={"steps": 20, "cost": 5}, max_calls={"refund": 1}),
-)
+agent = Agent("returns", authority=Authority(budget={"steps": 20, "cost": 5}, max_calls={"refund": 1}))
 
 
 class Order(BaseModel):
@@ -52,22 +49,23 @@ def refund(request: Refund) -> str:
     return f"refunded {request.amount} for {request.order_id}"
 
 
-def write_program(model: Model | str, task: str) -> str:
-    """The text of a Program that passes the check. Raises `AgentRunError` if the model runs out of repairs."""
+def write_script(model: Model | str, task: str) -> str:
+    """The text of a script that passes the check. Raises `AgentRunError` if the model runs out of repairs."""
     author = pydantic_ai.Agent(
         model,
-        instructions=f"Answer with one JSON document that fits this schema, and no more.\n{json.dumps(agent.schema())}",
+        instructions=f"Answer with one script for these operations, and no more.\n\n{agent.stubs()}",
         retries=REPAIRS,
     )
 
     @author.output_validator
     def check(answer: str) -> str:
-        text = answer.strip().removeprefix("```json").strip("`").strip()
-        result = agent.check(text)
-        if not result.ok:
-            print(*(f"refused: {problem}" for problem in result.problems), sep="\n", file=sys.stderr)
-            problems = json.dumps(result.to_data()["problems"])
-            raise pydantic_ai.ModelRetry(f"Send the whole Program again, with these problems mended: {problems}")
+        fenced = re.search(r"^```\w*\n(.*?)^```", answer, re.MULTILINE | re.DOTALL)
+        text = (fenced[1] if fenced else answer).strip()
+        if problems := agent.check_script(text).problems:
+            lines = text.split("\n")
+            told = "\n".join(f"{each}\n    {lines[min(each.line or 1, len(lines)) - 1].strip()}" for each in problems)
+            print(f"refused:\n{told}", file=sys.stderr)
+            raise pydantic_ai.ModelRetry(f"Send the whole script again, with these problems mended:\n{told}")
         return text
 
     return author.run_sync(task).output
@@ -77,14 +75,14 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a pydantic-ai model name, as provider:name")
     parser.add_argument("--task", default=TASK)
-    parser.add_argument("--out", type=Path, default=Path("proposal.json"))
+    parser.add_argument("--out", type=Path, default=Path("proposal.py"))
     options = parser.parse_args(arguments)
     try:
-        text = write_program(options.model, options.task)
+        text = write_script(options.model, options.task)
     except (AgentRunError, UserError) as error:
-        sys.exit(f"no Program was written: {error}")
+        sys.exit(f"no script was written: {error}")
     options.out.write_text(text + "\n", encoding="utf-8")
-    result = agent.check(text)
+    result = agent.check_script(text)
     for warning in result.warnings:
         print(f"warning: {warning}")
     print(f"At most: {json.dumps(result.to_data()['bounds'])}")

@@ -61,8 +61,9 @@ PROGRAMS = {
 
 
 def write_project(folder):
-    for name in ("app.py", "refund.yaml", "support.yaml"):
+    for name in ("app.py", "refund.py", "support.yaml"):
         (folder / name).write_bytes(SHOP.joinpath(name).read_bytes())
+    (folder / "refund.yaml").write_bytes(Path(__file__).with_name("refund.yaml").read_bytes())
     (folder / "more.py").write_text(MORE)
     for name, each in PROGRAMS.items():
         (folder / f"{name}.json").write_text(each.to_json())

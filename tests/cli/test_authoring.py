@@ -18,17 +18,16 @@ SAVED_AS = {
 def test_a_new_project_runs_on_its_own(spectre, monkeypatch):
     spectre("init", "my shop")
     monkeypatch.chdir("my shop")
-    spectre("run", "refund.yaml", *order("A-17"), "--agent", "app.py:agent")
+    spectre("run", "refund.py", *order("A-17"), "--agent", "app.py:agent")
     assert payments() == ["A-17"]
     assert "spectre.cli" not in Path("app.py").read_text()
 
 
-@pytest.mark.parametrize(("name", "kind"), [("refund.yaml", "program"), ("support.yaml", "skill")])
-def test_a_new_projects_documents_name_a_schema_that_they_meet(spectre, name, kind):
+def test_a_new_projects_skill_names_a_schema_that_it_meets(spectre):
     spectre("init", "new")
-    text = Path("new", name).read_text()
+    text = Path("new/support.yaml").read_text()
     wired = Path("new", text.splitlines()[0].removeprefix("# yaml-language-server: $schema="))
-    schema = spectre("schema", "--kind", kind, "--agent", "new/app.py:agent").data
+    schema = spectre("schema", "--kind", "skill", "--agent", "new/app.py:agent").data
     assert json.loads(wired.read_text()) == schema
     jsonschema_rs.validate(schema, parse(text).data)
     assert not jsonschema_rs.is_valid(schema, parse(text.replace("find_order", "drop_table")).data)
@@ -45,7 +44,7 @@ def test_init_overwrites_nothing(spectre):
     Path("app.py").write_text("mine")
     assert "app.py" in spectre("init", ".", status=2).err
     assert Path("app.py").read_text() == "mine"
-    assert not Path("program.schema.json").exists()
+    assert not Path("stubs.py").exists()
 
 
 def test_check_shows_bounds_and_effects(spectre):

@@ -1,4 +1,4 @@
-"""Commands for writing Programs and Skills."""
+"""Commands for writing scripts, Programs and Skills."""
 
 import os
 import shlex
@@ -20,18 +20,21 @@ from spectre.views.text import clipped, count, duration
 
 SHOP = files("spectre.cli.shop")
 _DESCRIPTION_LENGTH = 500
-_DOCUMENTS: dict[str, Literal["program", "skill"]] = {"refund.yaml": "program", "support.yaml": "skill"}
+_SCRIPT_HEADING = "from stubs import *  # only for your editor: Spectre compiles this file, and never runs it\n\n\n"
+_SKILL_HEADING = "# yaml-language-server: $schema=skill.schema.json\n"
 
 
 def init(out: Output, folder: Annotated[Path, Argument(metavar="DIR", help="It is made if it is missing.")]) -> None:
     """Start a project from the example shop."""
     from spectre.cli.shop.app import agent
 
-    project = {"app.py": SHOP.joinpath("app.py").read_text("utf-8")}
-    for name, kind in _DOCUMENTS.items():
-        schema = f"{kind}.schema.json"
-        project[name] = f"# yaml-language-server: $schema={schema}\n{SHOP.joinpath(name).read_text('utf-8')}"
-        project[schema] = as_json(agent.schema(kind))
+    project = {
+        "app.py": SHOP.joinpath("app.py").read_text("utf-8"),
+        "refund.py": _SCRIPT_HEADING + SHOP.joinpath("refund.py").read_text("utf-8"),
+        "stubs.py": agent.stubs(),
+        "support.yaml": _SKILL_HEADING + SHOP.joinpath("support.yaml").read_text("utf-8"),
+        "skill.schema.json": as_json(agent.schema("skill")),
+    }
     if taken := [name for name in project if os.path.lexists(folder / name)]:
         raise Invalid(f"{str(folder)!r} already has {', '.join(taken)}; choose another folder", code="file_exists")
     try:
@@ -45,12 +48,12 @@ def init(out: Output, folder: Annotated[Path, Argument(metavar="DIR", help="It i
     if folder != Path():
         out.say("  ", Styled(f"cd {shlex.quote(str(folder))}", "cyan"))
     out.say("  ", Styled("export SPECTRE_AGENT=app.py:agent", "cyan"))
-    out.say("  ", Styled("spectre check refund.yaml", "cyan"))
-    out.say("  ", Styled("""spectre run refund.yaml --input '{"order_id": "A-17"}'""", "cyan"))
+    out.say("  ", Styled("spectre check refund.py", "cyan"))
+    out.say("  ", Styled("""spectre run refund.py --input '{"order_id": "A-17"}'""", "cyan"))
 
 
 def check(cli: Invocation, file: File) -> int:
-    """Say what a Program or a Skill can do and cost, or all that is wrong with it."""
+    """Say what a script, a Program or a Skill can do and cost, or all that is wrong with it."""
     out, authored = cli.out, AuthoredFile(file)
     result = authored.check(cli.agent)
     refusal = {} if result.ok else {"error": RefusedFile(authored, result.problems).to_data()}
@@ -88,7 +91,7 @@ def check(cli: Invocation, file: File) -> int:
 
 
 def graph(cli: Invocation, file: File, work: Work = None, output: Destination = None) -> None:
-    """Draw a Program as a Mermaid flowchart."""
+    """Draw a Work as a Mermaid flowchart."""
     diagram = mermaid(program_in(AuthoredFile(file).load(None), work))
     deliver(cli.out, as_json({"mermaid": diagram}) if cli.out.json else diagram, output)
 

@@ -48,7 +48,7 @@ Force = Annotated[bool, Option("--force", help="Although unfinished loops may st
 
 def publish(
     cli: Invocation,
-    files: Annotated[list[str], Argument(metavar="FILE...", help="The Skills, or Programs, of one Definition.")],
+    files: Annotated[list[str], Argument(metavar="FILE...", help="The scripts and documents of one Definition.")],
     provenance: Provenance = None,
 ) -> None:
     """Mount Skills as a Candidate. Nothing is activated."""

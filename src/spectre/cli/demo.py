@@ -14,7 +14,7 @@ from typing import Annotated
 
 from typer import Option
 
-from spectre import Carry, Init, LoopView, Program, Resume, Runtime, Skill, SpectreError
+from spectre import Carry, Init, LoopView, Resume, Runtime, Skill, SpectreError
 from spectre.cli.authoring import SHOP
 from spectre.cli.invocation import Invocation
 from spectre.cli.output import Output, Piece, Styled, brief
@@ -63,22 +63,27 @@ class _Tour:
 
         self.out, self.folder = out, folder
         self.agent, self.shop, self.store = app.agent, app.Shop(folder / "shop.db"), folder / "spectre.db"
-        self.program = Program.parse(SHOP.joinpath("refund.yaml").read_bytes())
+        self.source = SHOP.joinpath("refund.py").read_text("utf-8")
+        self.script = Skill.from_script(self.source, id="refund")
         self.support = SHOP.joinpath("support.yaml").read_text("utf-8")
         self.report: dict[str, Value] = {}
         self._parts = 0
 
     def refund(self) -> None:
-        self._heading("Refund order A-17 with refund.yaml")
+        self._heading("Refund order A-17 with this script, which is checked and compiled, and never executed")
+        for number, line in enumerate(self.source.splitlines(), 1):
+            self._say(Styled(f"{number:>3} | ", "dim"), line)
+        most = self.agent.check(self.script).works["refund_order"]
+        self._say(f"The check proves at most {count(most.calls['refund'], 'refund')}, and cost {most.cost:f}.")
         with self._runtime() as runtime:
-            view = runtime.instance().run(self.program, {"order_id": "A-17"}, id="refund-A-17")
+            view = runtime.instance().run(self.script, {"order_id": "A-17"}, id="refund-A-17")
             self._show_history(runtime, view)
         self.report["refund"] = view
 
     def crash(self) -> bool:
         self._heading("Refund order A-18, and kill the worker just after it has paid")
         with Runtime(self.agent, self.store, drive="none") as runtime:
-            view = runtime.instance().start(self.program, {"order_id": "A-18"}, id="refund-A-18")
+            view = runtime.instance().start(self.script, {"order_id": "A-18"}, id="refund-A-18")
         with self._worker() as child:
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while not self._payments("A-18"):
@@ -113,7 +118,7 @@ class _Tour:
 
     def upgrade(self) -> None:
         self._heading(f"Upgrade the Skill, so that approval starts above {_LOWER_THRESHOLD:,} cents, and roll it back")
-        text = self.support.replace("version: 1", "version: 2").replace(f"[{_THRESHOLD},", f"[{_LOWER_THRESHOLD},")
+        text = self.support.replace("version: 1", "version: 2").replace(f"> {_THRESHOLD}", f"> {_LOWER_THRESHOLD}")
         with self._runtime() as runtime:
             instance, second = runtime.instance(), runtime.publish(Skill.parse(text))
             self._say("First, what would version 2 have done differently?")
@@ -160,7 +165,7 @@ class _Tour:
 
     def _show_history(self, runtime: Runtime, view: LoopView) -> None:
         entries = runtime.instance().history(view.id)
-        shown = [entry for entry in entries if entry.kind not in ("started", "arrived", "intent")]
+        shown = [entry for entry in entries if entry.kind not in ("started", "arrived", "computed", "intent")]
         self.out.table(map(entry_row, shown), indent=_INDENT + "  ")
 
     def _heading(self, text: str) -> None:

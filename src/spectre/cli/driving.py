@@ -18,6 +18,7 @@ from spectre.cli.progress import LoopProgress
 from spectre.cli.views import coloured, exit_status, show_advice, show_loop
 from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
+from spectre.views.scripts import place
 from spectre.views.text import clipped
 
 _CLOSING = "Stopping: operations in flight get a few seconds to finish. Interrupt again to leave at once."
@@ -141,6 +142,6 @@ class _WorkerLog(Observer):
         self.status_counts[loop.status] += 1
         name = Styled(f"{loop.instance}/", "dim"), Styled(loop.id, "bold")
         reason = f" ({clipped(text, 300)})" if (text := remark(loop)) else ""
-        self.cli.out.say(*name, " ", coloured(loop.status), f" at {loop.node} in {loop.work}{reason}")
+        self.cli.out.say(*name, " ", coloured(loop.status), f" at {place(loop)} in {loop.work}{reason}")
         if loop.status == "blocked" or remedy(loop) in ("signal", "approve"):
             show_advice(self.cli, loop)

@@ -14,6 +14,7 @@ from spectre import Agent, Invalid, Problem, Program, Skill
 from spectre.cli.output import Output
 from spectre.errors import quote
 from spectre.skills.checking import CheckResult
+from spectre.skills.scripted import is_script, script_document, script_id
 from spectre.skills.skill import is_skill
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse, read_file
 from spectre.values.portable import MAX_VALUE_BYTES, Value
@@ -70,19 +71,27 @@ def time_argument(text: str | None, option: str) -> datetime | None:
 
 
 class AuthoredFile:
-    """A file with a Program or a Skill. Its text is kept, to show the lines that have problems."""
+    """A file with a script, a Program or a Skill. Its text is kept, to show the lines that have problems."""
 
     def __init__(self, name: str) -> None:
         self.name, self.text = name, read(name, MAX_DOCUMENT_BYTES)
+        self.script_id = "script" if name == "-" and is_script(self.text) else script_id(name)
 
     def check(self, agent: Agent) -> CheckResult:
-        return agent.check(self.text)
+        if self.script_id is None:
+            return agent.check(self.text)
+        try:
+            return agent.check(script_document(self.text, self.script_id))
+        except Invalid as error:
+            return CheckResult(False, error.problems)
 
     def load(self, agent: Agent | None) -> Program | Skill:
         """With an Agent it runs the whole check, so that unknown operations are reported along with malformed nodes."""
         if agent and not (result := self.check(agent)).ok:
             raise RefusedFile(self, result.problems)
         try:
+            if self.script_id is not None:
+                return Skill.from_script(self.text, id=self.script_id)
             return Skill.parse(self.text) if is_skill(parse(self.text).data) else Program.parse(self.text)
         except Invalid as error:
             raise RefusedFile(self, error.problems) from None
@@ -105,8 +114,11 @@ class RefusedFile(Invalid):
 
 
 def program_in(document: Program | Skill, work: str | None) -> Program:
-    """The Program itself, a Skill's only one, or the one named."""
-    programs = {document.id: document} if isinstance(document, Program) else document.programs
+    """The Program itself, a Skill's only Work, or the one named."""
+    if isinstance(document, Program):
+        programs = {document.id: document}
+    else:
+        programs = {name: document.programs[name] for name in document.works}
     if work is None and len(programs) == 1:
         (work,) = programs
     if work not in programs:

@@ -12,6 +12,7 @@ from spectre.cli.output import Styled
 from spectre.cli.views import coloured, entry_row, show_loop
 from spectre.values.paths import MISSING
 from spectre.views.advice import remark
+from spectre.views.scripts import place
 from spectre.views.text import clipped, when
 
 
@@ -55,7 +56,7 @@ def list_loops(
             each.id,
             each.work,
             coloured(each.status),
-            each.node,
+            place(each),
             when(each.updated_at),
             clipped(remark(each), 70),
         )

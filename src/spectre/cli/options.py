@@ -7,10 +7,10 @@ from typer import Argument, Option
 from spectre.engine.state import Status
 from spectre.runtime.reading import statuses_of
 
-File = Annotated[str, Argument(metavar="FILE", help="A Program or a Skill, in YAML or JSON; - for standard input.")]
+File = Annotated[str, Argument(metavar="FILE", help="A .py script, or a Program or a Skill; - for standard input.")]
 LoopId = Annotated[str, Argument(metavar="ID", help="The loop's id.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="The loop's id. If it exists, it is continued.")]
-Work = Annotated[str | None, Option("--work", metavar="WORK", help="Which Work, if the file is a Skill with several.")]
+Work = Annotated[str | None, Option("--work", metavar="WORK", help="Which Work, if the file has several.")]
 OfWork = Annotated[str | None, Option("--work", metavar="WORK", help="Only loops of this Work.")]
 Statuses = Annotated[list[str] | None, Option("--status", metavar="STATUS", help="Only this status. May be repeated.")]
 Input = Annotated[str | None, Option("--input", metavar="JSON", help="The Work's input; {} by default.")]

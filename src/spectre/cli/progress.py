@@ -9,6 +9,7 @@ from spectre import LoopSummary
 from spectre.cli.output import Styled
 from spectre.cli.views import entry_row
 from spectre.views.history import HistoryEntry
+from spectre.views.scripts import place
 from spectre.views.text import printable
 from spectre.worker.observers import AttemptInfo, AttemptResult
 
@@ -33,7 +34,7 @@ class LoopProgress:
 
     def committed(self, loop: LoopSummary, entries: Sequence[HistoryEntry]) -> None:
         self._recent.extend(entry for entry in entries if entry.kind not in _HIDDEN_KINDS)
-        self.status_text = f"{loop.id}: step {loop.usage.steps:,}, at {loop.node}"
+        self.status_text = f"{loop.id}: step {loop.usage.steps:,}, at {place(loop)}"
 
     @contextmanager
     def shown(self) -> Iterator[None]:
@@ -52,7 +53,7 @@ class LoopProgress:
 
         def draw() -> Group:
             recent, flying = self._recent.copy(), list(self._flying.copy().values())
-            width = max((len(entry.node) for entry in recent), default=0)
+            width = max((len(place(entry)) for entry in recent), default=0)
             calls = f", calling {flying[0].operation}" if flying else ""
             if len(flying) > 1:
                 calls += f" and {len(flying) - 1} more"

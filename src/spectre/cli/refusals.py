@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from spectre import Problem, SpectreError
 from spectre.cli.files import AuthoredFile, RefusedFile
 from spectre.cli.output import Output, Styled
-from spectre.views.text import clipped
+from spectre.views.text import clipped, printable
 
 _MOST_SHOWN = 50
+_LINE_WIDTH = 160
 _HINTS = {
     "unknown_loop": "`spectre list --all` shows the loops of every Instance.",
     "unknown_candidate": "`spectre candidates` shows what has been published.",
@@ -40,12 +43,25 @@ def show_refusal(out: Output, error: SpectreError) -> None:
 def show_problems(out: Output, file: AuthoredFile, problems: Sequence[Problem], style: str, label: str = "") -> None:
     lines = file.lines() if problems else []
     for problem in problems[:_MOST_SHOWN]:
-        place = f"{file.name}:{problem.line}" if problem.line else file.name
+        column = problem.column if file.script_id is not None else None
+        place = ":".join(str(part) for part in (file.name, problem.line, column) if part)
         path = f"{clipped(problem.path, 200)}: " if problem.path else ""
         out.say(Styled(f"{place}: ", "bold"), Styled(f"{label}{problem.code}: ", style), path, problem.message)
         if problem.line and problem.line <= len(lines):
-            out.say(Styled(f"{problem.line:>6} | ", "dim"), clipped(lines[problem.line - 1], 160))
+            _show_line(out, problem.line, lines[problem.line - 1], column, style)
     _show_rest(out, len(problems))
+
+
+def _show_line(out: Output, number: int, text: str, column: int | None, style: str) -> None:
+    """With a column, a caret stands under it, and a long line is cut around it."""
+    before, rest = text[: (column or 1) - 1], text[(column or 1) - 1 :]
+    if len(before) > _LINE_WIDTH - 40:
+        before = "..." + before[-80:]
+    if column:  # a script may be indented with tabs
+        before = printable(before.replace("\t", "    "))
+    out.say(Styled(f"{number:>6} | ", "dim"), before, clipped(rest, max(_LINE_WIDTH - len(before), 40)))
+    if column:
+        out.say(Styled("       | ", "dim"), " " * cell_len(before), Styled("^", style))
 
 
 def _show_rest(out: Output, total: int) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import spectre
-from spectre import Invalid
+from spectre import Invalid, Program
 from spectre.cli.definitions import find_candidate
 from spectre.cli.files import AuthoredFile, deliver, json_argument, program_in, read, time_argument
 from spectre.cli.invocation import Invocation
@@ -15,7 +15,7 @@ from spectre.cli.progress import status_line
 from spectre.cli.views import DONE, FAILED, coloured, exit_status
 from spectre.rehearsal.replay import ReplayReport
 from spectre.values.documents import parse
-from spectre.values.portable import MAX_DEPTH
+from spectre.values.portable import MAX_DEPTH, Value
 from spectre.views.text import count
 
 _MOST_GROUPS = 20
@@ -37,7 +37,7 @@ def rehearse(
         list[str] | None, Option("--skill", metavar="FILE", help="Another Skill whose Works it runs.")
     ] = None,
 ) -> int:
-    """Run a Program on recordings alone. No operation is called."""
+    """Run a Work on recordings alone. No operation is called."""
     documents = [AuthoredFile(name).load(None) for name in (file, *(skills or ()))]
     program = program_in(documents[0], work)
     given = json_argument("{}" if input is None else input, "--input")
@@ -51,7 +51,7 @@ def rehearse(
     rows = (
         (
             str(entry.get("step", "")),
-            f"  {entry['node']}" if "within" in entry else entry["node"],
+            _place(entry, program),
             coloured(entry["kind"]),
             entry.get("operation") or entry.get("work", ""),
             entry.get("code", ""),
@@ -67,9 +67,15 @@ def rehearse(
     return exit_status(report.status)
 
 
+def _place(entry: dict[str, Value], program: Program) -> str:
+    if "within" in entry:
+        return f"  {entry['node']}"
+    return f"line {line}" if (line := program.lines.get(entry["node"])) else str(entry["node"])
+
+
 def replay(
     cli: Invocation,
-    files: Annotated[list[str] | None, Argument(metavar="FILE", help="The changed Skills or Programs.")] = None,
+    files: Annotated[list[str] | None, Argument(metavar="FILE", help="The changed scripts or documents.")] = None,
     candidate: Annotated[str | None, Option(metavar="REF", help="A Candidate, in place of files.")] = None,
     work: OfWork = None,
     status: Statuses = None,

@@ -10,6 +10,7 @@ from spectre.cli.output import Piece, Styled, brief
 from spectre.values.portable import Value
 from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
+from spectre.views.scripts import place, plain
 from spectre.views.summaries import WaitingFor
 from spectre.views.text import clipped, count, duration, when
 
@@ -41,14 +42,17 @@ def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
     out.document(view)
     if out.json:
         return
-    out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {view.node} in {view.work}")
+    out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {place(view)} in {view.work}")
     facts = {"waiting" if view.waiting and not view.error else "reason": clipped(remark(view), 2_000)}
     if view.error and view.error.details is not None and view.status != "blocked":
         facts["details"] = brief(view.error.details, _VALUE_WIDTH)
+    is_tagged = view.variables is not None and view.work.startswith("_")  # a `def` that runs as a child
     if whole:
-        facts |= {"input": brief(view.input, _VALUE_WIDTH), "state": brief(view.state, _VALUE_WIDTH)}
+        facts["input"] = brief(plain(view.input) if is_tagged else view.input, _VALUE_WIDTH)
+    if whole and view.variables is None:
+        facts["state"] = brief(view.state, _VALUE_WIDTH)
     if view.status == "completed":
-        facts["output"] = brief(view.output, _VALUE_WIDTH)
+        facts["output"] = brief(plain(view.output) if is_tagged else view.output, _VALUE_WIDTH)
     facts["used"] = (
         f"{count(usage.steps, 'step')}, {count(usage.attempts, 'attempt')}, "
         f"cost {usage.cost:f}, {duration(usage.duration_ms)}"
@@ -57,6 +61,10 @@ def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
         facts |= {"instance": view.instance, "definition": view.definition_ref, "revision": str(view.revision)}
         facts |= {"created": when(view.created_at), "updated": when(view.updated_at)}
     out.table(([Styled(name, "dim"), text] for name, text in facts.items() if text), indent="  ")
+    if whole and view.variables:
+        out.say("  ", Styled("variables", "dim"))
+        for name, value in view.variables.items():
+            out.say(f"    {name} = {brief(value, _VALUE_WIDTH)}")
     show_advice(cli, view)
 
 
@@ -149,11 +157,12 @@ def _computed(values: dict[str, list[Value]]) -> str:
 def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
     code = None if entry.code == entry.kind else entry.code
+    value = plain(entry.value) if entry.line and entry.kind in ("computed", "child_completed") else entry.value
     details = [
         f"{entry.operation or ''}{item}",
         ": ".join(dict.fromkeys(filter(None, [code, clipped(entry.message or "", 200)]))),
-        _computed(entry.value) if entry.kind == "computed" else entry.value is not None and brief(entry.value),
+        _computed(value) if entry.kind == "computed" else value is not None and brief(value),
         entry.by and f"by {entry.by}",
         entry.duration_ms and f"({duration(entry.duration_ms)})",
     ]
-    return [entry.node, coloured(entry.kind), " ".join(part for part in details if isinstance(part, str) and part)]
+    return [place(entry), coloured(entry.kind), " ".join(part for part in details if isinstance(part, str) and part)]

@@ -23,6 +23,9 @@ class Program(Outline, Document):
         super().__init__(data, at, problems)
         self.digest, self.size = "", 0
         self.was_stored = admission().stored
+        self.source = ""
+        self.lines: dict[str, int] = {}
+        """For people to read, its Skill gives it the script that it was compiled from, and each node's line there."""
         if len(problems) > before:
             return
         try:

@@ -107,6 +107,7 @@ async def read_history(backend: Backend, key: Key, last: int | None) -> list[His
 
     def with_late_outcomes() -> list[HistoryEntry]:
         late = sorted(msgspec.convert(evidence, list[HistoryEntry]), key=lambda entry: entry.at)
+        late = [replace(entry, line=journal.program.lines.get(entry.node)) for entry in late]
         kept = deque(merge(charged(told, _ENTRY), late, key=lambda entry: entry.at), most)
         return [replace(entry, value=copy(entry.value)) if entry.value else entry for entry in kept]
 

@@ -59,6 +59,8 @@ class Skill(Document):
         self.route_places: dict[str, str] = {}
         self.routes = self._read_routes(fields)
         if self.script:
+            for name, program in self.programs.items():
+                program.source, program.lines = self.script.source, self.script.lines.get(name, {})
             self.script.check_claims(self.programs, self.prompts, problems)
             problems[before:] = self.script.retold(problems[before:], self.programs)
         examples = Fields(fields.optional("examples", a_map, {}), "examples", problems, ("positive", "negative"))

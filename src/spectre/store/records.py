@@ -25,6 +25,7 @@ from spectre.values.footprint import footprint
 from spectre.values.moments import moment
 from spectre.values.piecewise import piecewise_decoder
 from spectre.values.portable import copy, decoder, encode
+from spectre.views.scripts import variables
 from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
 
 Key: TypeAlias = tuple[str, str]
@@ -87,7 +88,7 @@ class LoopRow(Struct, frozen=True):
 COLUMNS = ", ".join(f"loops.{name}" for name in LoopRow.__struct_fields__)
 
 
-class Progress(Struct, frozen=True, array_like=True):
+class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The part of a summary that comes from the loop's state."""
 
     node: str
@@ -98,11 +99,13 @@ class Progress(Struct, frozen=True, array_like=True):
     paused: bool = False
     early: int = 0
     """While it has early signals, how many signals it has been sent in all."""
+    line: int | None = None
 
     @classmethod
     def of(cls, program: Program, loop: Loop) -> "Progress":
         flags = loop.stopping and not loop.end, loop.paused, loop.received if loop.inbox else 0
-        return cls(loop.node, error_of(program, loop), waiting_of(loop, _LISTED_DETAILS_BYTES), usage_of(loop), *flags)
+        waiting, line = waiting_of(loop, _LISTED_DETAILS_BYTES), program.lines.get(loop.node)
+        return cls(loop.node, error_of(program, loop), waiting, usage_of(loop), *flags, line)
 
     def encode(self) -> bytes:
         body = encode(self)
@@ -164,10 +167,11 @@ class StoredLoop(Struct, frozen=True):
         fields = _fields(self.row, Progress.of(self.program, self.loop))
         if error := fields["error"]:
             fields["error"] = replace(error, details=copy(error.details))
-        loop = self.loop
+        loop, state = self.loop, copy(self.loop.state.value)
         if loop.held_calls:
             fields["waiting"] = self.whole_request()
-        return LoopView(**fields, input=copy(loop.input), state=copy(loop.state.value), output=copy(loop.output))
+        fields["variables"] = variables(self.program, state)
+        return LoopView(**fields, input=copy(loop.input), state=state, output=copy(loop.output))
 
 
 def progress_of(row: LoopRow) -> Progress:
@@ -197,6 +201,7 @@ def damaged_view(row: LoopRow, reason: str) -> LoopView:
 def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
     return {
         "node": progress.node,
+        "line": progress.line,
         "error": progress.error,
         "waiting": progress.waiting,
         "usage": progress.usage,

@@ -22,6 +22,7 @@ from spectre.program.nodes import (
 )
 from spectre.program.program import Program
 from spectre.views.captions import caption, edge_label
+from spectre.views.scripts import source_by_node
 from spectre.views.text import clipped, printable
 
 _DESCRIPTION_LENGTH = 80
@@ -34,11 +35,16 @@ def mermaid(program: Program) -> str:
     """Nodes are numbered, so that what an author wrote appears only in quoted labels."""
     keys = {name: f"n{index}" for index, name in enumerate(program.graph.order)}
     lines = ["flowchart TD", '    start((" ")) --> n0']
+    written = source_by_node(program)
     for name, key in keys.items():
         node = program.nodes[name]
         left, right = _brackets(node)
         about = f"<br>{_text(clipped(node.description, _DESCRIPTION_LENGTH))}" if node.description else ""
-        lines.append(f'    {key}{left}"{_text(name)}<br>{caption(node, _text)}{about}"{right}')
+        if name in written:
+            label = f"line {program.lines[name]}<br>{_text(clipped(written[name], _DESCRIPTION_LENGTH))}"
+        else:
+            label = f"{_text(name)}<br>{caption(node, _text)}{about}"
+        lines.append(f'    {key}{left}"{label}"{right}')
     for name, key in keys.items():
         for edge, target in program.nodes[name].edges().items():
             label = edge_label(edge, _text)

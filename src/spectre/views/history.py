@@ -66,6 +66,8 @@ class HistoryEntry(Record, frozen=True, omit_defaults=True):
     work: str | None = None
     child: str | None = None
     """The id of a child, whose Work is `work`."""
+    line: int | None = None
+    """The node's line, in a script."""
 
 
 def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry]:
@@ -75,19 +77,19 @@ def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry
 
 def entries(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[HistoryEntry]:
     """What one transition adds to a loop's history."""
-    at = moment(event.at)
+    at, line_of = moment(event.at), program.lines.get
     if fields := _told(program, before, event, after):
-        yield HistoryEntry(at=at, node=before.node, **fields)
+        yield HistoryEntry(at=at, node=before.node, line=line_of(before.node), **fields)
     step = before.visit
     for node in after.trail:
         counted = program.nodes[node].is_step and step < after.visit
         if counted:
             step += 1
-        yield HistoryEntry("arrived", at, node, step if counted else None)
+        yield HistoryEntry("arrived", at, node, step if counted else None, line=line_of(node))
     if after.end or (is_blocked(after) and not is_blocked(before)):
         error = error_of(program, after)
         code, message = (error.code, error.message) if error else (None, None)
-        yield HistoryEntry(after.end or "blocked", at, after.node, code=code, message=message)
+        yield HistoryEntry(after.end or "blocked", at, after.node, code=code, message=message, line=line_of(after.node))
 
 
 def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str, Any] | None:

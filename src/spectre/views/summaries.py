@@ -75,6 +75,8 @@ class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     definition_ref: str
     created_at: datetime
     updated_at: datetime
+    line: int | None = None
+    """In a script, the line at which it stands, or at which it failed."""
     parent: str | None = None
     children: dict[str, int] = {}
     """How many it has had, by their present status."""
@@ -88,6 +90,8 @@ class LoopView(LoopSummary, frozen=True, kw_only=True):
     input: Value
     state: Value
     output: Value
+    variables: dict[str, Value] | None = None
+    """For a script, the state as the script knows it."""
 
 
 def usage_of(loop: Loop) -> Usage:
