@@ -8,6 +8,7 @@ from spectre.values.portable import Value
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import AttemptInfo, AttemptResult
+from spectre.worker.tracing import ChildInfo
 
 try:
     from opentelemetry import context, metrics, trace
@@ -66,9 +67,20 @@ class Telemetry:
         _W3C.inject(carrier)
         return carrier.get("traceparent")
 
+    def child_span(self, child: ChildInfo) -> str:
+        """It marks the child's start, and ends at once: no one process sees the child's whole life."""
+        names = ("instance", "loop_id", "work", "parent_id", "node", "item")
+        attributes = {f"spectre.{name}": getattr(child, name) for name in names}
+        span = self._tracer.start_span(
+            f"child {child.work}", _under(child.trace_id, child.span_id), attributes=attributes
+        )
+        span.end()
+        return trace.format_span_id(span.get_span_context().span_id)
+
     def attempting(self, attempt: AttemptInfo) -> Callable[[AttemptResult | None], None]:
         name = f"reconcile {attempt.operation}" if attempt.reconciling else attempt.operation
-        span = self._tracer.start_span(name, _trace_of(attempt), attributes=_identity(attempt), links=_links(attempt))
+        parent = _under(attempt.trace_id, attempt.parent_span_id or attempt.trace_id[:16])
+        span = self._tracer.start_span(name, parent, attributes=_identity(attempt), links=_links(attempt))
         attached = context.attach(trace.set_span_in_context(span))  # so the operation's own spans nest under it
 
         def ended(outcome: AttemptResult | None) -> None:
@@ -108,10 +120,9 @@ class Telemetry:
                     self._tokens.add(tokens, {**operation, **model, "gen_ai.token.type": kind})
 
 
-def _trace_of(attempt: AttemptInfo) -> context.Context:
-    """A parent that any process derives alike. It is never exported, since no one process sees a loop's whole life."""
-    trace_id, span_id = int(attempt.trace_id, 16), int(attempt.trace_id[:16], 16)
-    parent = trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
+def _under(trace_id: str, span_id: str) -> context.Context:
+    """A root's own span is never exported, since no one process sees a loop's whole life."""
+    parent = trace.SpanContext(int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
     return trace.set_span_in_context(trace.NonRecordingSpan(parent))
 
 
@@ -138,7 +149,9 @@ def _model_call(receipt: Value) -> _Attributes:
 
 
 def _begins_a_step(entry: HistoryEntry) -> bool:
-    """The arrival at an `each` counts for its first item, and the first attempt at each later item for that one."""
+    """The arrival at an `each` counts for its first item, and each later item counts when it begins."""
+    if entry.kind == "child_started":
+        return bool(entry.item)
     if entry.kind == "intent":
         return bool(entry.item) and str(entry.attempt_id).endswith(".1")
     return entry.kind == "arrived" and entry.step is not None

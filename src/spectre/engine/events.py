@@ -44,6 +44,8 @@ class Parentage(Struct, frozen=True):
     """The most that it and its descendants may store."""
     signals: tuple[Signal, ...] = ()
     """Those that its ancestors had consumed."""
+    span: tuple[str, str] | None = None
+    """The ids of the trace and the span under which its own spans hang. Only observers read it."""
 
 
 class _Judged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):

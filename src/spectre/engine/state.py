@@ -304,10 +304,6 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
         """Whether it is stopping, or at a race that is decided, so that it has no use for what is under way."""
         return self.stopping or (type(self.activity) is Joining and self.activity.is_over)
 
-    @property
-    def trace_id(self) -> str:
-        return derive(self.nonce, "trace")
-
     def idempotency_key(self, item: int) -> str:
         return derive(self.nonce, f"visit {self.visit} {item}")
 

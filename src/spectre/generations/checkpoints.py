@@ -33,7 +33,7 @@ class Entry(Struct, forbid_unknown_fields=True):
     events: Annotated[list[Event], Meta(min_length=1)]
 
 
-class SavedLoop(Struct, forbid_unknown_fields=True):
+class SavedLoop(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A loop in a checkpoint. A pruned loop has no journal, and is saved so that its id stays taken."""
 
     id: str
@@ -50,6 +50,9 @@ class SavedLoop(Struct, forbid_unknown_fields=True):
     epoch: _Count
     journal: list[Entry]
     evidence: list[dict[str, Value]]
+    generation: _Count | None = None
+    """For a root with children: the Activation whose branches they are pinned to. The rest of a tree's shape, and the
+    reports on their way, follow from the journals."""
 
 
 class Published(Struct, forbid_unknown_fields=True):
@@ -187,6 +190,8 @@ class Checkpoint(Struct):
         _require_distinct((loop.id for loop in self.sections.loops), "loops", "an id")
         ids = {loop.id for loop in self.sections.loops}
         owners = {(branch.skill_id, branch.branch_id): branch.definition_ref for branch in self.sections.skill_states}
+        activations = self.sections.activation.all() if self.sections.activation else []
+        activated = {each.generation: each.definition_ref for each in activations}
         for index, loop in enumerate(self.sections.loops):
             at = join("loops", index)
             names = (loop.id, loop.agent, loop.skill_id, loop.work, loop.input_digest)
@@ -201,6 +206,8 @@ class Checkpoint(Struct):
             require(known, at, "is no Work of its Definition")
             pinned = loop.branch_id is None or owners.get((loop.skill_id, loop.branch_id)) == definition.ref
             require(pinned, at, "is pinned to a branch that is missing")
+            is_known = loop.generation is None or activated.get(loop.generation) == definition.ref
+            require(is_known, at, "began under an Activation that is missing")
             require(all(entry.epoch <= loop.epoch for entry in loop.journal), at, "has an epoch behind its journal's")
 
     def _check_events(self) -> None:

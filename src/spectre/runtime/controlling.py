@@ -225,7 +225,13 @@ async def prune(
         raise Invalid.at("before", "wrong_type", "must be a datetime")
     cutoff = None if before is None else microseconds(before.astimezone()) // 1000
     which = {"definition_ref": optional_name(definition_ref, "definition_ref"), "id": optional_name(id, "id")}
-    return await backend.write(lambda tx: commits.prune(tx, instance, statuses, cutoff, **which), long=True)
+
+    def write(tx: Transaction) -> int:
+        if id is not None and (row := loops.find(tx, (instance, id))) and row.root:
+            raise Conflict(f"a child is pruned only with its tree; prune its root, {quote(row.root)}", code="is_child")
+        return commits.prune(tx, instance, statuses, cutoff, **which)
+
+    return await backend.write(write, long=True)
 
 
 def optional_name(name: str | None, what: str) -> str | None:

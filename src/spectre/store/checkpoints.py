@@ -3,14 +3,17 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from spectre.engine.events import ENGINE, Event, Paused, Started
-from spectre.engine.state import STATUSES, Loop
+from spectre.analysis.trees import WorkName
+from spectre.engine.events import ENGINE, Event, Paused, Spawned, Started
+from spectre.engine.funding import as_share
+from spectre.engine.state import STATUSES, Loop, mark
 from spectre.engine.transitions import advance_all, begin, check_start, judge_all, newer_engine, recovery, walk
+from spectre.engine.visits import target_of
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
 from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
 from spectre.rehearsal.export import export
@@ -20,6 +23,8 @@ from spectre.store import catalog, commits, instances, loops
 from spectre.store.damage import Corrupt, reading, unreadable_definition
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
+from spectre.store.reports import Report, SendReport
+from spectre.store.trees import as_child
 from spectre.values.meter import pace
 from spectre.values.portable import Value, is_name
 from spectre.views.history import HistoryEntry, history
@@ -75,7 +80,8 @@ def _saved(
     row: LoopRow, commits: list[tuple[int, bytes]], evidence: list[Value], definitions: Mapping[str, Definition]
 ) -> SavedLoop:
     if row.damage:
-        raise Corrupt(f"the loop {quote(row.id)} is corrupt; resume it, or stop and prune it ({row.damage})")
+        pruned = f"its root {quote(row.root)}" if row.root else "it"
+        raise Corrupt(f"the loop {quote(row.id)} is corrupt; resume it, or stop and prune {pruned} ({row.damage})")
     journal = []
     if row.engine > ENGINE and row.status != PRUNED:
         raise newer_engine(row.engine)
@@ -87,7 +93,9 @@ def _saved(
             program = definitions[row.definition_ref].skills[row.skill_id].programs[row.work]
             for _ in walk(program, (event for entry in journal for event in entry.events)):
                 pace(_EVENT)
-    columns = _columns(replace(row, writes_state=bool(row.writes_state)))  # SQLite has no booleans
+    generation = row.generation if journal and row.lineage and not row.parent else None
+    writes_state = bool(row.writes_state)  # SQLite has no booleans
+    columns = _columns(replace(row, writes_state=writes_state, generation=generation))
     return SavedLoop(**columns, journal=journal, evidence=evidence)
 
 
@@ -101,11 +109,11 @@ class Restoration:
     def __init__(self, document: Value, now: int) -> None:
         self._rows: list[LoopRow] = []
         self._commits: list[Commit] = []
+        self._reports: list[Report] = []
         try:
             self._checkpoint = Checkpoint.read(document)
             self.instance = self._checkpoint.sections.instance
-            for index, saved in enumerate(self._checkpoint.sections.loops):
-                self._add(saved, now, join("loops", index))
+            self._add_all(self._checkpoint.sections.loops, now)
         except Invalid as error:
             message = f"the checkpoint cannot be restored: {error.message}"
             raise Invalid(message, code=error.code, problems=error.problems) from None
@@ -125,39 +133,93 @@ class Restoration:
         for event in saved.events:
             instances.save_event(tx, self.instance, event)
         commits.restore(tx, self._rows, self._commits)
+        for report in self._reports:
+            SendReport(report).apply(tx)
         for loop in saved.loops:
             for late in loop.evidence:
                 commits.keep_evidence(tx, (self.instance, loop.id), late)
 
-    def _add(self, saved: SavedLoop, now: int, at: str) -> None:
+    def _add_all(self, saved: list[SavedLoop], now: int) -> None:
+        """Roots first. A child is added once its parent's journal has been seen to start it."""
+        places = {loop.id: index for index, loop in enumerate(saved)}
+        unclaimed = {loop.id: loop for loop in saved if _is_child(loop)}
+        pending: deque[tuple[SavedLoop, _Birth | None]] = deque((loop, None) for loop in saved if not _is_child(loop))
+        lineages: set[str] = set()
+        while pending:
+            loop, birth = pending.popleft()
+            at = join("loops", places[loop.id])
+            for child in self._add(loop, birth, now, at):
+                require(child.spawned.id in unclaimed, at, f"has lost its child {quote(child.spawned.id)}")
+                pending.append((unclaimed.pop(child.spawned.id), child))
+            if lineage := self._rows[-1].lineage:
+                require(lineage not in lineages, at, "has the nonce of another loop")
+                lineages.add(lineage)
+        for id in unclaimed:
+            raise Invalid.at(join("loops", places[id]), "corrupt", "is a child that no parent started")
+
+    def _add(self, saved: SavedLoop, birth: "_Birth | None", now: int, at: str) -> "list[_Birth]":
+        """Gives the children that it started."""
         row = LoopRow(self.instance, program="", status=PRUNED, **_columns(saved))
-        if saved.journal:
-            try:
-                journal = _Journal(row, self._checkpoint.definitions[saved.definition_ref], saved, now)
-            except Exception as error:  # the engine trusts its journal, so a false one can break it in any way
-                reason = error.message if isinstance(error, Invalid) else type(error).__name__
-                raise Invalid.at(at, "corrupt", f"the journal of {quote(saved.id)} does not run: {reason}") from error
-            row = journal.stored.row
-            self._commits += journal.commits
-        self._rows.append(row)
+        if not saved.journal:
+            self._rows.append(row)
+            return []
+        try:
+            journal = _Journal(row, self._checkpoint.definitions[saved.definition_ref], saved, birth, now)
+        except Exception as error:  # the engine trusts its journal, so a false one can break it in any way
+            reason = error.message if isinstance(error, Invalid) else type(error).__name__
+            raise Invalid.at(at, "corrupt", f"the journal of {quote(saved.id)} does not run: {reason}") from error
+        self._rows.append(journal.stored.row)
+        self._commits += journal.commits
+        if birth:
+            require(journal.stored.loop.end or birth.is_awaited, at, "is unfinished, and its parent has its report")
+            if birth.is_awaited and (report := _on_its_way(journal.stored)):
+                self._reports.append(report)
+        return journal.births
+
+
+class _Birth(NamedTuple):
+    """What a parent's journal says of a child."""
+
+    parent: LoopRow
+    spawned: Spawned
+    nonce: str
+    work: WorkName | None
+    is_awaited: bool
+    """The parent has not taken its report."""
+
+
+def _is_child(saved: SavedLoop) -> bool:
+    first = saved.journal[0].events[0] if saved.journal else None
+    return isinstance(first, Started) and first.parent is not None
+
+
+def _on_its_way(child: StoredLoop) -> Report | None:
+    """What a child whose parent still waits for it has to tell. The root may have an early signal for its wait."""
+    return child.report() if child.loop.end else child.notice()
 
 
 class _Journal:
     """A saved loop run through the engine, which both checks it and gives its row and its commits."""
 
-    def __init__(self, row: LoopRow, definition: Definition, saved: SavedLoop, now: int) -> None:
+    def __init__(self, row: LoopRow, definition: Definition, saved: SavedLoop, birth: _Birth | None, now: int) -> None:
         skill, started = definition.skills[saved.skill_id], saved.journal[0].events[0]
         program = skill.programs[saved.work]
         if not isinstance(started, Started):
             raise Invalid("it has no start")
         sealed = Materialization.from_seal(definition, skill, started.input, started.seal)
-        require((sealed.program, sealed.limits) == (program, started.limits), "", "its start is not the sealed one")
+        limits = started.limits.within(sealed.limits) if birth else sealed.limits
+        require((sealed.program, limits) == (program, started.limits), "", "its start is not the sealed one")
         require(started.origin or saved.input_digest == sealed.projection["input_digest"], "", "its input differs")
         require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
 
         if not started.origin:
             check_start(program, started.input)
         row = replace(row, program=program.digest, engine=started.engine)
+        if birth:
+            _require_born_so(row, started, birth)
+            row = as_child(row, birth.parent, started.nonce)
+        elif program.works:
+            row = replace(row, lineage=mark(started.nonce))
         self.stored = self._unborn = StoredLoop(row, definition, program, started, begin(program, started))
         self.commits: list[Commit] = []
         self._snapshot_at: int | None = None
@@ -172,8 +234,18 @@ class _Journal:
         events = [event for entry in saved.journal for event in entry.events]
         deque(history(program, events), maxlen=0)
         export(program, events)
+        self.births = list(self._births(events)) if program.works else []
         for late in msgspec.convert(saved.evidence, list[HistoryEntry]):
             require(is_name(late.attempt_id) and late.at.tzinfo, "", "its evidence is damaged")
+
+    def _births(self, events: list[Event]) -> Iterator[_Birth]:
+        stored = self.stored
+        awaited = {child.id for child in stored.loop.children.values()}
+        for before, event, _ in walk(stored.program, events):
+            if isinstance(event, Spawned):
+                (written,) = target_of(stored.program, before, event.item).works().values()
+                work = stored.definition.tree.find(stored.name, written)
+                yield _Birth(stored.row, event, before.child_nonce(event.item), work, event.id in awaited)
 
     def _commit(self, events: list[Event], epoch: int, at: int) -> None:
         pace(len(events) * _EVENT)
@@ -187,6 +259,15 @@ class _Journal:
                 self.commits[self._snapshot_at] = replace(self.commits[self._snapshot_at], snapshot=None)
             self._snapshot_at = len(self.commits)
         self.commits.append(replace(commit, after=replace(commit.after, loop=self._unborn.loop)))
+
+
+def _require_born_so(row: LoopRow, started: Started, birth: _Birth) -> None:
+    assert started.parent is not None
+    own = started.parent.id, started.parent.item, started.nonce, row.definition_ref, f"{row.skill_id}/{row.work}"
+    given = birth.parent.id, birth.spawned.item, birth.nonce, birth.parent.definition_ref, birth.work
+    require(own == given and not started.origin, "", "it is not the child that its parent started")
+    share = as_share(started.limits, started.parent.journal_bytes)
+    require(share == birth.spawned.share, "", "its limits are not the share that its parent gave it")
 
 
 def _halt(loop: Loop, last_commit: int, now: int) -> list[Event]:

@@ -188,9 +188,10 @@ def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
 
 
 def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
+    """The lock keeps it from landing beside a prune, which would not see it."""
     tx.rows(
         """INSERT INTO spectre.evidence SELECT instance, id, ?, ? FROM spectre.loops
-           WHERE instance = ? AND id = ? AND status <> 'pruned' ON CONFLICT DO NOTHING""",
+           WHERE instance = ? AND id = ? AND status <> 'pruned' FOR SHARE ON CONFLICT DO NOTHING""",
         *(late["attempt_id"], encode(late), *key),
     )
 

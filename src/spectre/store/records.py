@@ -158,6 +158,13 @@ class StoredLoop(Struct, frozen=True):
         body = encode(report_of(self.loop, row.id, parent.item, self.journal_bytes, row.updated_at))
         return Report(row.instance, parent.id, row.id, row.revision, row.agent, row.lineage, True, body)
 
+    def notice(self) -> Report | None:
+        """What a child that waits for a signal tells its root."""
+        row = self.row
+        if not (row.root and row.lineage and row.signal):
+            return None
+        return Report(row.instance, row.root, row.id, row.revision, row.agent, row.lineage, False, b"")
+
     def whole_request(self) -> WaitingFor | None:
         """What it waits for, with its own copy of every call that needs an approval."""
         waiting = waiting_of(self.loop)
@@ -304,5 +311,5 @@ def _tree_writes(before: Loop, events: Sequence[Event], after: StoredLoop) -> It
         yield TakeReports(*row.key, heard)
     if loop.end and not before.end and (report := after.report()):
         yield SendReport(report)
-    elif row.root and row.lineage and row.signal and loop.visit != before.visit:
-        yield SendReport(Report(row.instance, row.root, row.id, row.revision, row.agent, row.lineage, False, b""))
+    elif loop.visit != before.visit and (notice := after.notice()):
+        yield SendReport(notice)

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from itertools import starmap
 
-from spectre.engine.state import FINISHED, Status
+from msgspec.structs import replace
+
+from spectre.engine.state import FINISHED, Status, mark
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, JOINING, LIVE, Key, LoopRow
 
@@ -71,3 +73,8 @@ def all_descendants(tx: Transaction, row: LoopRow) -> list[LoopRow]:
     """Finished or not, a generation at a time."""
     found = descendants(tx, row, (*LIVE, *FINISHED)) if row.lineage else []
     return sorted(found, key=lambda each: (len(each.lineage or ""), each.created_us))
+
+
+def as_child(row: LoopRow, parent: LoopRow, nonce: str) -> LoopRow:
+    root, lineage = parent.root or parent.id, f"{parent.lineage}{mark(nonce)}"
+    return replace(row, is_child=True, parent=parent.id, root=root, lineage=lineage, generation=parent.generation)

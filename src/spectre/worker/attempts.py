@@ -13,7 +13,7 @@ from spectre.agent.callee import Callee
 from spectre.agent.calling import Returned, call
 from spectre.agent.context import Context, Report
 from spectre.agent.operation import Operation
-from spectre.engine.events import TIMEOUT, Outcome
+from spectre.engine.events import TIMEOUT, Outcome, Started
 from spectre.engine.state import Loop
 from spectre.store import commits, instances
 from spectre.store.damage import Corrupt
@@ -30,6 +30,7 @@ from spectre.worker.observers import AttemptInfo, AttemptResult, safely
 from spectre.worker.resources import Resources
 from spectre.worker.results import builtin_outcome, hosts_outcome
 from spectre.worker.sidelane import Account
+from spectre.worker.tracing import span_of
 
 
 class Ending(Struct, frozen=True):
@@ -44,7 +45,7 @@ class Ending(Struct, frozen=True):
 class Attempt:
     """`loop` is the state just after its intent. `deliver` gets each ending, and then None once nothing of it runs."""
 
-    traceparent: str | None = None
+    started: Started
     size = 0
     """The bytes that its argument and its result are taken to hold."""
     account: Account
@@ -235,10 +236,11 @@ class Attempt:
         )
 
     def _watchers(self) -> list[Callable[[AttemptResult | None], None]]:
+        trace_id, span_id = span_of(self.started)
         info = AttemptInfo(
             instance=self.row.instance,
             loop_id=self.row.id,
-            trace_id=self.loop.trace_id,
+            trace_id=trace_id,
             work=self.row.work,
             node=self.loop.node,
             operation=self.operation.name,
@@ -248,7 +250,8 @@ class Attempt:
             item=self.item if self.loop.fan else None,
             reconciling=self.asking,
             cognitive=self.operation.contract.cognitive,
-            traceparent=self.traceparent,
+            traceparent=self.started.traceparent,
+            parent_span_id=span_id,
         )
         found = [safely(partial(observer.attempting, info)) for observer in self.resources.observers]
         return [watcher for watcher in found if callable(watcher)]

@@ -16,6 +16,7 @@ from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
 from spectre.store.store import Store
+from spectre.store.trees import as_child
 from spectre.values.canonical import digest
 from spectre.values.portable import measure
 
@@ -92,8 +93,3 @@ def first_commit(
         measure(sealed.input, "input", limit=value_limit)
         measure(unborn.loop.state.value, "the initial state", limit=value_limit)
     return commit_of(unborn, [started], unborn.loop, now, release=True)
-
-
-def as_child(row: LoopRow, parent: LoopRow, nonce: str) -> LoopRow:
-    root, lineage = parent.root or parent.id, f"{parent.lineage}{mark(nonce)}"
-    return replace(row, is_child=True, parent=parent.id, root=root, lineage=lineage, generation=parent.generation)

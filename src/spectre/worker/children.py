@@ -1,5 +1,7 @@
 """The worker's side of starting a child: its Materialization, its share of the budget, and its first commit."""
 
+from collections.abc import Sequence
+
 from spectre.agent.agent import Agent
 from spectre.contracts.authority import Authority, Limits
 from spectre.engine.events import Parentage, Refused, Spawned, Unfunded
@@ -13,13 +15,23 @@ from spectre.store.store import Store
 from spectre.values.meter import TooCostly
 from spectre.values.portable import Value
 from spectre.worker.births import Parent, child_id, first_commit
+from spectre.worker.observers import Observer
+from spectre.worker.tracing import ChildInfo, span_for_child, span_of
 
 
 class Spawner:
-    def __init__(self, agent: Agent, store: Store, stored: StoredLoop, limits: Limits, journal_limit: int) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        store: Store,
+        stored: StoredLoop,
+        limits: Limits,
+        journal_limit: int,
+        observers: Sequence[Observer],
+    ) -> None:
         self._agent, self._store, self._row, self._started = agent, store, stored.row, stored.started
         self._definition = stored.definition
-        self._limits, self._journal_limit = limits, journal_limit
+        self._limits, self._journal_limit, self._observers = limits, journal_limit, observers
 
     def seal(self, work: str, input: Value) -> Materialization:
         """Raises `Invalid` if the Work cannot start from this input."""
@@ -36,10 +48,11 @@ class Spawner:
         room = self._journal_limit - journal_bytes, self._journal_limit
         if (grant := self._funding.grant(loop, item, self._limits, sealed.limits, *room)) is None:
             return Unfunded(now), None
-        share = grant.share
-        parent = Parent(self._row, Parentage(self._row.id, item, share.journal_bytes, loop.signals), grant.limits)
-        nonce = loop.child_nonce(item)
+        share, nonce = grant.share, loop.child_nonce(item)
         key, traceparent = (self._row.instance, child_id(self._row, nonce)), self._started.traceparent
+        child = ChildInfo(*key, sealed.program.id, self._row.id, loop.node, item, *span_of(self._started))
+        span = span_for_child(self._observers, child)
+        parent = Parent(self._row, Parentage(self._row.id, item, share.journal_bytes, loop.signals, span), grant.limits)
         try:
             first = first_commit(
                 self._agent,

@@ -1,7 +1,7 @@
 """The host's side of a dispatch: the Authority and the contract, checked again as they stand now."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -32,6 +32,7 @@ from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value
 from spectre.worker.children import Spawner
 from spectre.worker.input_checks import InputCheck
 from spectre.worker.input_types import fits_only_another
+from spectre.worker.observers import Observer
 from spectre.worker.sidelane import Account, Sidelane
 
 MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
@@ -46,7 +47,9 @@ class _Call(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(self, agent: Agent, store: Store, sidelane: Sidelane, stored: StoredLoop) -> None:
+    def __init__(
+        self, agent: Agent, store: Store, sidelane: Sidelane, stored: StoredLoop, observers: Sequence[Observer]
+    ) -> None:
         self._sidelane, self._now = sidelane, store.now
         self._agent, self._program, self._stored = agent, stored.program, stored
         self._authority = stored.authority
@@ -58,7 +61,7 @@ class Dispatcher:
             self._journal_limit = min(self._journal_limit, parent.journal_bytes)
         self._calls: dict[tuple[str, int], _Call] = {}
         if stored.program.works:
-            self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit)
+            self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit, observers)
         self._inputs: InputCheck | None = None
 
     def account(self, require_room: Callable[[], None] | None = None, *, is_settling: bool = False) -> Account:

@@ -52,7 +52,7 @@ class Driver:
         self.resources, self.admission, self.seat = resources, admission, seat
         self.stored, self.program = stored, stored.program
         self.holds_lease = True
-        self._dispatcher = Dispatcher(resources.agent, resources.store, resources.sidelane, stored)
+        self._dispatcher = Dispatcher(resources.agent, resources.store, resources.sidelane, stored, resources.observers)
         self._account = self._dispatcher.account(is_settling=True)
         """What the loop has spent since its last step."""
         self.is_stale = self.is_committing = self._was_woken = False
@@ -394,7 +394,7 @@ class Driver:
             argument,
             self._receive,
         )
-        attempt.traceparent, attempt.account = self.stored.started.traceparent, self._dispatcher.account()
+        attempt.started, attempt.account = self.stored.started, self._dispatcher.account()
         return attempt
 
     def _launch(self, attempt: Attempt) -> None:

@@ -27,7 +27,7 @@ class AttemptInfo(Struct, frozen=True):
     instance: str
     loop_id: str
     trace_id: str
-    """32 hex digits, the same for all of a loop's attempts in any process."""
+    """32 hex digits, the same for all of a tree's attempts in any process."""
     work: str
     node: str
     operation: str
@@ -39,6 +39,8 @@ class AttemptInfo(Struct, frozen=True):
     cognitive: bool
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it."""
+    parent_span_id: str | None = None
+    """16 hex digits, the same for all of one loop's attempts."""
 
 
 class AttemptResult:
