@@ -12,7 +12,7 @@ from pathlib import Path
 PROJECT = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 FIRST_EXTRAS = ["postgres", "server", "otel"]
-SECOND_TOOLS = ["schemathesis"]
+SECOND_TOOLS = ["schemathesis", "mcp-server-git", "mcp-server-time"]
 NOT_FOR_TESTS = ("spectre-runtime", "import-linter", "ruff")
 FIRST_TOOLS = [tool for tool in EXTRAS["dev"] if not tool.startswith((*NOT_FOR_TESTS, *SECOND_TOOLS))]
 SECOND_TESTS = [

@@ -45,7 +45,7 @@ def run_console(block, run_command, is_exact):
 
 def run_page(page, run_command=in_a_shell):
     sys.modules["page"] = type(sys)("page")
-    sys.path.insert(0, "")
+    sys.path[0] = ""  # in place of this folder, whose `mcp` would hide the SDK
     for info, block in BLOCK.findall(page.read_text(encoding="utf-8")):
         if title := re.search(r'title="(.*?)"', info):
             Path(title[1]).write_text(block, encoding="utf-8")

@@ -9,13 +9,14 @@ from pathlib import Path
 import typer
 
 import spectre
+import spectre.mcp
 import spectre.otel
 import spectre.server
 import spectre.testing
 from spectre.agent.operation import Options
 from spectre.cli.commands import app
 from spectre.runtime.runtime import RuntimeOptions
-from spectre.server import actions, api, pages, sessions
+from spectre.server import actions, api, mcp, pages, sessions
 
 PINNED = Path(__file__).with_name("surface.txt")
 DOCUMENT = ("load", "parse", "from_data", "to_data", "to_json")
@@ -56,7 +57,7 @@ def arguments(name, thing):
 
 
 def names():
-    for module in (spectre, spectre.testing, spectre.otel, spectre.server):
+    for module in (spectre, spectre.testing, spectre.otel, spectre.server, spectre.mcp):
         for name in module.__all__:
             thing, path = getattr(module, name), f"{module.__name__}.{name}"
             yield from [path] if name in MADE_BY_SPECTRE else arguments(path, thing)
@@ -75,7 +76,7 @@ def flags(command, path):
 
 
 def routes():
-    for router in (api.api.router, pages.router, actions.router, sessions.router):
+    for router in (api.api.router, mcp.router, pages.router, actions.router, sessions.router):
         yield from (f"{method} {route.path}" for route in router.routes for method in route.methods)
 
 

@@ -61,6 +61,8 @@ class Agent:
         self._operations: dict[str, Operation[..., Any]] = {}
         self._contracts: dict[str, Contract] = {}
         self._model_backed: set[str] = set()
+        self.resources: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        """What Spectre's own operations keep open for as long as the lifespan, such as connections to MCP servers."""
         for core_name, (function, input, output) in CORE.items() if builtins else ():
             options: Options = {"input": input, "output": output, "timeout_ms": 1_000}
             self._put(Operation(core_name, function, "none", options)).callee.is_builtin = True
@@ -212,6 +214,8 @@ class Agent:
     @asynccontextmanager
     async def dependencies(self, given: object) -> AsyncIterator[Any]:
         async with AsyncExitStack() as stack:
+            for resource in self.resources:
+                await stack.enter_async_context(resource())
             if given is not None or self._lifespan is None:
                 yield given
             elif isinstance(manager := self._lifespan(), AbstractAsyncContextManager):

@@ -10,7 +10,7 @@ from spectre.values.caching import cached_property
 from spectre.values.canonical import canonical
 from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, copy, measure
-from spectre.values.types import HostType
+from spectre.values.types import HostType, Type
 
 if TYPE_CHECKING:
     from spectre.agent.python_types import Hint
@@ -30,6 +30,8 @@ class Declared:
     caveats: tuple[Caveat, ...] = ()
     runs_hosts_code = False
     """`dump` may call the host's validators and serializers or use up an iterator, so it must not be begun twice."""
+    is_foreign = False
+    """Its schema is not the host's, so checking even a small value must be metered."""
 
     def schema(self, mode: Mode) -> Value:
         raise NotImplementedError
@@ -50,7 +52,7 @@ class Plain(Declared):
     """A type name or a JSON Schema: values pass as they are."""
 
     def __init__(self, spec: Value, at: str) -> None:
-        self._type = HostType(spec, at)
+        self._type = Type(spec, at) if self.is_foreign else HostType(spec, at)
 
     def schema(self, mode: Mode) -> Value:
         return self._type.schema
@@ -63,6 +65,12 @@ class Plain(Declared):
         measure(result, at)
         self._type.check(result, at)
         return copy(result)
+
+
+class Foreign(Plain):
+    """A JSON Schema from a server. It has the limits and the charges of an author's."""
+
+    is_foreign = True
 
 
 class Scalar(Declared):
@@ -89,6 +97,8 @@ class Scalar(Declared):
 
 
 def declared_type(declared: Any, at: str) -> Declared:
+    if isinstance(declared, Declared):
+        return declared
     if declared is Any or declared is object:
         return Plain("any", at)
     if type(declared) is type and declared in _SCALARS:

@@ -16,7 +16,7 @@ from typer import Option
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from spectre import Invalid, SpectreError
-from spectre.cli import approvals, authoring, definitions, demo, driving, loops, rehearsing, serving, state, upkeep
+from spectre.cli import approvals, authoring, definitions, demo, driving, loops, mcp, rehearsing, serving, state, upkeep
 from spectre.cli.invocation import DEFAULT_STORE, Invocation
 from spectre.cli.output import Output, Styled
 from spectre.cli.refusals import show_refusal
@@ -131,6 +131,10 @@ _state = typer.Typer(cls=_Group, help="Show and change Skill state and its branc
 for _command in (state.show, state.branches, state.update, state.retention):
     _state.command(cls=_Command)(_adapted(_command))
 app.add_typer(_state, name="state", rich_help_panel="Definitions and state")
+_mcp = typer.Typer(cls=_Group, help="Pin the tools of MCP servers, or be one.")
+for _command in (mcp.pin, mcp.serve):
+    _mcp.command(cls=_Command)(_adapted(_command))
+app.add_typer(_mcp, name="mcp", rich_help_panel="Run")
 
 
 def execute(arguments: Sequence[str], stream: TextIO) -> int:

@@ -131,23 +131,28 @@ def deliver(out: Output, text: str, path: str | None) -> None:
     if path in (None, "-"):
         out.write(text)
         return
-    target = Path(str(path)).resolve()
-    try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
-            target.write_text(text, encoding="utf-8")
-        else:
-            _replace(target, text)
-    except OSError as error:
-        raise Invalid(f"cannot write {path!r}: {error.strerror}", code="unwritable") from None
+    save(str(path), text)
     out.say(f"Wrote {path}")
     out.document({"written": path})
 
 
-def _replace(target: Path, text: str) -> None:
+def save(path: str, text: str, mode: int = 0o600) -> None:
+    target = Path(path).resolve()
+    try:
+        if target.exists() and not target.is_file():  # a device or a pipe must not be replaced
+            target.write_text(text, encoding="utf-8")
+        else:
+            _replace(target, text, mode)
+    except OSError as error:
+        raise Invalid(f"cannot write {path!r}: {error.strerror}", code="unwritable") from None
+
+
+def _replace(target: Path, text: str, mode: int) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".spectre-") as folder:
         descriptor, draft = tempfile.mkstemp(dir=folder)
         with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
             os.fsync(descriptor)
+        os.chmod(draft, mode)
         os.replace(draft, target)

@@ -38,6 +38,9 @@ class Instance:
 
     start = _blocking(AsyncInstance.start)
     run = _blocking(AsyncInstance.run)
+    start_script = _blocking(AsyncInstance.start_script)
+    check_script = _blocking(AsyncInstance.check_script)
+    stubs = _blocking(AsyncInstance.stubs)
     materialize = _blocking(AsyncInstance.materialize)
     start_execution = _blocking(AsyncInstance.start_execution)
     rerun_loop = _blocking(AsyncInstance.rerun_loop)

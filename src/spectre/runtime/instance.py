@@ -10,11 +10,22 @@ from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
 from spectre.generations.instances import Activation, Claimant, Lifecycle
-from spectre.runtime import activating, approving, controlling, installing, mending, reading, rerunning, starting
+from spectre.runtime import (
+    activating,
+    approving,
+    controlling,
+    installing,
+    mending,
+    reading,
+    rerunning,
+    scripting,
+    starting,
+)
 from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.controlling import WrittenError
 from spectre.runtime.installing import Publishable
 from spectre.runtime.starting import Startable
+from spectre.skills.checking import CheckResult
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization
@@ -72,6 +83,25 @@ class AsyncInstance:
         reading.check_timeout(timeout)
         begun = await starting.start(self._backend, self.id, work, input, id, authority, work_id, context)
         return await reading.wait(self._backend, begun.row.key if isinstance(begun, StoredLoop) else begun, timeout)
+
+    async def start_script(
+        self, text: str, input: Value = MISSING, *, id: str | None = None, work_id: str | None = None
+    ) -> LoopView:
+        """Start a script once, under the active Authority or, with no Activation, the Agent's. Nothing is installed.
+
+        An id that was started before gives its loop only for the same script and input.
+        """
+        return await starting.shown(
+            self._backend, await scripting.start(self._backend, self.id, text, input, id, work_id)
+        )
+
+    async def check_script(self, text: str) -> CheckResult:
+        """As `agent.check_script`, under the Authority that `start_script` would have."""
+        return await scripting.check(self._backend, self.id, text)
+
+    async def stubs(self) -> str:
+        """As `agent.stubs`, under the Authority that `start_script` would have."""
+        return await scripting.stubs(self._backend, self.id)
 
     async def materialize(
         self,

@@ -1,6 +1,7 @@
 """Putting the API and the console together."""
 
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any, get_args
 
 from fastapi import FastAPI, Request, Response
@@ -12,7 +13,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from spectre.errors import Invalid, SpectreError
 from spectre.runtime.blocking import Runtime
 from spectre.runtime.runtime import AsyncRuntime
-from spectre.server import actions, pages, refusals, sessions
+from spectre.server import actions, mcp, pages, refusals, sessions
 from spectre.server.access import Access, AnyCaller, Authorize, OptIn
 from spectre.server.api import api
 from spectre.server.bridge import awaitable
@@ -49,6 +50,8 @@ def create_app(
     if token is None and authorize is None:
         raise Invalid("the server is never open to all: give it a token, or an authorize function", code="no_access")
     allowed = {one_of(get_args(OptIn))(action, "allow") for action in ([allow] if isinstance(allow, str) else allow)}
+    if "mcp" in allowed:
+        import_module("spectre.mcp.serving")  # a missing extra is refused now, and no request waits for the import
     handlers: dict[Any, Any] = {
         SpectreError: refusals.refused,
         RequestValidationError: refusals.malformed,
@@ -58,7 +61,7 @@ def create_app(
     switched_off = frozenset(get_args(OptIn)) - allowed
     app.state.access = Access(awaitable(runtime), None if token is None else Token(token), authorize, switched_off)
     app.state.overviews = OverviewCache(runtime.agent)
-    for router in (api.router, pages.router, actions.router):
+    for router in (api.router, mcp.router, pages.router, actions.router):
         app.include_router(router)
     if token is not None:
         app.include_router(sessions.router)

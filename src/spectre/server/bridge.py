@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, cast
 
+from anyio import CapacityLimiter, to_thread
 from starlette.concurrency import run_in_threadpool
 
 from spectre.errors import Invalid
@@ -24,6 +25,12 @@ class _Threaded:
 
     def instance(self, id: str) -> "_Threaded":
         return _Threaded(self._blocking.instance(id))
+
+    async def wait_loop(self, id: str, *, timeout: float) -> Any:
+        """A wait is long, so it takes none of the threads that all other requests share."""
+        return await to_thread.run_sync(
+            partial(self._blocking.wait_loop, id, timeout=timeout), limiter=CapacityLimiter(1)
+        )
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._blocking, name)

@@ -157,7 +157,7 @@ class Dispatcher:
         return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
 
     async def fits_only_another(self, loop: Loop, item: int, others: list[bytes]) -> bool:
-        fits = partial(fits_only_another, self.operation(loop, item).contract, others)
+        fits = partial(fits_only_another, self.operation(loop, item), others)
         answer = await self._sidelane.run(self.account(), partial(argument_for, self._program, loop, item, 0, fits))
         return answer is True
 

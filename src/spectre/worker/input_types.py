@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 from hashlib import sha256
+from typing import Any
 
 import jsonschema_rs
 
 from spectre.agent.agent import Agent
-from spectre.contracts.operations import Contract
+from spectre.agent.operation import Operation
 from spectre.store import input_types
 from spectre.store.store import Store
 from spectre.values.portable import Value, decode, encode
+from spectre.values.types import Type
 
 
 class InputTypes:
@@ -34,10 +36,11 @@ class InputTypes:
         return self.digest
 
 
-def fits_only_another(contract: Contract, others: Sequence[bytes], value: Value) -> bool:
+def fits_only_another(operation: Operation[..., Any], others: Sequence[bytes], value: Value) -> bool:
     """Whether the operation's schema refuses the value, and one of the `others` has a schema for it that does not."""
-    schemas = [schema for body in others if (schema := _schema_in(body, contract.name)) != contract.input_schema]
-    return any(_accepts(schema, value) for schema in schemas) and not _accepts(contract.input_schema, value)
+    own, accepts = operation.contract.input_schema, _accepts_metered if operation.input.is_foreign else _accepts
+    schemas = [schema for body in others if (schema := _schema_in(body, operation.name)) != own]
+    return any(accepts(schema, value) for schema in schemas) and not accepts(own, value)
 
 
 def _schema_in(body: bytes, operation: str) -> Value:
@@ -52,3 +55,7 @@ def _accepts(schema: Value, value: Value) -> bool:
         return jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True).is_valid(value)
     except ValueError:
         return False
+
+
+def _accepts_metered(schema: Value, value: Value) -> bool:
+    return Type(schema).accepts(value)

@@ -30,7 +30,7 @@ async def hosts_outcome(
 ) -> Outcome:
     """The host's validators and serializers run once, so where they will run is decided before they begin."""
     parts = count_parts(returned, _PARTS_ON_THE_LOOP if operation.output.runs_hosts_code else _FEW_PARTS)
-    if parts is not None and parts <= _FEW_PARTS:
+    if parts is not None and parts <= _FEW_PARTS and not operation.output.is_foreign:
         if account.value_limit == MAX_VALUE_BYTES:
             return outcome_of(operation, returned)
         with ValueLimit(account.value_limit):
