@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest test-formulas check test-model simulate chaos bench
+.PHONY: demo test test-lowest test-formulas test-scripts check test-model simulate chaos bench
 
 demo: $(VENV)/.package
 	$(BIN)/spectre demo
@@ -22,6 +22,9 @@ check: $(VENV)/.dev
 
 test-formulas: $(VENV)/.dev
 	$(BIN)/python -m tests.formulas.differential 1000000
+
+test-scripts: $(VENV)/.dev
+	$(BIN)/python -m tests.scripts.differential 100000
 
 test-model: $(VENV)/.dev
 	$(BIN)/python -m tests.real_model

@@ -1,6 +1,7 @@
 """Random scripts. Most are well typed, so that they run far; some of their expressions raise."""
 
 import random
+import re
 
 ERRORS = ["OperationError", "KeyError", "IndexError", "LookupError", "ZeroDivisionError", "ValueError", "TypeError"]
 ERRORS += ["TimeoutError", "AssertionError", "Exception", "(KeyError, OperationError)", "ArithmeticError"]
@@ -167,6 +168,7 @@ class Generator:
         self.random = random.Random(seed)
         self.shares = seed % 4 == 0
         self.has_helper = False
+        self.is_careful = self.random.random() < 0.6  # it catches most errors, and so runs to its end
 
     def expand(self, template, depth=0):
         generator = self
@@ -230,18 +232,36 @@ class Generator:
             lines += [f"except {name}:"] * (not is_named) + block(in_handler=True)
         return lines + otherwise()
 
+    def outermost(self):
+        lines = self.statement(0, False, False)
+        if self.is_careful and not self.shares:
+            lines = ["try:", *("    " + line for line in lines), "except Exception:", "    b += 1"]
+        return ["    " + line for line in lines]
+
     def function(self, name):
-        lines = [f"def {name}({PARAMETERS}):"]
-        lines += [f"    {name} = {self.random.choice(values)}" for name, values in FIRST_VALUES.items()]
+        lines = []
         if self.shares:
             lines += [f"    {name} = {self.expand('{held}', 2)}" for name in ("xs", "ys")]
             lines += ["    rows = [[1], [2]]", '    g = {"a": [[3]]}']
-        lines += self.block(0, in_loop=False)
-        shown = ["xs", "ys", "r", "rows", "list(g.items())" if not self.shares else "g", "p"]
-        shown += [] if self.shares else ["list(d.items())", "sorted(s)", "m", "t", "b"]
-        return [*lines, f"    log([{', '.join(self.random.sample(shown, self.random.randint(1, 4)))}])", "    return a"]
+        lines += [line for _ in range(self.random.randint(2, 5)) for line in self.outermost()]
+        shown = {"xs": "xs", "ys": "ys", "r": "r", "rows": "rows", "g": "g", "p": "p"}
+        if not self.shares:
+            shown |= {"g": "list(g.items())", "d": "list(d.items())", "s": "sorted(s)", "m": "m", "t": "t", "b": "b"}
+        used = words_in("\n".join(lines)) | {"a"}
+        changed = [text for name, text in shown.items() if name in used]
+        if self.shares:  # what is read afterwards decides what is refused
+            changed = self.random.sample(changed, self.random.randint(1, 2))
+        first = [f"    {name} = {self.random.choice(values)}" for name, values in FIRST_VALUES.items() if name in used]
+        return [f"def {name}({PARAMETERS}):", *first, *lines, f"    log([{', '.join(changed)}])", "    return a"]
 
     def script(self):
         helper = self.function("_own") if not self.shares and self.random.random() < 0.2 else []
         self.has_helper = bool(helper)
-        return "\n".join([HEADING, *helper, "", *self.function("main"), ""])
+        source = "\n".join([*helper, "", *self.function("main"), ""])
+        constants, *helpers = HEADING.split("\n\n")
+        used = [each for each in helpers if re.match(r"def (\w+)", each)[1] in words_in(source)]
+        return "\n\n".join([constants, *used, source])
+
+
+def words_in(text):
+    return set(re.findall(r"\w+", text))

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import random
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -22,6 +23,17 @@ from spectre.values.meter import Meter
 OPERATIONS = ["number", "numbers", "flaky", "record", "records", "add", "log", "is it?"]
 LIMITS = Limits(steps=10**9, attempts=10**9)
 _decode_event = msgspec.json.Decoder(events.Event).decode
+_INTERNAL = re.compile(
+    r"""\$(?!py:set')[\w:]+|#\w* \d|['`]state\b|last_result|\b(?:un)?pack\(|programs\.\d|save_as|on_error"""
+    r"|\b(?:nodes?|formulas?|tokens?|repeat|max_iterations)\b"
+)
+
+
+def assert_in_script_terms(notes, source):
+    """Each has a place, and no word of the graph, no tag and no temporary, unless the script itself has it."""
+    for note in notes:
+        assert note.path == "" and 1 <= note.line <= source.count("\n") + 2 and note.column >= 1, note
+        assert all(found.lstrip("'`") in source for found in _INTERNAL.findall(note.message)), note
 
 
 def make_agent():

@@ -60,6 +60,8 @@ _UNSUPPORTED: dict[type[ast.AST], str] = {
     ast.Constant: "formulas have no bytes, complex numbers or `...`; write a string, a number or None",
     ast.Lambda: "a lambda may only be the key= of sorted, min or max, with one parameter; use a comprehension",
     ast.NamedExpr: "a formula cannot assign; repeat the expression, or save it first",
+    ast.Await: "a formula has no `await`; take it out",
+    **dict.fromkeys([ast.Yield, ast.YieldFrom], "a formula has no `yield`; build a list"),
     ast.Starred: "a star may only stand among items or arguments; put [square brackets] around it",
     ast.Slice: "a slice must stand alone in its brackets; write x[a:b]",
 }

@@ -2,6 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection
+from itertools import islice
 from keyword import iskeyword
 from math import isfinite
 
@@ -29,8 +30,9 @@ def faults(root: Part, names: Collection[str]) -> list[Fault]:
         count += len(level)
         charge(len(level) * _PART_COST)
         if count > MAX_PARTS:
-            return [(root, "too_large", f"a formula may have at most {MAX_PARTS:,} parts")]
-        if not (level := [inner for part in level for inner in children(part)]):
+            return [(root, "too_large", f"a formula may have at most {MAX_PARTS:,} parts; save some of them first")]
+        # Parts may be shared, so a level can be far longer than the text.
+        if not (level := list(islice((inner for part in level for inner in children(part)), MAX_PARTS))):
             checker = _Checker(names)
             checker.check(root, ChainMap())
             return checker.faults

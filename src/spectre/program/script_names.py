@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from spectre.formulas.tree import Part
 
 SCRIPT = "script"
-"""In a Program's metadata, it has the keys that are kept in `tagged` form, and those that are the `items` of loops."""
+"""In a Program's metadata, it has the keys that are kept in `tagged` form, those that are the `items` of loops,
+and what the `lambdas` of `each` nodes call their items."""
 PROMPT_PREFIX = "script:"
 """Of the names of the prompts that a script's `infer` calls make."""
 _MARK = "#"
@@ -36,8 +37,23 @@ def name_and_owner(key: str) -> tuple[str, str | None]:
     return (name, rest.partition(" ")[0]) if mark else (key, None)
 
 
+def path_as_written(program: Program, path: str) -> str:
+    """Of a dotted path in the state."""
+    key, *rest = path.split(".") if _MARK not in path else _split_after_mark(path)
+    if key in _keys(program, "items"):
+        rest = rest[1:]
+    return ".".join([name_and_owner(key)[0], *(step for step in rest if not step.startswith("$py:"))])
+
+
+def _split_after_mark(path: str) -> list[str]:
+    """A temporary's name may have dots of its own."""
+    name, mark, rest = path.rpartition(_MARK)
+    number, *steps = rest.split(".")
+    return [name + mark + number, *steps]
+
+
 def is_from_script(program: Program) -> bool:
-    return type(layout := program.metadata.get(SCRIPT)) is dict and layout.keys() == {"items", "tagged"}
+    return type(layout := program.metadata.get(SCRIPT)) is dict and layout.keys() == {"items", "lambdas", "tagged"}
 
 
 def _keys(program: Program, sort: str) -> Collection[str]:
@@ -58,9 +74,15 @@ def naming_at(program: Program, node: str) -> "Callable[[Part], str]":
         from spectre.formulas.retelling import as_written
 
         items, last_call = _keys(program, "items"), _last_call(program, node)
-        return excerpt(as_written(part, lambda key: name_and_owner(key)[0], items, last_call))
+        roots = {"last_result": last_call, "item": _item_name(program, node)}
+        return excerpt(as_written(part, lambda key: name_and_owner(key)[0], items, roots))
 
     return show
+
+
+def _item_name(program: Program, node: str) -> str:
+    names = program.metadata[SCRIPT]["lambdas"]
+    return name if type(names) is dict and type(name := names.get(node)) is str else "item"
 
 
 def _last_call(program: Program, name: str) -> str:

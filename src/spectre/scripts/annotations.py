@@ -10,8 +10,10 @@ from spectre.formulas.tree import NONE, Constant, Local, Node
 from spectre.scripts.graph import call, compare
 from spectre.scripts.names import dotted
 from spectre.scripts.source import Source
+from spectre.values.meter import charge, charged
 from spectre.values.portable import Value
 
+_PART_COST = 5_000
 _DECIMAL = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
 _PLAIN = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "UUID": "string"}
 _PLAIN |= {"dict": "object", "Dict": "object", "Mapping": "object", "list": "array", "List": "array"}
@@ -55,6 +57,7 @@ class _Reader:
         return _ANY
 
     def read(self, syntax: ast.expr) -> Annotation:
+        charge(_PART_COST)
         match syntax:
             case ast.Constant(None):
                 return _NULL
@@ -94,7 +97,7 @@ class _Reader:
                 return self._union(syntax, arguments)
             case "Annotated", [inner, *_]:
                 return self.read(inner)
-            case "Literal", [_, *_] if all(_is_choice(argument) for argument in arguments):
+            case "Literal", [_, *_] if all(map(_is_choice, charged(arguments, _PART_COST))):
                 return Annotation({"enum": [each.value for each in arguments if isinstance(each, ast.Constant)]})
             case (("tuple" | "Tuple"), [inner, ast.Constant(value)]) if value is Ellipsis:
                 return self._sequence("tuple", self.read(inner))

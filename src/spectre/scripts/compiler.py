@@ -8,8 +8,11 @@ liveness     refuse to read a variable that may have no value
 kinds        choose the form in which each variable is kept
 sharing      refuse a change in place that another name could see
 changes      turn changes in place into `set`s
-tidying      take out needless steps, and release temporaries
+tidying      take out needless steps
+releasing    empty the temporaries that are done with
 emission     write the Program
+
+Every pass goes on after a refusal, so that the author gets all the problems at once.
 """
 
 from collections.abc import Collection
@@ -22,20 +25,17 @@ from spectre.scripts.emission import Emitted, emit
 from spectre.scripts.graph import Routine
 from spectre.scripts.kinds import infer_kinds
 from spectre.scripts.liveness import refuse_unassigned
-from spectre.scripts.lowering.builder import MAX_INSTRUCTIONS, Script, TooLarge
+from spectre.scripts.lowering.builder import Script, TooLarge
 from spectre.scripts.lowering.computed import expanded
 from spectre.scripts.lowering.routines import lower_constants, lower_routine
 from spectre.scripts.module import Function, read_module
 from spectre.scripts.names import resolve_names
+from spectre.scripts.releasing import release_temporaries
 from spectre.scripts.sharing import refuse_shared_changes
 from spectre.scripts.source import Place, Source, in_order
 from spectre.scripts.tidying import tidy
 from spectre.values.portable import Value
 
-_OTHER_FIELDS: dict[str, dict[str, Value]] = {
-    "each": {"items": "input", "max_items": 1},
-    "infer": {"prompt_ref": "any"},
-}
 _SPLIT = "call helpers in a loop, or through each(), where each is compiled once"
 
 
@@ -45,7 +45,7 @@ class Compiled:
     warnings: list[Problem]
     description: str = ""
     programs: list[dict[str, Value]] = field(default_factory=list)
-    """With problems, there is just one, which makes every call so that those can still be checked."""
+    """With problems, they are only good for finding more."""
     prompts: dict[str, Value] = field(default_factory=dict)
     places: dict[str, dict[str, dict[str, Place]]] = field(default_factory=dict)
     """By Program, as `Emitted` has them. The `def`'s own are under the empty key."""
@@ -59,14 +59,9 @@ def compile_script(text: str, version: Value = 1, declared_prompts: Collection[s
     module = read_module(syntax, source)
     script = Script(source, module, resolve_names(module, source), declared_prompts, expanded)
     try:
-        routines = _lower(script)
+        emitted = [_finish(routine, function, source, version) for routine, function in _lower(script)]
     except TooLarge:
-        routines = []
-    for routine, _ in routines:
-        _check(routine, source)
-    emitted = [] if source.problems else [_finish(*each, source, version) for each in routines]
-    if source.problems:
-        emitted = _calls_alone(script, version)
+        emitted = []
     programs = [each.document for each in emitted]
     places = {each.document["id"]: each.places for each in emitted}
     notes = in_order(source.problems), in_order(source.warnings)
@@ -93,58 +88,42 @@ def _lower(script: Script) -> list[tuple[Routine, Function]]:
 
 def _check_unused(script: Script, function: Function) -> None:
     """Its faults are reported, and it leaves nothing behind."""
-    children, prompts = dict(script.children), dict(script.prompts)
+    children, prompts = script.children, script.prompts
+    script.children, script.prompts = {}, {}
     routine = lower_routine(script, function, function.name)
     refuse_unassigned(routine, routine.instructions(), script.source)
     script.children, script.prompts = children, prompts
 
 
 def _refuse_multiplying(script: Script, works: list[Function]) -> None:
-    """Each call in line is at least one step, so most scripts that would pass the limit need not be lowered."""
+    """Each call is at least one step, so most scripts that would pass the limit need not be lowered."""
     sizes: dict[str, int] = {}
     for name in script.names.order:
-        calls = script.module.functions[name].calls
-        in_line = [callee for callee, place in calls if place not in script.names.children]
-        sizes[name] = min(1 + sum(sizes.get(callee, 0) for callee in in_line), MAX_INSTRUCTIONS)
+        function = script.module.functions[name]
+        in_line = [callee for callee, place in function.calls if place not in script.names.children]
+        size = max(function.operations, 1) + sum(sizes.get(callee, 0) for callee in in_line)
+        sizes[name] = min(size, MAX_NODES + 1)
     for function in works:
-        if sizes[function.name] > MAX_NODES:
-            _refuse_size(function, script.source)
-            raise TooLarge
+        _refuse_if_large(function, sizes[function.name], script.source)
 
 
-def _refuse_size(function: Function, source: Source) -> None:
-    message = f"with its helpers in line, {quote(function.name)} has more than {MAX_NODES:,} steps; {_SPLIT}"
-    source.refuse(function.syntax, message, "too_many_nodes")
+def _refuse_if_large(function: Function, steps: int, source: Source) -> None:
+    if steps > MAX_NODES:
+        message = f"with its helpers in line, {quote(function.name)} has more than {MAX_NODES:,} steps; {_SPLIT}"
+        source.refuse(function.syntax, message, "too_many_nodes")
+        raise TooLarge
 
 
-def _check(routine: Routine, source: Source) -> None:
+def _finish(routine: Routine, function: Function, source: Source, version: Value) -> Emitted:
     instructions = routine.instructions()
     refuse_unassigned(routine, instructions, source)
     infer_kinds(routine, instructions)
     refuse_shared_changes(routine, instructions, source)
-
-
-def _finish(routine: Routine, function: Function, source: Source, version: Value) -> Emitted:
-    expand_changes(routine.instructions())
+    expand_changes(instructions)
     tidy(routine)
+    release_temporaries(routine)
+    _refuse_if_large(function, len(routine.instructions()), source)
     emitted = emit(routine, version)
-    if len(emitted.document["nodes"]) > MAX_NODES:
-        _refuse_size(function, source)
     own = {f"input.{name}": source.place(parameter) for name, (parameter, _) in function.parameters.items()}
     emitted.places[""] = own | {"": source.place(function.syntax)}
     return emitted
-
-
-def _calls_alone(script: Script, version: Value) -> list[Emitted]:
-    nodes: list[Value] = []
-    places = {"": {"": Place(1, 1)}}
-    for number, (kind, operation, place) in enumerate(list(script.calls)[: MAX_NODES - 1]):
-        more = _OTHER_FIELDS.get(kind, {})
-        kind = "step" if kind == "parallel" else kind
-        node = {"id": str(number), "kind": kind, "operation_ref": operation, "input": "input", "next": str(number + 1)}
-        nodes.append(node | more)
-        places[str(number)] = {"": place}
-    script.prompts = {"any": {"template": ""}}
-    nodes.append({"id": str(len(nodes)), "kind": "complete"})
-    document = {"id": "script", "version": version, "entry": "0", "budget": "auto", "state": "any", "nodes": nodes}
-    return [Emitted(document, places)]

@@ -13,11 +13,13 @@ from spectre.scripts.graph import SEPARATOR, Instruction, Read, Routine, Variabl
 from spectre.scripts.kinds import fact_of
 from spectre.scripts.source import Place
 from spectre.values.canonical import in_key_order
+from spectre.values.meter import charge
 from spectre.values.portable import Value
 
 _STATE = tree.Root("state")
 _SAVE_FIELDS = {"next": "save_as", "body": "save_as", "on_error": "save_error_as"}
 _ID_LENGTH = 80
+_NODE_COST = 20_000
 _MOST_LEVELS = 8
 """Of maps and lists that are written as expressions. Below them comes a formula."""
 
@@ -85,19 +87,20 @@ class _Emitter:
 
     def layout(self) -> dict[str, Value]:
         return {
+            "lambdas": {name: each.item_name for each, name in self.ids.items() if each.item_name},
             "tagged": sorted(key for variable, key in self._keys.items() if variable.is_tagged),
             "items": sorted(key for variable, key in self._keys.items() if variable.is_item),
         }
 
     def first_value(self, variable: Variable, value: Node) -> Value:
         match value:
-            case tree.Conditional(_, tree.Attribute(tree.Root(), name), Constant(default)) if type(
-                default
-            ) is not float and (not variable.is_tagged):
-                return {"kind": "source", "source": "input", "path": [name], "default": default}
+            case tree.Conditional(_, tree.Attribute(tree.Root(), name), Constant(default)):
+                if type(default) is not float and not variable.is_tagged:
+                    return {"kind": "source", "source": "input", "path": [name], "default": default}
         return self._expression(_kept_in(variable, value), is_checked=True)
 
     def node(self, instruction: Instruction) -> dict[str, Value]:
+        charge(_NODE_COST)
         parts: dict[str, Value] = {"id": self.ids[instruction], "kind": instruction.kind, **instruction.fields}
         parts |= {edge: self.ids[target] for edge, target in instruction.edges.items()}
         for edge, variable in instruction.writes.items():
@@ -193,9 +196,8 @@ def _fields(value: Node, is_caught: bool) -> dict[str, Node] | None:
         case tree.Call("$keywords", (), keywords):
             given = {k.name: unwrapped(k.value) for k in keywords if isinstance(k, tree.Keyword)}
             failing = [name for name, part in given.items() if can_raise(part)]
-            return (
-                given if len(given) == len(keywords) and (not is_caught or failing == in_key_order(failing)) else None
-            )
+            keeps_its_error = not is_caught or failing == in_key_order(failing)
+            return given if len(given) == len(keywords) and keeps_its_error else None
     return None
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from spectre.formulas import tree
+from spectre.formulas.retelling import as_written
 from spectre.formulas.tree import Node, Part
 from spectre.scripts.source import Place
 from spectre.values.meter import charge
@@ -22,7 +23,9 @@ Kind: TypeAlias = Literal["text", "scalar", "list", "dict", "set", "unknown"]
 NEVER_JSON = 4
 SEPARATOR = "\n"
 """Between the keys of a field that lies in a map, such as a branch's input. No name holds one."""
-_PART_COST = 2_500
+REFUSED = tree.Call("json.loads", (tree.Constant("null"),))
+"""Stands for what was refused. It may be any value, so the rest of the script can still be checked."""
+_PART_COST = 2_000
 
 
 @dataclass(eq=False)
@@ -94,7 +97,10 @@ class Instruction:
     """For a `repeat`, the label through which every pass comes back."""
     always_enters: bool = False
     """For a `repeat`, that it has a first pass."""
-    reads_last_result: bool = False
+    item_name: str = ""
+    """For an `each`, the parameter of its lambda."""
+    needs_last_result: bool = False
+    """It reads `last_result`, or is a test on the way to what does."""
     releases: bool = False
     """It is a `set` that empties a temporary."""
 
@@ -147,6 +153,11 @@ def walk(root: Part) -> list[Part]:
         if not isinstance(part, tree.Root | tree.Constant):
             parts += tree.children(part)
     return parts
+
+
+def without_marks(value: Node) -> Part:
+    """For a message or a temporary's name."""
+    return as_written(value, str, (), {})
 
 
 def unwrapped(part: Node | tree.Star | tree.Lambda) -> Node:

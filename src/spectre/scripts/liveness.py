@@ -35,7 +35,8 @@ def settle(instructions: list[Instruction], visit: Callable[[Instruction], bool]
     """Visit them all until no visit says that it changed something."""
     while True:
         charge(len(instructions) * _VISIT_COST)
-        if not [instruction for instruction in instructions if visit(instruction)]:
+        changes = [visit(instruction) for instruction in instructions]
+        if not any(changes):
             return
 
 
@@ -53,9 +54,8 @@ def refuse_unassigned(routine: Routine, instructions: list[Instruction], source:
         for edge, target in edges.items():
             if not (instruction.always_enters and edge == "next"):
                 written = bits.of([instruction.writes.get(edge)])
-                after = (before & ~written if instruction.kind == "unbind" else before | written) & assigned.get(
-                    target, -1
-                )
+                after = before & ~written if instruction.kind == "unbind" else before | written
+                after &= assigned.get(target, after)
                 has_changed |= after != assigned.get(target)
                 assigned[target] = after
         return has_changed

@@ -2,11 +2,14 @@
 
 import ast
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from spectre.errors import quote
 from spectre.scripts.source import Source
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, BUILTINS, ERROR_CLASSES, INSTEAD, MODULES
+from spectre.values.caching import cached_property
 
+Def: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
 _FOR_EDITORS = ("__future__", "typing", "spectre", "operations", "stubs")
 """A script has these modules' names without importing them, and an editor does not."""
 
@@ -15,11 +18,13 @@ _FOR_EDITORS = ("__future__", "typing", "spectre", "operations", "stubs")
 class Function:
     """A `def`. The pass over names fills in the rest."""
 
-    syntax: ast.FunctionDef
+    syntax: Def
     bindings: dict[str, int] = field(default_factory=dict)
     """Its local names, each with the number of places that give it a value. A parameter is one."""
     changed: set[str] = field(default_factory=set)
     """The names that it may change in place, itself or through a `def`."""
+    operations: int = 0
+    """How many calls of operations are written in it."""
     calls: list[tuple[str, ast.expr]] = field(default_factory=list)
     """The `def`s that it uses, and where."""
 
@@ -31,11 +36,11 @@ class Function:
     def is_helper(self) -> bool:
         return self.name.startswith("_")
 
-    @property
+    @cached_property
     def body(self) -> list[ast.stmt]:
         return self.syntax.body[1:] if ast.get_docstring(self.syntax) is not None else self.syntax.body
 
-    @property
+    @cached_property
     def parameters(self) -> dict[str, tuple[ast.arg, ast.expr | None]]:
         """Each with its default."""
         given = self.syntax.args
@@ -51,9 +56,11 @@ class Module:
     constants: dict[str, ast.expr] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     """The dotted name that each imported name stands for, where the two differ."""
+    refused: set[str] = field(default_factory=set)
+    """The names of classes and inner `def`s. Each is refused where it is defined, and not again where it is used."""
 
 
-def description_of(owner: ast.Module | ast.FunctionDef) -> str:
+def description_of(owner: ast.Module | Def) -> str:
     """Its docstring, with no indentation, so that layout changes no digest."""
     text = (ast.get_docstring(owner) or "").encode(errors="replace").decode()
     return "\n".join(line.strip() for line in text.split("\n")).strip()
@@ -65,17 +72,18 @@ def read_module(syntax: ast.Module, source: Source) -> Module:
         match statement:
             case ast.Import() | ast.ImportFrom():
                 read_import(statement, module, source)
-            case ast.FunctionDef(name) if _is_new(name, statement, module, source):
+            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) if _is_new(name, statement, module, source):
                 _check_signature(statement, source)
                 module.functions[name] = Function(statement)
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
                 if _is_new(name, statement, module, source):
                     module.constants[name] = value
-            case ast.FunctionDef() | ast.Expr(ast.Constant(str())) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                pass  # its name is taken
+            case ast.Expr(ast.Constant(str())) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
                 pass
-            case ast.AsyncFunctionDef():
-                source.refuse(statement, "a script has no `async` or `await`; write a plain `def`, and plain calls")
-            case ast.ClassDef():
+            case ast.ClassDef(name):
+                module.refused.add(name)
                 source.refuse(statement, "a script has no classes; use a dict for a record, and annotate it as dict")
             case _:
                 message = (
@@ -91,8 +99,10 @@ def _is_new(name: str, statement: ast.stmt, module: Module, source: Source) -> b
     return not is_taken
 
 
-def _check_signature(function: ast.FunctionDef, source: Source) -> None:
+def _check_signature(function: Def, source: Source) -> None:
     given, seen = function.args, set()
+    if isinstance(function, ast.AsyncFunctionDef):
+        source.refuse(function, "a script has no `async`; write a plain `def`, and plain calls")
     for decorator in function.decorator_list:
         source.refuse(decorator, "a `def` takes no decorator; take it out")
     for starred in filter(None, [given.vararg, given.kwarg]):

@@ -9,17 +9,18 @@ from typing import Literal, NamedTuple
 from spectre.errors import quote
 from spectre.program.graph import components
 from spectre.scripts.module import Function, Module, read_import
-from spectre.scripts.source import Source
+from spectre.scripts.source import Source, parts_of
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, CHANGING_METHODS, ERROR_CLASSES, FORMS, INSTEAD
 
-_MOST_COMPUTED_STATEMENTS = 10
+_MOST_COMPUTED_LEVELS = 10
+"""Of the `def`s that are computed inside a formula. Each call, `if`, assignment and `for` nests it a level deeper."""
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 class Callee(NamedTuple):
     kind: Literal["operation", "def", "form", "change", "refused"]
     name: str
-    """For one that is refused, the message."""
+    """For one that is refused, the message, unless that was given where it is defined."""
 
 
 @dataclass
@@ -34,6 +35,8 @@ class Names:
     """The functions that `each`, `parallel` and `first` call. A `def` among them runs as a child."""
     computing: dict[str, ast.expr] = field(default_factory=dict)
     """The `def`s that only compute, each as one expression."""
+    called_in_formulas: set[str] = field(default_factory=set)
+    """The `def`s that are called in a comprehension or a lambda."""
     recursive: set[str] = field(default_factory=set)
     order: list[str] = field(default_factory=list)
     """The `def`s, each after those that it uses."""
@@ -53,33 +56,48 @@ def bound_in(node: ast.AST) -> Iterator[str]:
     pending = [node]
     while pending:
         match inner := pending.pop():
-            case ast.Name(name, ast.Store() | ast.Del()) | ast.MatchAs(_, str(name)):
+            case ast.Name(name, ast.Store() | ast.Del()):
+                yield name
+            case ast.MatchAs(name=str(name)) | ast.MatchStar(str(name)) | ast.MatchMapping(rest=str(name)):
                 yield name
             case ast.comprehension(_, source, conditions):
                 pending += [source, *conditions]
                 continue
-        pending += ast.iter_child_nodes(inner)
+        pending += parts_of(inner)
 
 
 def resolve_names(module: Module, source: Source) -> Names:
-    names = Names()
-    for function in module.functions.values():
-        for node in ast.walk(function.syntax):
+    names, functions = Names(), module.functions
+    nodes = {name: _nodes_in(function.body) for name, function in functions.items()}
+    for name, function in functions.items():
+        function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
+        for node in nodes[name]:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 read_import(node, module, source)
-    for function in module.functions.values():
-        function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
+            elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                module.refused.add(node.name)
     _resolve_calls(module, source, names)
     _refuse_recursion(module, source, names)
+    levels: dict[str, int] = {}
     for name in names.order:
-        function = module.functions[name]
-        function.changed = set(_changed_in(function, names))
-        if name not in names.recursive and (expression := _as_expression(function, names)):
-            names.computing[name] = expression
-    if names.computing:  # their calls in comprehensions do not act after all
+        function = functions[name]
+        callees = [names.callees[node] for node in nodes[name] if isinstance(node, ast.expr) and node in names.callees]
+        function.changed = set(_changed_in(nodes[name], names))
+        function.operations = sum(callee.kind == "operation" for callee in callees)
+        level = _levels_of(nodes[name], callees, levels)
+        if level is not None and (expression := _as_expression(function)):
+            names.computing[name], levels[name] = expression, level
+    if names.called_in_formulas & names.computing.keys():  # those calls do not act after all
         names.acting, names.changing = set(), set()
         _resolve_calls(module, source, names)
     return names
+
+
+def _nodes_in(statements: list[ast.stmt]) -> list[ast.AST]:
+    nodes = list[ast.AST](statements)
+    for node in nodes:
+        nodes += parts_of(node)
+    return nodes
 
 
 def _resolve_calls(module: Module, source: Source, names: Names) -> None:
@@ -101,16 +119,19 @@ def given_in(body: ast.expr, names: list[str], value: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Subscript(items, first, ast.Load()), value)
 
 
-def _as_expression(function: Function, names: Names) -> ast.expr | None:
-    """If it is a few assignments, `if`s and `return`s, and calls only others like it."""
-    nodes = [node for statement in function.body for node in ast.walk(statement)]
-    callees = [names.callees[node] for node in nodes if isinstance(node, ast.expr) and node in names.callees]
-    if (
-        any(callee.kind != "def" or callee.name not in names.computing for callee in callees)
-        or any(isinstance(node, ast.NamedExpr) for node in nodes)
-        or sum(isinstance(node, ast.If | ast.Assign) for node in nodes) > _MOST_COMPUTED_STATEMENTS
-    ):
+def _levels_of(nodes: list[ast.AST], callees: list[Callee], computing: dict[str, int]) -> int | None:
+    """None unless a `def` with these nodes is small, and calls only those that are `computing`."""
+    if any(callee.kind != "def" or callee.name not in computing for callee in callees):
         return None
+    if any(isinstance(node, ast.NamedExpr) for node in nodes):
+        return None
+    own = sum(isinstance(node, ast.If | ast.Assign | ast.comprehension) for node in nodes)
+    levels = 1 + own + max((computing[callee.name] for callee in callees), default=0)
+    return levels if levels <= _MOST_COMPUTED_LEVELS else None
+
+
+def _as_expression(function: Function) -> ast.expr | None:
+    """If it is made of assignments, `if`s and `return`s."""
 
     def returned(statements: list[ast.stmt], unassigned: set[str]) -> ast.expr | None:
         match statements:
@@ -130,8 +151,8 @@ def _as_expression(function: Function, names: Names) -> ast.expr | None:
     return returned(function.body, function.bindings.keys() - function.parameters.keys())
 
 
-def _changed_in(function: Function, names: Names) -> Iterator[str]:
-    for node in ast.walk(function.syntax):
+def _changed_in(nodes: list[ast.AST], names: Names) -> Iterator[str]:
+    for node in nodes:
         owners: list[ast.expr] = []
         match node:
             case ast.Call(callee, given, keywords) if callee in names.callees and names.callees[callee].kind == "def":
@@ -168,21 +189,33 @@ class _Resolver:
         self._locals: Counter[str] = Counter()
         self._formulas: list[list[str]] = []
         """The variables of each comprehension and lambda that is open."""
+        self._sources: set[ast.AST] = set()
+        """What the comprehensions go through."""
+        self._open_sources = 0
 
     def shadow(self, local_names: list[str], nodes: Iterable[ast.AST]) -> None:
-        self._locals.update(local_names)
+        for name in local_names:
+            self._locals[name] += 1
         for node in nodes:
             self.visit(node)
-        self._locals.subtract(local_names)
+        for name in local_names:
+            self._locals[name] -= 1
 
     def visit(self, node: ast.AST) -> None:
-        names, children = self._names, list(ast.iter_child_nodes(node))
+        if node in self._sources:
+            self._open_sources += 1
+            self._visit(node, parts_of(node))
+            self._open_sources -= 1
+        elif children := parts_of(node):
+            self._visit(node, children)
+
+    def _visit(self, node: ast.AST, children: list[ast.AST]) -> None:
+        names = self._names
         own: list[str] = []
         match node:
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 first = node.generators[0]
-                for clause in node.generators:
-                    self._refuse_assignments(clause.iter)
+                self._sources.update(clause.iter for clause in node.generators)
                 self.visit(first.iter)  # Python reads this one outside the comprehension
                 own = [name for clause in node.generators for name in bound_in(clause.target)]
                 rest = [child for child in children if child is not first] + [first.target, *first.ifs]
@@ -200,6 +233,8 @@ class _Resolver:
             case ast.ExceptHandler(_, str(name)):
                 own = [name]
             case ast.NamedExpr(ast.Name(name)):
+                if self._open_sources:
+                    self._source.refuse(node, "Python allows no := in a comprehension's items; assign first", "syntax")
                 if any(name in variables for variables in self._formulas):
                     self._source.refuse(node, f"{quote(name)} belongs to the comprehension; assign to another name")
                 names.acting.add(node)
@@ -208,11 +243,6 @@ class _Resolver:
                 self._call(node)
         self.shadow(own, children)
         self._inherit(node, children)
-
-    def _refuse_assignments(self, items: ast.expr) -> None:
-        for node in ast.walk(items):
-            if isinstance(node, ast.NamedExpr):
-                self._source.refuse(node, "Python allows no := in a comprehension's items; assign first", "syntax")
 
     def _inherit(self, node: ast.AST, children: list[ast.AST]) -> None:
         for found in (self._names.acting, self._names.changing):
@@ -224,13 +254,12 @@ class _Resolver:
         for keyword in call.keywords if callee is None or callee.kind == "change" else ():
             if keyword.arg == "key" and isinstance(key := keyword.value, ast.Name) and key.id in self._module.functions:
                 self._callee(key)
-        if callee is None or (
-            self._formulas
-            and callee.kind == "def"
-            and callee.name in self._names.computing
-            and call.func not in self._names.children
-        ):
+        if callee is None:
             return
+        if self._formulas and callee.kind == "def" and call.func not in self._names.children:
+            self._names.called_in_formulas.add(callee.name)
+            if callee.name in self._names.computing:
+                return
         self._names.acting.add(call)
         if callee.kind in ("def", "change"):
             self._names.changing.add(call)
@@ -259,6 +288,8 @@ class _Resolver:
             return Callee("refused", f"{quote(name) if name else 'this'} is a value, not a function; {advice}")
         if name in module.functions:
             return Callee("def", name)
+        if root in module.refused:
+            return Callee("refused", "")
         name = module.aliases.get(root, root) + dot + rest
         root = name.partition(".")[0]
         if name in FORMS:

@@ -11,7 +11,7 @@ from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.printing import excerpt
 from spectre.formulas.tree import Node, Part
-from spectre.scripts.graph import Instruction, Read, Routine, Variable, steps_of, unwrapped
+from spectre.scripts.graph import Instruction, Read, Routine, Variable, steps_of, unwrapped, without_marks
 from spectre.scripts.kinds import fact_of
 from spectre.scripts.liveness import Liveness, settle
 from spectre.scripts.origins import (
@@ -67,7 +67,7 @@ def _changed(instruction: Instruction) -> list[tuple[Node, bool]]:
 
 
 def _advice(target: Node, holder: Variable, iterators: set[Variable]) -> str:
-    changed = excerpt(target)
+    changed = excerpt(without_marks(target))
     if holder in iterators:
         return f"{changed} is changed while a loop goes through it; loop over a copy, as in `for x in list(items)`"
     if holder is SEVERAL:
@@ -178,32 +178,34 @@ def _followed(links: Links, origins: Origins) -> Origins:
     """With all that their variables share in turn."""
     found: Origins = []
     for origin in origins:
-        inside, variable, at = origin
         found.append(origin)
-        for own, other, theirs in links.get(variable, ()):
+        for link in links.get(origin.variable, ()):
             charge(_LINK_COST)
-            goes_below_a_watch = (_ITSELF in theirs and len(at) > len(own)) or (
-                _ITSELF in inside and len(own) > len(at)
-            )
-            if (
-                overlap(own, at)
-                and _ITSELF not in own
-                and not goes_below_a_watch
-                and not (_ITSELF in inside and other is SEVERAL)
-            ):
-                where = inside + own[len(at) :]
-                found.append(Origin(where, other, () if other is SEVERAL else theirs + at[len(own) :]))
-                # A collection may get the same thing from two variables that share it.
-                if (
-                    inside
-                    and _ITSELF not in inside
-                    and any(
-                        each.inside and each.variable is other is not SEVERAL and overlap(each.at, theirs)
-                        for each in origins
-                    )
-                ):
-                    found.append(Origin(where, SEVERAL, ()))
+            if not _leads_through(origin, link):
+                continue
+            inside = origin.inside + link.inside[len(origin.at) :]
+            at = () if link.variable is SEVERAL else link.at + origin.at[len(link.inside) :]
+            found.append(Origin(inside, link.variable, at))
+            if origin.inside and _ITSELF not in origin.inside and _is_held_too(link, origins):
+                found.append(Origin(inside, SEVERAL, ()))
     return list(dict.fromkeys(found))
+
+
+def _leads_through(origin: Origin, link: Origin) -> bool:
+    """Whether a value shares what a link of its variable leads to. A loop watches a collection, and not its parts."""
+    if _ITSELF in link.inside or (_ITSELF in link.at and len(origin.at) > len(link.inside)):
+        return False
+    if _ITSELF in origin.inside and (link.variable is SEVERAL or len(link.inside) > len(origin.at)):
+        return False
+    return overlap(link.inside, origin.at)
+
+
+def _is_held_too(link: Origin, origins: Origins) -> bool:
+    """A collection may get the same thing from two variables that share it."""
+    if link.variable is SEVERAL:
+        return False
+    charge(len(origins) * _LINK_COST // 10)
+    return any(each.inside and each.variable is link.variable and overlap(each.at, link.at) for each in origins)
 
 
 def _without(links: Links, variables: Iterable[Variable]) -> Links:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from spectre.errors import Invalid, Problem, Problems
@@ -13,7 +14,9 @@ from spectre.values.portable import too_large
 MAX_SCRIPT_BYTES = 256 * 1024
 MAX_DEPTH = 150
 """Of the syntax tree, in which each `elif` is a level. The passes recurse over it."""
-_CHARACTER_COST = 5_000
+_CHARACTER_COST, _PROBLEM_COST = 1_500, 30_000
+_NODE_COST = 10_000
+"""For the passes that go over the syntax tree once."""
 _FORMULA = re.compile(r"\bformula(?=s?\b)")
 
 Written: TypeAlias = ast.stmt | ast.expr | ast.arg | ast.keyword | ast.pattern | ast.excepthandler | ast.alias
@@ -22,6 +25,8 @@ Written: TypeAlias = ast.stmt | ast.expr | ast.arg | ast.keyword | ast.pattern |
 class Place(NamedTuple):
     line: int
     column: int
+    last_line: int = 0
+    """Of what is written there."""
 
 
 def normalized(text: str | bytes) -> str:
@@ -46,19 +51,25 @@ class Source:
         self._columns: dict[int, list[int]] = {}
         self.problems: dict[Problem, None] = {}
         self.warnings: dict[Problem, None] = {}
+        self.refusals = 0
+        """How often anything was refused, with repeats."""
         self.hints = Problems()
 
     def place(self, node: Written) -> Place:
+        return Place(node.lineno, self._column(node.lineno, node.col_offset), node.end_lineno or node.lineno)
+
+    def _column(self, number: int, offset: int) -> int:
         """`ast` counts columns in bytes, from zero."""
-        line = self._lines[node.lineno - 1]
+        line = self._lines[number - 1]
         if line.isascii():
-            return Place(node.lineno, node.col_offset + 1)
-        if node.lineno not in self._columns:
-            self._columns[node.lineno] = [at for at, letter in enumerate(line + " ", 1) for _ in letter.encode()]
-        columns = self._columns[node.lineno]
-        return Place(node.lineno, columns[min(node.col_offset, len(columns) - 1)])
+            return offset + 1
+        if number not in self._columns:
+            self._columns[number] = [at for at, letter in enumerate(line + " ", 1) for _ in letter.encode()]
+        columns = self._columns[number]
+        return columns[min(offset, len(columns) - 1)]
 
     def refuse(self, where: Written | Place, message: str, code: str = "invalid_script") -> None:
+        self.refusals += 1
         self.problems[self._problem(where, code, message)] = None
 
     def warn(self, where: Written | Place, message: str, code: str) -> None:
@@ -69,7 +80,9 @@ class Source:
         self.refuse(where, _FORMULA.sub("script", message), "invalid_script" if code == "invalid_formula" else code)
 
     def _problem(self, where: Written | Place, code: str, message: str) -> Problem:
-        return Problem(code, "", message, *(where if isinstance(where, Place) else self.place(where)))
+        charge(_PROBLEM_COST)
+        place = where if isinstance(where, Place) else self.place(where)
+        return Problem(code, "", message, place.line, place.column)
 
     def parse(self) -> ast.Module | None:
         """None if a fault keeps it from being read."""
@@ -93,14 +106,20 @@ class Source:
         pending: list[tuple[ast.AST, int, int]] = [(module, 0, 0)]
         while pending:
             node, depth, in_expression = pending.pop()
+            charge(_NODE_COST)
             if isinstance(node, ast.stmt | ast.expr) and (depth > MAX_DEPTH or in_expression > MAX_NESTING):
                 advice = "save a part of it first" if in_expression > MAX_NESTING else "use `match`, or return early"
                 self.refuse(node, f"this is nested too deeply; {advice}", "too_deep")
                 return False
             inner = in_expression + 1 if isinstance(node, ast.expr) else in_expression
-            pending += [(child, depth + 1, inner) for child in ast.iter_child_nodes(node)]
+            pending += [(child, depth + 1, inner) for child in parts_of(node)]
         return True
 
 
-def in_order(notes: dict[Problem, None] | list[Problem]) -> list[Problem]:
-    return sorted(dict.fromkeys(notes), key=lambda note: (note.line or 0, note.column or 0))
+def parts_of(node: ast.AST) -> list[ast.AST]:
+    """What is written directly inside it."""
+    return [] if type(node) in (ast.Name, ast.Constant) else list(ast.iter_child_nodes(node))
+
+
+def in_order(notes: Iterable[Problem]) -> list[Problem]:
+    return sorted(notes, key=lambda note: (note.line or 0, note.column or 0))

@@ -1,7 +1,7 @@
 """Makes the graph a legal Program's, and takes out the steps that a careful author would not have written."""
 
 from spectre.formulas import tree
-from spectre.formulas.tree import NONE, Constant, Node, rewritten
+from spectre.formulas.tree import Constant, Node, rewritten
 from spectre.scripts.graph import (
     CALLS,
     Instruction,
@@ -15,7 +15,6 @@ from spectre.scripts.graph import (
     unwrapped,
 )
 from spectre.scripts.kinds import fact_of
-from spectre.scripts.liveness import Bits, settle
 
 
 def tidy(routine: Routine) -> None:
@@ -27,7 +26,6 @@ def tidy(routine: Routine) -> None:
     _skip_labels(routine)
     instructions = routine.instructions()
     _use_last_result(instructions)
-    _release(routine, instructions)
     _give_every_pass_a_step(instructions)
 
 
@@ -124,11 +122,11 @@ def _save_directly(routine: Routine, instructions: list[Instruction]) -> None:
             and _is_whole(copy)
             and len(readers[source.variable]) == 1
             and len(before[copy]) == len(writers[source.variable])
-            and all(
-                w.writes.get(edge) is source.variable and edge != "on_error" and _is_whole(w)
-                for w, edge in before[copy]
-            )
+            and all(saves(writer, edge, source.variable) for writer, edge in before[copy])
         )
+
+    def saves(writer: Instruction, edge: str, variable: Variable) -> bool:
+        return writer.writes.get(edge) is variable and edge != "on_error" and _is_whole(writer)
 
     def binds_an_item(copy: Instruction) -> bool:
         return is_copy(copy) and before[copy][0][0].kind == "repeat"
@@ -173,19 +171,21 @@ def _use_last_result(instructions: list[Instruction]) -> None:
         if writer.kind not in CALLS or not result or not result.is_temporary or len(writers[result]) > 1:
             continue
         reached = [target for target in [writer.edges["next"]] if len(before[target]) == 1]
-        for instruction in reached:
-            if instruction.kind == "decide":
-                targets = [instruction.edges["on_true"], instruction.edges["on_false"]]
-                reached += [
-                    t
-                    for t in dict.fromkeys(targets)
-                    if all(way == (instruction, way[1]) and way[1] != "on_error" for way in before[t])
-                ]
-        if set(readers[result]) <= set(reached):
+        for test in reached:
+            if test.kind == "decide":
+                branches = dict.fromkeys([test.edges["on_true"], test.edges["on_false"]])
+                reached += [branch for branch in branches if _only_follows(test, before[branch])]
+        own_readers = dict.fromkeys(readers.get(result, ()))
+        if own_readers.keys() <= set(reached):
             del writer.writes["next"]
-            for reader in dict.fromkeys(readers[result]):
+            for reader in own_readers:
                 reader.reads = {field: _reading_last(value, result) for field, value in reader.reads.items()}
-                reader.reads_last_result = True
+                while reader is not writer and not reader.needs_last_result:
+                    reader.needs_last_result, reader = True, before[reader][0][0]
+
+
+def _only_follows(test: Instruction, ways: list[tuple[Instruction, str]]) -> bool:
+    return all(source is test and edge != "on_error" for source, edge in ways)
 
 
 def _reading_last(value: Node, result: Variable) -> Node:
@@ -193,50 +193,6 @@ def _reading_last(value: Node, result: Variable) -> Node:
         return tree.Root("last_result") if isinstance(part, Read) and part.variable is result else None
 
     return unwrapped(rewritten(value, replace))
-
-
-def _release(routine: Routine, instructions: list[Instruction]) -> None:
-    """Before a call or a wait, empty the temporaries that nothing ahead uses. One in a loop is kept until its end."""
-    bits = Bits()
-
-    def is_released(variable: Variable) -> bool:
-        return variable.owner is not None and variable.kind != "scalar"
-
-    written = {each: bits.of(v for v in each.writes.values() if is_released(v)) for each in instructions}
-    if not any(written.values()):
-        return
-    ahead = {each: written[each] | bits.of(r.variable for r in each.variables_read()) for each in instructions}
-    held = dict.fromkeys(instructions, 0)
-
-    def look_ahead(instruction: Instruction) -> bool:
-        before = ahead[instruction]
-        for target in instruction.edges.values():
-            ahead[instruction] |= ahead[target]
-        return ahead[instruction] != before
-
-    def releases(instruction: Instruction) -> int:
-        is_free = instruction.kind in CALLS and not instruction.reads_last_result
-        return held[instruction] & ~ahead[instruction] if is_free else 0
-
-    def hold(instruction: Instruction) -> bool:
-        kept, has_changed = held[instruction] & ~releases(instruction), False
-        for edge, target in instruction.edges.items():
-            after = held[target] | kept | (written[instruction] & bits.of([instruction.writes.get(edge)]))
-            has_changed, held[target] = has_changed or after != held[target], after
-        return has_changed
-
-    settle(instructions[::-1], look_ahead)
-    settle(instructions, hold)
-    firsts = {}
-    for instruction in instructions:
-        first = instruction
-        for variable in bits.members(releases(instruction)):
-            first = Instruction("set", instruction.place, {"value": NONE}, {"next": first}, {"next": variable})
-            first.releases = True
-        firsts[instruction] = first
-    for instruction in instructions:
-        instruction.edges = {edge: firsts[target] for edge, target in instruction.edges.items()}
-    routine.entry = firsts[routine.entry]
 
 
 def _give_every_pass_a_step(instructions: list[Instruction]) -> None:

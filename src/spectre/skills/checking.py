@@ -43,6 +43,8 @@ def check(subject: Value, registry: Registry, authority: Authority | None) -> Ch
         with new_document(size):
             return _check(subject, registry, authority, problems)
     except TooCostly as error:
+        if error.problems[0].line:  # a script's, and what has no line has not yet been put in the script's terms
+            problems[:] = [problem for problem in problems if problem.line]
         return CheckResult(False, [*problems[:_PROBLEMS_BEFORE_TOO_COSTLY], *error.problems])
 
 

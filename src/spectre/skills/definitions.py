@@ -185,8 +185,8 @@ def check_skill(
         for work in skill.programs
     }
     if script := skill.script:
-        problems[before:] = script.retold(problems[before:], skill.programs, of_the_check=True)
-        warnings[warned:] = script.warnings + script.retold(warnings[warned:], skill.programs, are_warnings=True)
+        problems[before:] = script.retold(problems[before:], skill.programs)
+        warnings[warned:] = script.retold_warnings(warnings[warned:], skill.programs)
         if script.is_faulty:
             return {}
     return {work: found for work in skill.works if (found := bounds[work]) is not None}

@@ -13,16 +13,15 @@ from spectre.errors import Invalid, Problem, Problems
 from spectre.program.program import Program
 from spectre.program.script_names import PROMPT_PREFIX
 from spectre.skills.prompts import Fragment
-from spectre.values.admission import admission, allow_for
+from spectre.values.admission import admission, allow_for_script
 from spectre.values.canonical import digest_of
-from spectre.values.meter import TooCostly
 from spectre.values.portable import Value, to_data
 
 if TYPE_CHECKING:
     from spectre.scripts.compiler import Compiled
+    from spectre.scripts.reports import Reporter
 
-_BYTES_PER_CHARACTER, _LEAST_BYTES = 30, 400_000
-"""About how large a script's Programs may be, which is what the work of checking them follows."""
+_TOO_COSTLY = "the script takes too much work to check; split it, or call its helpers from fewer places"
 _DEF = re.compile(rb"^def \w+\(", re.MULTILINE)
 
 
@@ -43,10 +42,10 @@ class Script:
         return bool(self.compiled and self.compiled.problems)
 
     @property
-    def warnings(self) -> list[Problem]:
-        return self.placed(self.compiled.warnings) if self.compiled else []
+    def refusals(self) -> list[Problem]:
+        return self._placed(self.compiled.problems) if self.compiled else []
 
-    def placed(self, problems: list[Problem]) -> list[Problem]:
+    def _placed(self, problems: list[Problem]) -> list[Problem]:
         return [replace(problem, path="" if self.is_whole else "script") for problem in problems]
 
     def check_claims(
@@ -61,23 +60,20 @@ class Script:
                 message = "the script compiles to something else; take this out, and it is made from the script"
                 problems.add(name, "script_mismatch", message)
 
-    def retold(
-        self,
-        notes: list[Problem],
-        programs: Mapping[str, Program],
-        of_the_check: bool = False,
-        are_warnings: bool = False,
-    ) -> list[Problem]:
-        """With those that are about its Programs in the script's own terms."""
-        if not notes:
-            return []
+    def retold(self, notes: list[Problem], programs: Mapping[str, Program]) -> list[Problem]:
+        """With the problems of its Programs in the script's own terms."""
+        return notes and self._reporter(programs).problems(notes, self.compiled.problems if self.compiled else [])
+
+    def retold_warnings(self, notes: list[Problem], programs: Mapping[str, Program]) -> list[Problem]:
+        """With the compiler's own before them."""
+        own = self._placed(self.compiled.warnings) if self.compiled else []
+        return own + self._reporter(programs).warnings(notes) if notes and not self.is_faulty else own
+
+    def _reporter(self, programs: Mapping[str, Program]) -> "Reporter":
         from spectre.scripts.reports import Reporter
 
         places = self.compiled.places if self.compiled else {}
-        reporter = Reporter(programs, self.lines, places, "" if self.is_whole else "script")
-        if self.is_faulty and (of_the_check or are_warnings):
-            notes = [] if are_warnings else reporter.about_calls(notes)
-        return reporter.retold(notes, are_warnings)
+        return Reporter(programs, self.source, self.lines, places, "" if self.is_whole else "script")
 
 
 def _is_made(prompt: str) -> bool:
@@ -118,15 +114,14 @@ def with_script_compiled(data: Value, problems: Problems) -> tuple[Value, Script
     prompts = data["prompts"] if type(data.get("prompts")) is dict else {}
     declared = {name: prompt for name, prompt in prompts.items() if not _is_made(name)}
     version = data["version"] if type(data.get("version")) in (int, str) else 1
+    is_whole = data.keys() <= {"id", "version", "script"}
     try:
         source = normalized(data["script"])
-        allow_for(_LEAST_BYTES + len(source) * _BYTES_PER_CHARACTER)
-        compiled = compile_script(source, version, declared)
-    except TooCostly:
-        message = "the script takes too much work to compile; split it, or call its helpers from fewer places"
-        source, compiled = "", Compiled([Problem("too_costly", "", message, 1, 1)], [])
     except Invalid as error:
         source, compiled = "", Compiled(error.problems, [])
+    else:
+        allow_for_script(len(source), Problem("too_costly", "" if is_whole else "script", _TOO_COSTLY, 1, 1))
+        compiled = compile_script(source, version, declared)
     lines = {
         work: {node: places[""].line for node, places in sorted(nodes.items()) if node}
         for work, nodes in sorted(compiled.places.items())
@@ -134,8 +129,7 @@ def with_script_compiled(data: Value, problems: Problems) -> tuple[Value, Script
     claims = {name: data[name] for name in ("programs", "lines") if name in data}
     if made := {name: prompt for name, prompt in prompts.items() if _is_made(name)}:
         claims["prompts"] = made
-    script = Script(source, lines, compiled, data.keys() <= {"id", "version", "script"}, claims)
-    problems += script.placed(compiled.problems)
+    script = Script(source, lines, compiled, is_whole, claims)
     whole = {"description": compiled.description, **data, "programs": compiled.programs}
     if "prompts" not in data or type(data["prompts"]) is dict:
         whole["prompts"] = declared | compiled.prompts

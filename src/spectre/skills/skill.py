@@ -62,7 +62,7 @@ class Skill(Document):
             for name, program in self.programs.items():
                 program.source, program.lines = self.script.source, self.script.lines.get(name, {})
             self.script.check_claims(self.programs, self.prompts, problems)
-            problems[before:] = self.script.retold(problems[before:], self.programs)
+            problems[before:] = self.script.refusals + self.script.retold(problems[before:], self.programs)
         examples = Fields(fields.optional("examples", a_map, {}), "examples", problems, ("positive", "negative"))
         self.examples = {kind: examples.each(kind, a_string) for kind in ("positive", "negative")}
         if sum(map(len, self.examples.values())) > MAX_EXAMPLES:

@@ -6,10 +6,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from spectre.errors import Problem
 from spectre.values.meter import TooCostly, at_most, meter_in_use, uncounted
 
 LEAST_ALLOWANCE, ALLOWANCE_PER_BYTE, MOST_ALLOWANCE = 1_500_000_000, 15_000, 30_000_000_000
 """Units of work for reading and checking one document."""
+LEAST_FOR_SCRIPTS, ALLOWANCE_PER_CHARACTER = 2_200_000_000, 22_000
+"""For one with scripts, which are compiled first."""
+_TOO_COSTLY = Problem(
+    "too_costly",
+    "document",
+    "takes more work to check than its size allows; simplify its types, aliases or routes, or split it",
+)
 
 
 @dataclass
@@ -21,6 +29,8 @@ class Admission:
     began_at: int = 0
     ceiling: int = sys.maxsize
     """What the Meter had counted before it, and the most that the Meter allowed."""
+    script_characters: int = 0
+    too_costly: Problem = _TOO_COSTLY
 
 
 _current: ContextVar[Admission | None] = ContextVar("admission", default=None)
@@ -43,18 +53,20 @@ def new_document(size: int) -> Iterator[None]:
         with _using(own), at_most(_allowance(size)):
             yield
     except TooCostly:
-        message = "takes more work to check than its size allows; simplify its types, aliases or routes, or split it"
-        raise TooCostly.at("document", "too_costly", message) from None
+        raise TooCostly(str(own.too_costly), problems=[own.too_costly]) from None
 
 
 def _allowance(size: int) -> int:
     return min(max(size * ALLOWANCE_PER_BYTE, LEAST_ALLOWANCE), MOST_ALLOWANCE)
 
 
-def allow_for(size: int) -> None:
-    """The document being read stands for one of so many bytes, as a script does for its Programs."""
+def allow_for_script(characters: int, too_costly: Problem) -> None:
+    """The document being read has a script. If it runs out of its allowance, that is the script's problem."""
     if (meter := meter_in_use()) and (own := _current.get()):
-        meter.limit_to(max(meter.allowance, min(own.began_at + _allowance(size), own.ceiling)))
+        own.script_characters += characters
+        own.too_costly = too_costly
+        allowance = min(max(own.script_characters * ALLOWANCE_PER_CHARACTER, LEAST_FOR_SCRIPTS), MOST_ALLOWANCE)
+        meter.limit_to(max(meter.allowance, min(own.began_at + allowance, own.ceiling)))
 
 
 @contextmanager

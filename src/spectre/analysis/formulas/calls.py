@@ -43,6 +43,15 @@ from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.tree import Part
 
+_WAITS = {
+    "$timeout": (frozenset(["int", "float", "timedelta", "None"]), "and timeout= takes seconds or a timedelta"),
+    "$instant": (frozenset(["datetime", "None"]), "and until= takes a datetime, as datetime.fromisoformat() gives"),
+    "$duration": (
+        frozenset(["int", "float", "timedelta", "datetime"]),
+        "and sleep() takes seconds, a timedelta or a datetime",
+    ),
+}
+
 
 class Arguments(NamedTuple):
     positional: list[Operand]
@@ -58,7 +67,7 @@ class Arguments(NamedTuple):
 
 def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
     if node.function.startswith("$"):
-        return _for_a_script(node.function, given)
+        return _for_a_script(point, node.function, given)
     signature = FUNCTIONS[node.function]
     if not (given.are_known and _fits(point, node, node.function, signature, given)):
         return signature.result or ANY
@@ -70,8 +79,10 @@ def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
     return signature.result or _computed(point, node, given)
 
 
-def _for_a_script(name: str, given: Arguments) -> Shape:
+def _for_a_script(point: Point, name: str, given: Arguments) -> Shape:
     """Of `formulas.scripting`."""
+    if name in _WAITS and given.positional:
+        require(point, given.positional[0], *_WAITS[name])
     if (
         name == "$operand"
         and len(given.positional) == 4

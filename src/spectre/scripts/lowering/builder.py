@@ -13,19 +13,30 @@ from spectre.formulas import tree
 from spectre.formulas.conversion import convert
 from spectre.formulas.printing import brief
 from spectre.formulas.tree import NONE, Constant, Node, rewritten
-from spectre.scripts.graph import Instruction, InstructionKind, Read, Variable, can_raise, read, varies
+from spectre.scripts.graph import (
+    REFUSED,
+    Instruction,
+    InstructionKind,
+    Read,
+    Variable,
+    can_raise,
+    read,
+    varies,
+    without_marks,
+)
 from spectre.scripts.module import Function, Module
 from spectre.scripts.names import Names
 from spectre.scripts.source import Place, Source, Written
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, ERROR_CLASSES, FORMS, INSTEAD, OPERATION_ERROR, TIMEOUT_ERROR
-from spectre.values.meter import charge
+from spectre.values.meter import charge, charged
 from spectre.values.portable import Value
 
 MAX_INSTRUCTIONS = 60_000
 """In a whole script, with its helpers in line. Most are labels, and a Program's own limit on nodes is lower."""
 MAX_DEPTH = 100
 """Of blocks, calls and expressions that are open at once. Each is several levels of Python's stack."""
-_INSTRUCTION_COST, _LABEL_LENGTH = 30_000, 60
+_INSTRUCTION_COST, _STATEMENT_COST, _FORMULA_COST, _NAME_COST = 10_000, 6_000, 20_000, 300
+_LABEL_LENGTH = 60
 
 
 class TooLarge(Exception):
@@ -72,8 +83,6 @@ class Script:
     prompts: dict[str, Value] = field(default_factory=dict)
     children: dict[str, str] = field(default_factory=dict)
     """The `def`s that run as children, each with its Program's id."""
-    calls: dict[tuple[str, str, Place], None] = field(default_factory=dict)
-    """The kind of node, the operation and the place of every call."""
     size: int = 0
 
 
@@ -167,13 +176,15 @@ class Builder:
     def catcher(self, classes: tuple[str, ...], computes: bool) -> Attempt | None:
         for attempt in reversed(self.attempts):
             for clause in attempt.clauses:
-                for name in clause.classes or ["Exception"]:
+                for name in charged(clause.classes or ["Exception"], 1_000):
                     is_pythons = name not in (OPERATION_ERROR, TIMEOUT_ERROR)
                     if name in classes or (computes and is_pythons) or (classes and name == "Exception"):
                         return attempt
         return None
 
     def assign(self, variable: Variable, value: Node) -> Instruction:
+        if isinstance(value, tree.MethodCall) and value.method in ("keys", "values", "items"):
+            self.source.refuse(self.place, f"what .{value.method}() gives cannot be kept; put list(...) around it")
         return self.guard(self.add("set", reads={"value": value}, writes={"next": variable}))
 
     def decide(self, test: Node, yes: Instruction, no: Instruction) -> None:
@@ -191,8 +202,8 @@ class Builder:
     def read(self, variable: Variable) -> Read:
         return read(variable, self.place)
 
-    def saved(self, value: Node) -> Read:
-        variable = self.temporary(brief(value))
+    def saved(self, value: Node, name: str = "") -> Read:
+        variable = self.temporary(name or brief(without_marks(value)))
         self.assign(variable, value)
         return self.read(variable)
 
@@ -210,10 +221,11 @@ class Builder:
 
     def refuse(self, where: Written, message: str, code: str = "invalid_script") -> Node:
         self.source.refuse(where, message, code)
-        return NONE
+        return REFUSED
 
     @contextmanager
     def at(self, where: Written) -> Iterator[None]:
+        charge(_STATEMENT_COST)
         outer, self.place = self.place, self.source.place(where)
         self._depth += 1
         if self._depth > MAX_DEPTH:
@@ -238,15 +250,23 @@ class Builder:
 
     def formula(self, expression: ast.expr) -> Node:
         """The tree of an expression that only computes."""
-        node = convert(
-            expression,
-            self._resolve,
-            self.source.refuse_formula,
-            _AnyName(),
-            self._alias,
-            partial(self.script.expand, self),
-        )
-        return rewritten(node, self._error_field) if self.frame.errors else node
+        charge(_FORMULA_COST)
+        source, refusals, variables = self.source, self.source.refusals, list[Node]()
+
+        def resolve(name: ast.Name) -> Node | None:
+            if type(found := self._resolve(name)) is Read:
+                variables.append(found)
+            return found
+
+        expand = partial(self.script.expand, self)
+        node = convert(expression, resolve, source.refuse_formula, _AnyName(), self._alias, expand)
+        if self.frame.errors and source.refusals == refusals:
+            node = rewritten(node, self._error_field)
+        if source.refusals == refusals:
+            return node
+        for variable in variables:  # each may be unassigned as well
+            self.probe(variable)
+        return REFUSED
 
     def _error_field(self, part: tree.Part) -> tree.Part | None:
         match part:
@@ -268,7 +288,7 @@ class Builder:
         """The arguments of a call that only computes them, by the rules for those of a built-in function."""
         name = ast.copy_location(_Builtin(function, ast.Load()), given)
         lowered = self.formula(ast.copy_location(ast.Call(name, given.args, given.keywords), given))
-        return lowered if isinstance(lowered, tree.Call) else tree.Call(function)
+        return lowered if isinstance(lowered, tree.Call) and lowered is not REFUSED else tree.Call(function, (REFUSED,))
 
     def _alias(self, name: str) -> str:
         return self.script.module.aliases.get(name, name)
@@ -283,6 +303,8 @@ class Builder:
             return read(found, self.source.place(name))
         if found is not None:
             return found
+        if name.id in self.script.module.refused:
+            return REFUSED
         if name.id == "loop":
             return tree.Root("loop")
         is_own = name.id in self.script.module.functions or name.id in self.script.module.constants
@@ -299,5 +321,7 @@ class Builder:
             return f"{name} can only follow `raise` or `except`"
         if name in INSTEAD:
             return f"scripts have no {quote(name)}; {INSTEAD[name]}"
-        hint = self.source.hints.nearest(name, [*self.frame.names, *self.script.constants])
+        known = [*self.frame.names, *self.script.constants]
+        charge(len(known) * _NAME_COST)
+        hint = self.source.hints.nearest(name, known)
         return f"there is no {quote(name)} here{hint or '; assign it first, or take it as a parameter'}"

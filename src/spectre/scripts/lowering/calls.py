@@ -8,7 +8,7 @@ from typing import NamedTuple
 from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
-from spectre.scripts.graph import Instruction, Read, Variable, call, record, varies
+from spectre.scripts.graph import REFUSED, Instruction, Read, Variable, call, record, varies
 from spectre.scripts.kinds import holds_nothing
 from spectre.scripts.lowering import expressions, forms, statements, targets
 from spectre.scripts.lowering.builder import Builder, Frame
@@ -16,7 +16,10 @@ from spectre.scripts.module import Function
 from spectre.scripts.names import Callee
 from spectre.scripts.source import Place
 from spectre.scripts.vocabulary import OPERATION_ERROR
+from spectre.values.meter import charge
 from spectre.values.portable import NAME_RULE, is_name
+
+_PARAMETER_COST = 2_000
 
 
 def lower(build: Builder, expression: ast.Call, callee: Callee) -> Node:
@@ -28,14 +31,24 @@ def lower(build: Builder, expression: ast.Call, callee: Callee) -> Node:
         case "form" if callee.name != "call":
             return forms.lower(build, expression, callee.name)
         case "refused":
-            expressions.values(
-                build, [each for each in expression.args if not isinstance(each, ast.Lambda | ast.Starred)]
-            )
-            return build.refuse(expression.func, callee.name, "unknown_name")
-    if (request := operation_request(build, expression, callee, "step")) is None:
-        return NONE
+            given = [*expression.args, *(keyword.value for keyword in expression.keywords)]
+            expressions.values(build, [each for each in given if _is_a_value(build, each)])  # for their problems
+            return _refuse_callee(build, expression.func, callee)
+    if (request := operation_request(build, expression, callee)) is None:
+        return REFUSED
     step = build.add("step", reads={"input": request.input}, fields=request.target, places=request.places)
     return result_of(build, step, f"{request.name}(...)")
+
+
+def _is_a_value(build: Builder, argument: ast.expr) -> bool:
+    """What `map` or `Counter` is given may be a function or a generator, and that is no second fault."""
+    if isinstance(argument, ast.Name):
+        return argument.id in build.frame.names
+    return not isinstance(argument, ast.Lambda | ast.Starred | ast.GeneratorExp)
+
+
+def _refuse_callee(build: Builder, function: ast.expr, callee: Callee) -> Node:
+    return build.refuse(function, callee.name, "unknown_name") if callee.name else REFUSED
 
 
 def result_of(build: Builder, instruction: Instruction, name: str, classes: Collection[str] = ()) -> Read:
@@ -53,21 +66,22 @@ class Request(NamedTuple):
     places: dict[str, Place]
 
 
-def operation_named(build: Builder, expression: ast.expr, kind: str) -> str | None:
+def operation_named(build: Builder, expression: ast.expr) -> str | None:
     """An operation's name, given bare or as text."""
     callee = build.script.names.callees.get(expression)
     if callee and callee.kind == "refused":
-        build.refuse(expression, callee.name, "unknown_name")
+        _refuse_callee(build, expression, callee)
         return None
     given = Constant(callee.name) if callee and callee.kind == "operation" else expressions.value(build, expression)
+    if given is REFUSED:
+        return None
     if not (isinstance(given, Constant) and isinstance(given.value, str) and is_name(given.value)):
         build.refuse(expression, f"an operation's name is written out, and {NAME_RULE}; choose among several with `if`")
         return None
-    build.script.calls[kind, given.value, build.source.place(expression)] = None
     return given.value
 
 
-def operation_request(build: Builder, expression: ast.Call, callee: Callee, kind: str) -> Request | None:
+def operation_request(build: Builder, expression: ast.Call, callee: Callee) -> Request | None:
     """Of `name(...)` or `call(name, ...)`."""
     naming, given = expression.func, expression.args
     if callee.kind == "form":
@@ -75,44 +89,50 @@ def operation_request(build: Builder, expression: ast.Call, callee: Callee, kind
             build.refuse(expression, 'call takes the name of an operation first; write call("name", input)')
             return None
         naming, *given = given
-    name, keywords = operation_named(build, naming, kind), expression.keywords
+    name, keywords = operation_named(build, naming), expression.keywords
     parts = expressions.values(build, [*map(_unstarred, given), *(keyword.value for keyword in keywords)])
-    if len(given) + bool(keywords) > 1 or any(isinstance(each, ast.Starred) for each in given):
-        message = f"an operation takes one argument, or only keywords; write {name or 'f'}(first=..., second=...)"
-        build.refuse(expression, message)
+    is_sound = _is_one_input(build, expression, given, name or "f")
+    if name is None:
         return None
-    if name is None or _repeats_a_keyword(build, expression):
-        return None
+    target, places = {"operation_ref": name}, {"operation_ref": build.source.place(naming)}
+    if not is_sound:
+        return Request(name, target, REFUSED, places)
     if not keywords:
-        places = {"input": build.source.place(given[0])} if given else {}
-        return Request(name, {"operation_ref": name}, parts[0] if parts else NONE, places)
-    pairs = list(zip(keywords, parts, strict=True))
+        places |= {"input": build.source.place(given[0])} if given else {}
+        return Request(name, target, parts[0] if parts else NONE, places)
+    pairs = zip(keywords, parts, strict=True)
     named = tuple(tree.Keyword(each.arg, part) if each.arg else tree.Spread(part) for each, part in pairs)
-    places = {f"input.{keyword.arg}": build.source.place(keyword) for keyword in keywords}
-    return Request(name, {"operation_ref": name}, tree.Call("$keywords", (), named), places)
+    places |= {f"input.{keyword.arg}": build.source.place(keyword) for keyword in keywords}
+    return Request(name, target, tree.Call("$keywords", (), named), places)
 
 
 def _unstarred(argument: ast.expr) -> ast.expr:
     return argument.value if isinstance(argument, ast.Starred) else argument
 
 
-def _repeats_a_keyword(build: Builder, expression: ast.Call) -> bool:
-    names = [keyword.arg for keyword in expression.keywords if keyword.arg]
-    if is_repeated := len(set(names)) < len(names):
-        build.refuse(expression, "a keyword is given twice; take one out")
-    return is_repeated
+def _is_one_input(build: Builder, expression: ast.Call, given: list[ast.expr], name: str) -> bool:
+    keywords = [keyword.arg for keyword in expression.keywords if keyword.arg]
+    if len(given) > (0 if expression.keywords else 1) or any(isinstance(each, ast.Starred) for each in given):
+        message = f"an operation takes one argument, or only keywords; write {name}(first=..., second=...)"
+    elif len(set(keywords)) < len(keywords):
+        message = "a keyword is given twice; take one out"
+    else:
+        return True
+    build.refuse(expression, message)
+    return False
 
 
 def matched(
     build: Builder, given: ast.Call, name: str, ordered: list[str], named: list[str], required: Collection[str]
 ) -> dict[str, ast.expr] | None:
     """A call's arguments by their parameters, in the order in which they are written."""
-    found = dict(zip(ordered, given.args, strict=False))
+    charge((len(ordered) + len(named)) * _PARAMETER_COST)
+    found, known = dict(zip(ordered, given.args, strict=False)), {*ordered, *named}
     fault = f"takes at most {len(ordered)} without a name" if len(given.args) > len(ordered) else None
     for keyword in given.keywords:
         if keyword.arg is None:
             fault = "takes no ** arguments"
-        elif keyword.arg in found or keyword.arg not in ordered + named:
+        elif keyword.arg in found or keyword.arg not in known:
             fault = f"is given {quote(keyword.arg)} twice" if keyword.arg in found else f"has no {quote(keyword.arg)}"
         else:
             found[keyword.arg] = keyword.value
@@ -137,7 +157,7 @@ def given_to(build: Builder, given: ast.Call, function: Function) -> dict[str, a
     parameters = function.parameters
     named = [parameter.arg for parameter in function.syntax.args.kwonlyargs]
     required = [name for name, (_, default) in parameters.items() if default is None]
-    return matched(build, given, function.name, [name for name in parameters if name not in named], named, required)
+    return matched(build, given, function.name, list(parameters)[: len(parameters) - len(named)], named, required)
 
 
 def arguments_for(build: Builder, given: ast.Call, function: Function) -> dict[str, Node] | None:
@@ -159,17 +179,20 @@ def constant(build: Builder, expression: ast.expr) -> Node:
         return build.refuse(
             expression, "a constant or a default cannot read the clock or make an id; do that in a `def`"
         )
-    return value if holds_nothing(value) else call("$constant", value)
+    return value if value is REFUSED or holds_nothing(value) else call("$constant", value)
 
 
 def frame_for(function: Function, owner: str | None) -> Frame:
-    return Frame(function, ChainMap({name: Variable(name, owner) for name in function.bindings}))
+    charge(len(function.bindings) * _PARAMETER_COST)
+    starred = filter(None, [function.syntax.args.vararg, function.syntax.args.kwarg])
+    names: dict[str, Variable | Node] = {parameter.arg: REFUSED for parameter in starred}
+    return Frame(function, ChainMap(names | {name: Variable(name, owner) for name in function.bindings}))
 
 
 def _in_line(build: Builder, expression: ast.Call, function: Function) -> Node:
     arguments = arguments_for(build, expression, function)
     if arguments is None or function.name in build.script.names.recursive:
-        return NONE
+        return REFUSED
     frame = frame_for(function, function.name)
     frame.result, frame.end = build.temporary(f"{function.name}(...)"), build.label()
     for name, argument in arguments.items():
@@ -189,7 +212,8 @@ def _in_line(build: Builder, expression: ast.Call, function: Function) -> Node:
 
 def child_request(build: Builder, expression: ast.Call, function: Function) -> Request | None:
     """A child takes and gives values in tagged form, so that it makes no difference where a `def` runs."""
-    if (arguments := arguments_for(build, expression, function)) is None:
+    arguments = arguments_for(build, expression, function)
+    if arguments is None or function.name in build.script.names.recursive:
         return None
     work = function.name if function.is_helper else f"_{function.name}()"
     build.script.children[function.name] = work

@@ -40,12 +40,14 @@ def _with_source(build: Builder, expression: Comprehension) -> ast.expr:
 def collected(build: Builder, expression: Comprehension, kind: type[ast.expr] | None = None) -> Node:
     kind = kind or type(expression)
     if kind is ast.DictComp:
-        result = build.saved(tree.Map(()))
+        result = build.saved(tree.Map(()), "{... for ...}")
         _passes(build, expression, lambda pair: _put(build, result, pair))
+    elif kind is ast.SetComp:
+        result = build.saved(call("set"), "{... for ...}")
+        for_each(build, expression, lambda item: targets.change(build, result, "add", item))
     else:
-        result = build.saved(call("set") if kind is ast.SetComp else _EMPTY_LIST)
-        method = "add" if kind is ast.SetComp else "append"
-        for_each(build, expression, lambda item: targets.change(build, result, method, item))
+        result = build.saved(_EMPTY_LIST, "[... for ...]")
+        for_each(build, expression, lambda item: targets.change(build, result, "append", item))
     return result
 
 
@@ -107,11 +109,11 @@ def consumed(build: Builder, expression: ast.Call) -> ast.expr | None:
     if name in ("any", "all") and is_alone:
         return ready(_search(build, items, name == "any"), expression)
     if name == "sum":
-        total = build.saved(build.formula(on(_EMPTY_LIST)) if others else Constant(0))
+        total = build.saved(build.formula(on(_EMPTY_LIST)) if others else Constant(0), "sum(...)")
         for_each(build, items, lambda item: build.assign(total.variable, tree.Binary("+", total, item)))
         return ready(total, expression)
     if name in ("min", "max") and len(expression.args) == 1:
-        best = build.saved(_EMPTY_LIST)
+        best = build.saved(_EMPTY_LIST, "...")
 
         def keep_best(item: Node) -> None:
             winner = build.formula(on(tree.Items("list", (tree.Star(best), item))))

@@ -5,24 +5,27 @@ from collections import ChainMap
 
 from spectre.errors import quote
 from spectre.formulas import tree
-from spectre.formulas.tree import NONE, Node
+from spectre.formulas.tree import Node
+from spectre.scripts.graph import REFUSED
 from spectre.scripts.lowering import calls
 from spectre.scripts.lowering.builder import Builder, Frame, ready
 from spectre.scripts.module import Function
 from spectre.scripts.names import given_in
 
 
-def lower_bodies(build: Builder) -> None:
-    """Each is a tree in which the parameters are a comprehension's variables."""
-    script = build.script
-    for name, expression in script.names.computing.items():
-        function = script.module.functions[name]
+def _body(build: Builder, function: Function) -> Node:
+    """A tree in which the parameters are a comprehension's variables."""
+    bodies, expression = build.script.bodies, build.script.names.computing[function.name]
+    if function.name not in bodies:
         nothing = ast.copy_location(ast.Constant(None), expression)
         with build.inside(Frame(None, ChainMap())):
             whole = build.formula(given_in(expression, list(function.parameters), nothing))
         match whole:
             case tree.Index(tree.Comprehension(element=body)) if not isinstance(body, tree.Pair):
-                script.bodies[name] = body
+                bodies[function.name] = body
+            case _:
+                bodies[function.name] = REFUSED
+    return bodies[function.name]
 
 
 def expanded(build: Builder, expression: ast.expr) -> ast.expr:
@@ -47,11 +50,10 @@ def expanded(build: Builder, expression: ast.expr) -> ast.expr:
 
 def _call(build: Builder, call: ast.Call, function: Function) -> ast.expr:
     if (given := calls.given_to(build, call, function)) is None:
-        return ready(NONE, call)
+        return ready(REFUSED, call)
     for name, (_, default) in function.parameters.items():
         if default and name not in given:
             given[name] = ready(calls.constant(build, default), call)
     values = list(given.values())
     source = values[0] if len(values) == 1 else ast.copy_location(ast.Tuple(values, ast.Load()), call)
-    body: Node = build.script.bodies.get(function.name, NONE)
-    return given_in(ready(body, call), list(given), source)
+    return given_in(ready(_body(build, function), call), list(given), source)

@@ -14,6 +14,7 @@ from spectre.scripts.lowering import calls, expressions, statements
 from spectre.scripts.lowering.builder import Attempt, Builder, Caught, Clause, details_of
 from spectre.scripts.names import dotted
 from spectre.scripts.vocabulary import ERROR_CLASSES, OPERATION_ERROR, PYTHON_ERRORS, TIMEOUT_ERROR
+from spectre.values.meter import charged
 from spectre.values.portable import NAME_RULE, is_name
 
 FORMULA_FAILED, RAISED, WAIT_TIMEOUT = "formula_failed", "exception_raised", "wait_timeout"
@@ -54,6 +55,8 @@ def _class_named(build: Builder, expression: ast.expr) -> str | None:
     name = build.script.module.aliases.get(name, name)
     if name in ERROR_CLASSES and dotted(expression) not in build.frame.names:
         return name
+    if name in build.script.module.refused:
+        return None
     hint = build.source.hints.nearest(name, ERROR_CLASSES)
     advice = hint or "; an operation's failure is an OperationError, told apart by its `code`"
     build.refuse(expression, f"scripts have no error {quote(name) if name else 'like this'}{advice}", "unknown_name")
@@ -114,8 +117,10 @@ def throw(build: Builder, error_class: str, code: Node, message: Node, details: 
     """Raise an error whose class is known, and so is the clause that catches it."""
     error = record(code=code, message=message, details=details)
     for attempt in reversed(build.attempts):
-        for clause in attempt.clauses:
-            caught = [inner for name in clause.classes or () for inner in PYTHON_ERRORS.get(name, [name])]
+        for clause in charged(attempt.clauses, 1_000):
+            caught = [
+                inner for name in charged(clause.classes or (), 1_000) for inner in PYTHON_ERRORS.get(name, [name])
+            ]
             if clause.classes is None or error_class in caught:
                 build.assign(attempt.error, call("$json", error))
                 build.jump(clause.label)
@@ -146,6 +151,8 @@ def _raise_new(build: Builder, error_class: str | None, given: ast.Call) -> None
             return
         if isinstance(code := parts["code"], Constant) and not is_name(code.value):
             build.refuse(given, f'the code {NAME_RULE}; write OperationError("short_code", "A longer message.")')
+        elif isinstance(code, Constant) and code.value in (FORMULA_FAILED, RAISED, WAIT_TIMEOUT):
+            build.refuse(given, f"the code {quote(code.value)} stands for one of Python's errors; choose another")
         code = build.repeatable(code)
         message = parts.get("message", code)
         if not (message is code or isinstance(message, tree.FString) or (type(message) is Constant and message.value)):

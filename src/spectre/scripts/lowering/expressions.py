@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 from spectre.formulas import tree
 from spectre.formulas.tree import Constant, Node
-from spectre.scripts.graph import Instruction, Read, call
+from spectre.scripts.graph import REFUSED, Instruction, Read, call
 from spectre.scripts.lowering import calls, comprehensions, targets
-from spectre.scripts.lowering.builder import Builder, ready
+from spectre.scripts.lowering.builder import Builder, Ready, ready
 from spectre.scripts.names import dotted
 
 Syntax = TypeVar("Syntax", bound=ast.AST)
@@ -158,6 +158,8 @@ def _call(build: Builder, expression: ast.Call) -> ast.expr:
     is_method = not root or root in build.frame.names or root in build.script.constants or root == "loop"
     if isinstance(function, ast.Attribute) and is_method:
         owner = remainder(build, function.value)
+        if isinstance(owner, Ready) and owner.node is REFUSED:
+            return owner
         given = [*expression.args, *(keyword.value for keyword in expression.keywords)]
         if not names.acting.isdisjoint(given):
             owner = _kept(build, owner, any(_assigns(build, each) for each in given))

@@ -10,14 +10,16 @@ from spectre.formulas.tree import NONE, Constant, Local, Node
 from spectre.program.node_forms import DEFAULT_CONCURRENCY, MAX_BRANCHES, MAX_CONCURRENCY
 from spectre.program.nodes import Constraints
 from spectre.program.script_names import PROMPT_PREFIX
-from spectre.scripts.graph import SEPARATOR, call, compare, record
+from spectre.scripts.graph import REFUSED, SEPARATOR, call, compare, record
 from spectre.scripts.lowering import calls, expressions, loops, waits
 from spectre.scripts.lowering.builder import Builder, ready
 from spectre.scripts.vocabulary import ERROR_CLASSES
+from spectre.values.meter import charge
 from spectre.values.portable import Value
 
 _PLACEHOLDER = re.compile(r"\{\{ *+[^\W\d][\w.-]*+ *+\}\}")
 _ITEM = tree.Root("item")
+_CHARACTER_COST = 60
 
 
 def lower(build: Builder, expression: ast.Call, name: str) -> Node:
@@ -33,14 +35,17 @@ def lower(build: Builder, expression: ast.Call, name: str) -> Node:
     return waits.lower(build, expression, name)
 
 
-def _request(build: Builder, expression: ast.expr, kind: str, advice: str) -> "calls.Request | None":
+def _request(build: Builder, expression: ast.expr, advice: str) -> "calls.Request | None":
     """The one call that an item or a branch makes."""
     callee = build.script.names.callees.get(expression.func) if isinstance(expression, ast.Call) else None
     if isinstance(expression, ast.Call) and callee:
         if callee.kind == "def":
             return calls.child_request(build, expression, build.script.module.functions[callee.name])
         if callee.kind == "operation" or callee == ("form", "call"):
-            return calls.operation_request(build, expression, callee, kind)
+            return calls.operation_request(build, expression, callee)
+        if callee.kind == "refused":
+            calls.lower(build, expression, callee)
+            return None
     build.refuse(expression, f"this must be one call of an operation or of a `def`; {advice}")
     return None
 
@@ -53,7 +58,7 @@ def _each(build: Builder, expression: ast.Call) -> Node:
     options = ["max_items", "concurrency", "collect"]
     given = calls.matched(build, expression, "each", ["function", "items"], options, ["function", "items"])
     if given is None:
-        return NONE
+        return REFUSED
     items, most = loops.items_of(build, given["items"], is_passed_through=False)
     if "max_items" in given:
         most = min(loops.count(build, given["max_items"], loops.MAX_BOUND), most or loops.MAX_BOUND)
@@ -64,9 +69,11 @@ def _each(build: Builder, expression: ast.Call) -> Node:
     if collects := "collect" in given and waits.flag(build, given["collect"]):
         fields["on_item_error"] = "collect"
     if (request := _request_for_item(build, given["function"])) is None:
-        return NONE
+        return REFUSED
     reads = {"items": items, "input": request.input}
     each = build.add("each", reads=reads, fields=fields | request.target, places=request.places)
+    if isinstance(function := given["function"], ast.Lambda):
+        each.item_name = function.args.args[0].arg
     results = calls.result_of(build, each, f"each({request.name}, ...)", _classes(request))
     build.lengths[results.variable] = most
     if "work" not in request.target:
@@ -88,13 +95,11 @@ def _request_for_item(build: Builder, function: ast.expr) -> "calls.Request | No
                 build.refuse(acting[0], f"the lambda of each() makes one call, and this is another; {advice}")
                 return None
             with build.scope({parameter: _ITEM}):
-                return _request(build, body, "each", advice)
+                return _request(build, body, advice)
         case ast.Constant(str()):
-            name = calls.operation_named(build, function, "each")
+            name = calls.operation_named(build, function)
             return None if name is None else calls.Request(name, {"operation_ref": name}, _ITEM, {})
-    return _request(
-        build, ast.copy_location(ast.Call(function, [ready(_ITEM, function)], []), function), "each", advice
-    )
+    return _request(build, ast.copy_location(ast.Call(function, [ready(_ITEM, function)], []), function), advice)
 
 
 def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
@@ -108,13 +113,13 @@ def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
     ]
     requests = []
     for position, branch in enumerate(expression.args):
-        if (request := _request(build, branch, "parallel", advice)) is None:
+        if (request := _request(build, branch, advice)) is None:
             continue
         if any(needs_steps[position + 1 :]):
             request = request._replace(input=build.saved(call("$json", request.input)))
         requests.append(request)
     if len(requests) < len(expression.args):
-        return NONE
+        return REFUSED
     names = [f"{position:0{len(str(len(requests) - 1))}}" for position in range(len(requests))]
     node = build.add("parallel", fields={"join": "all" if name == "parallel" else "first"})
     for branch_name, request, branch in zip(names, requests, expression.args, strict=True):
@@ -122,6 +127,7 @@ def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
         node.reads[f"{prefix}input"] = request.input
         node.fields |= {prefix + field: target for field, target in request.target.items()}
         node.places[f"branches.{branch_name}"] = build.source.place(branch)
+        node.places |= {f"branches.{branch_name}.{field}": place for field, place in request.places.items()}
     result = calls.result_of(build, node, f"{name}(...)", _classes(*requests))
     children = [branch_name for branch_name, request in zip(names, requests, strict=True) if "work" in request.target]
     if name == "parallel":
@@ -136,9 +142,9 @@ def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
 def _infer(build: Builder, expression: ast.Call) -> Node:
     ordered, options = ["operation", "prompt", "input"], list(Constraints.__struct_fields__)
     if (given := calls.matched(build, expression, "infer", ordered, options, ordered[:2])) is None:
-        return NONE
-    name = calls.operation_named(build, given.pop("operation"), "infer")
-    written = given.pop("prompt")
+        return REFUSED
+    naming, written = given.pop("operation"), given.pop("prompt")
+    name = calls.operation_named(build, naming)
     prompt = _prompt(build, expressions.value(build, written), written)
     if prompt and not build.script.names.acting.isdisjoint(given.values()):
         prompt = prompt[0], {key: build.saved(value) for key, value in prompt[1].items()}
@@ -147,20 +153,23 @@ def _infer(build: Builder, expression: ast.Call) -> Node:
     for option in filter(parts.__contains__, options):
         if isinstance(setting := parts[option], Constant):
             constraints[option] = setting.value
-        else:
+        elif setting is not REFUSED:
             build.refuse(given[option], "a constraint must be known before the script runs; write it out")
     if name is None or prompt is None:
-        return NONE
+        return REFUSED
     reference, named = prompt
     input = record(**named, **({"input": parts["input"]} if "input" in parts else {})) if named else parts.get("input")
     fields = {"operation_ref": name, "prompt_ref": reference, "constraints": constraints}
     places = {f"constraints.{option}": build.source.place(given[option]) for option in constraints}
+    places["operation_ref"] = build.source.place(naming)
     node = build.add("infer", reads={"input": input or NONE}, fields=fields, places=places)
     return calls.result_of(build, node, f"infer({name}, ...)")
 
 
 def _prompt(build: Builder, prompt: Node, where: ast.expr) -> tuple[str, dict[str, Node]] | None:
     """The fragment's name, and the values that go beside it. The text names each of them in braces."""
+    if prompt is REFUSED:
+        return None
     text, named = "", dict[str, Node]()
     for piece in _pieces(prompt):
         if isinstance(piece, Constant) and isinstance(piece.value, str):
@@ -171,14 +180,14 @@ def _prompt(build: Builder, prompt: Node, where: ast.expr) -> tuple[str, dict[st
             name = name if name and name not in named and name != "input" else f"value_{len(named) + 1}_"
             named[name], text = piece.value if is_bare else tree.FString((piece,)), f"{text}{{{name}}}"
         else:
-            build.refuse(
-                where, "a prompt is a string or an f-string that is written out; put what varies in its braces"
-            )
+            build.refuse(where, "a prompt is written out, as a string or an f-string; put what varies in its braces")
             return None
+    charge(len(text) * _CHARACTER_COST)
     if not named and text in build.script.declared_prompts:
         return text, {}
     if found := _PLACEHOLDER.search(text):
         build.refuse(where, f"{quote(found[0])} would not be filled in; write an f-string, with single braces")
+        return None
     encoded = text.encode(errors="replace")
     reference = PROMPT_PREFIX + sha256(encoded).hexdigest()[:16]
     build.script.prompts[reference] = {"template": text, "token_cap": len(encoded) // 4 + 1}

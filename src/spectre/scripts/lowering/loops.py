@@ -8,19 +8,22 @@ from typing import NamedTuple
 
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
-from spectre.scripts.graph import Instruction, Read, call, compare
+from spectre.scripts.graph import REFUSED, Instruction, Read, call, compare
 from spectre.scripts.lowering import expressions, targets
 from spectre.scripts.lowering.builder import Builder, ready
 from spectre.scripts.names import Callee
 from spectre.scripts.source import Written
+from spectre.values.meter import charge
 
 DEFAULT_BOUND, MAX_BOUND = 1_000, 10**9
+_PART_COST = 2_000
 _FOLDED: dict[str, Callable[[int, int], int]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 _KEEP_LENGTH = ("list", "tuple", "sorted", "reversed", "enumerate", "$constant")
 
 
 def integer(build: Builder, value: Node | tree.Star) -> int | None:
     """Its value, if the text says what that is."""
+    charge(_PART_COST)
     found = None
     match value:
         case Constant(number) if type(number) is int:
@@ -134,7 +137,9 @@ def _at_most(build: Builder, expression: ast.Call) -> tuple[int, ast.expr]:
 
 
 def count(build: Builder, expression: ast.expr, most: int) -> int:
-    number = integer(build, expressions.value(build, expression))
+    if (given := expressions.value(build, expression)) is REFUSED:
+        return 1
+    number = integer(build, given)
     if number is None or not 1 <= number <= most:
         message = f"this must be known before the script runs; write a whole number from 1 to {most:,}, or a constant"
         build.refuse(expression, message, "invalid_number")

@@ -4,7 +4,7 @@ from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
 from spectre.scripts.annotations import or_none, read_annotation
 from spectre.scripts.graph import Kind, Routine, Variable, compare
-from spectre.scripts.lowering import calls, computed, statements
+from spectre.scripts.lowering import calls, statements
 from spectre.scripts.lowering.builder import Builder, Script
 from spectre.scripts.module import Function, description_of
 from spectre.scripts.source import Place
@@ -19,7 +19,6 @@ def lower_constants(script: Script) -> None:
     build = Builder(script, Place(1, 1))
     for name, expression in script.module.constants.items():
         script.constants[name] = calls.constant(build, expression)
-    computed.lower_bodies(build)
 
 
 def lower_routine(script: Script, function: Function, child_id: str | None = None) -> Routine:
@@ -31,9 +30,8 @@ def lower_routine(script: Script, function: Function, child_id: str | None = Non
         values: dict[str, Node] = {name: tree.Unpack(tree.Attribute(_INPUT, name)) for name in function.parameters}
     else:
         routine.heading["input"], values = _input(build, function)
-        routine.heading["output"] = (
-            read_annotation(function.syntax.returns, script.source, is_result=True).schema or "any"
-        )
+        result = read_annotation(function.syntax.returns, script.source, is_result=True)
+        routine.heading["output"] = result.schema or "any"
     routine.heading["description"] = description_of(function.syntax)
     for name, value in values.items():
         variable = build.frame.names[name]

@@ -4,16 +4,14 @@ import ast
 
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
-from spectre.scripts.graph import Instruction, compare
+from spectre.scripts.graph import REFUSED, Instruction, compare
 from spectre.scripts.lowering import exceptions, expressions, loops, targets
 from spectre.scripts.lowering.builder import Builder
 
 _REFUSED: dict[type[ast.stmt], str] = {
     ast.FunctionDef: "a `def` cannot stand inside another; move it to the top, and pass it what it needs",
     ast.ClassDef: "a script has no classes; use a dict for a record",
-    ast.With: "a script has no `with`; call the operations one after the other",
-    ast.Global: "a script has no global variables; pass the value, and return the new one",
-    ast.Nonlocal: "a script has no nonlocal variables; pass the value, and return the new one",
+    ast.AsyncFunctionDef: "a script has no `async`; move this to the top, as a plain `def`",
     ast.TryStar: "a script has no `except*`; write `except`",
     ast.AsyncFor: "a script has no `async`; take it out",
 }
@@ -64,8 +62,18 @@ def _statement(build: Builder, statement: ast.stmt) -> None:
             exceptions.lower_assert(build, statement)
         case ast.Try():
             exceptions.lower_try(build, statement)
+        case ast.With(items, body) | ast.AsyncWith(items, body):
+            build.refuse(statement, "a script has no `with`; call the operations one after the other")
+            for target in filter(None, (item.optional_vars for item in items)):
+                targets.assign_refused(build, target)
+            block(build, body)
+        case ast.Global(names) | ast.Nonlocal(names):
+            build.refuse(statement, "a `def` has only its own variables; pass the value, and return the new one")
+            for name in names:
+                targets.assign_refused(build, ast.Name(name, ast.Store()))
         case _:
             build.refuse(statement, _REFUSED.get(type(statement), "a script has no such statement; take it out"))
+            targets.assign_refused(build, statement)
 
 
 def give_back(build: Builder, result: Node) -> None:
@@ -135,6 +143,7 @@ def _pattern(build: Builder, pattern: ast.pattern, subject: Node, no: Instructio
         yes = build.label()
         build.decide(_matches(build, inner, subject), yes, no)
         build.resume(yes)
+        targets.assign_refused(build, inner)
     if isinstance(pattern, ast.MatchAs) and pattern.name:
         build.assign(targets.variable_for(build, ast.copy_location(ast.Name(pattern.name), pattern)), subject)
 
@@ -148,4 +157,4 @@ def _matches(build: Builder, pattern: ast.pattern, subject: Node) -> Node:
         case ast.MatchOr(options):
             return tree.Logical("or", tuple(_matches(build, option, subject) for option in options))
     build.refuse(pattern, 'a `case` takes literals, as in `case "a" | "b":`, a name or _; test anything else with `if`')
-    return compare(subject, "is", NONE)
+    return expressions.truth(REFUSED)

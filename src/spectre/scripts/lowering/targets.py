@@ -6,9 +6,10 @@ from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.conversion import OPERATORS
 from spectre.formulas.tree import NONE, Constant, Local, Node
-from spectre.scripts.graph import Instruction, Read, Variable, call, can_raise, compare, record, steps_of
+from spectre.scripts.graph import REFUSED, Instruction, Read, Variable, call, can_raise, compare, record, steps_of
 from spectre.scripts.lowering import comprehensions, expressions, loops
 from spectre.scripts.lowering.builder import Builder
+from spectre.scripts.names import bound_in, dotted
 
 SET_ITEM, DELETE_ITEM = "__setitem__", "__delitem__"
 _STAND_INS = {"sort": "sorted", "extend": "list", "update": "dict"}
@@ -44,6 +45,14 @@ def assign(build: Builder, target: ast.expr, value: Node) -> None:
             change(build, owner, SET_ITEM, key, value)
         case _:
             build.refuse(target, "this cannot be assigned to; write a name, or names with commas between them")
+            assign_refused(build, target)
+
+
+def assign_refused(build: Builder, refused: ast.stmt | ast.expr | ast.pattern) -> None:
+    """What it would have assigned has some value, so that reading that is no second fault."""
+    for name in bound_in(refused):
+        if isinstance(variable := build.frame.names.get(name), Variable):
+            build.assign(variable, REFUSED)
 
 
 def _unpack(build: Builder, parts: list[ast.expr], value: Node) -> None:
@@ -51,13 +60,16 @@ def _unpack(build: Builder, parts: list[ast.expr], value: Node) -> None:
     stars = sum(isinstance(part, ast.Starred) for part in parts)
     if stars > 1:
         build.refuse(parts[0], "only one of these names may have a star; take the others out")
+        for part in inner:
+            assign(build, part, REFUSED)
+        return
     items = value.items if isinstance(value, tree.Items) and value.kind != "set" and not stars else ()
     if len(given := [item for item in items if not isinstance(item, tree.Star)]) == len(items) == len(parts) > 0:
         taken = [item if _is_fixed(item) else build.saved(item) for item in given]
     else:
         names = [part.id if isinstance(part, ast.Name) else "_" for part in inner]
         if len(set(names)) < len(names):
-            names = [f"{name}{position}" for position, name in enumerate("_" * len(names))]
+            names = [f"_{position}" for position in range(len(names))]
         pattern = tree.Targets(
             tuple(
                 tree.Star(Local(name)) if isinstance(part, ast.Starred) else Local(name)
@@ -83,7 +95,7 @@ def _entry(build: Builder, target: ast.Subscript | ast.Attribute, is_kept: bool)
         return _owner(build, target.value, is_kept, is_probed=False), Constant(target.attr)
     if isinstance(target.slice, ast.Slice):
         message = "a slice cannot be changed; build the new list, as in items = items[:i] + more + items[j:]"
-        return build.saved(build.refuse(target, message)), NONE
+        return build.saved(build.refuse(target, message)), REFUSED
     acts = target.slice in build.script.names.acting
     owner = _owner(build, target.value, is_kept or target.slice in build.script.names.changing, is_probed=acts)
     return owner, _key(build, expressions.value(build, target.slice), is_kept)
@@ -96,7 +108,7 @@ def _owner(build: Builder, expression: ast.expr, is_kept: bool, is_probed: bool)
     """
     owner = expressions.value(build, expression)
     if not isinstance(steps_of(owner)[0], Read):
-        return build.saved(owner)
+        return build.saved(owner, dotted(expression) or "")
     owner = _with_keys(build, owner, is_kept)
     if is_probed:
         build.probe(owner)

@@ -8,7 +8,7 @@ from spectre.formulas.tree import NONE, Constant, Node
 from spectre.program.node_forms import MAX_SIGNALS
 from spectre.program.nodes import MAX_TIMEOUT_MS
 from spectre.scripts.annotations import read_annotation
-from spectre.scripts.graph import SEPARATOR, Instruction, call
+from spectre.scripts.graph import REFUSED, SEPARATOR, Instruction, call
 from spectre.scripts.lowering import calls, exceptions, expressions, loops
 from spectre.scripts.lowering.builder import Builder
 from spectre.scripts.vocabulary import TIMEOUT_ERROR
@@ -25,20 +25,19 @@ def lower(build: Builder, expression: ast.Call, name: str) -> Node:
         return NONE
     ordered = ["signal", "type"] if name == "wait" else ["signals"]
     if (given := calls.matched(build, expression, name, ordered, _OPTIONS, ordered[:1])) is None:
-        return NONE
+        return REFUSED
     if name == "wait":
         return _wait(build, given)
     match given["signals"]:
         case ast.Dict(keys, types) if 0 < len(keys) <= MAX_SIGNALS and None not in keys:
-            return _wait_any(
-                build, given, {_signal(build, key): type for key, type in zip(keys, types, strict=True) if key}
-            )
+            signals = {_signal(build, key): type for key, type in zip(keys, types, strict=True) if key}
+            return _wait_any(build, given, signals)
     return build.refuse(expression, f'write 1 to {MAX_SIGNALS} signals out, as in wait_any({{"yes": bool, "no": str}})')
 
 
 def flag(build: Builder, expression: ast.expr) -> bool:
     given = expressions.value(build, expression)
-    if not isinstance(given, Constant) or type(given.value) is not bool:
+    if given is not REFUSED and not (isinstance(given, Constant) and type(given.value) is bool):
         build.refuse(expression, "this must be known before the script runs; write True or False")
     return given == Constant(True)
 
@@ -47,7 +46,8 @@ def _signal(build: Builder, expression: ast.expr) -> str:
     given = expressions.value(build, expression)
     if isinstance(given, Constant) and isinstance(given.value, str) and is_name(given.value):
         return given.value
-    build.refuse(expression, f"a signal's name is written out, and {NAME_RULE}; put what varies in its payload")
+    if given is not REFUSED:
+        build.refuse(expression, f"a signal's name is written out, and {NAME_RULE}; put what varies in its payload")
     return "signal"
 
 

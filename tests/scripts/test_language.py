@@ -1,0 +1,222 @@
+"""What is accepted does what Python does. Each script is run by both, on an engine that crashes."""
+
+import pytest
+
+from spectre import Skill
+from tests.scripts import differential
+from tests.scripts.generator import INPUT, PARAMETERS
+from tests.scripts.shop import script
+from tests.scripts.support import Run
+
+
+def main(text):
+    return script(text.replace("def main():", f"def main({PARAMETERS}):"), PARAMETERS)
+
+
+def run(text, **input):
+    return Run(Skill.from_script(main(text)), "main", INPUT | input)
+
+
+COMPLETES = {
+    "one argument, keywords or none": "return [number(n), add(b=1, a=[price]), number(), call('is it?', when)]",
+    "assignment": "a = b = n\na += (c := number(a))\na, *d = [*given, b]\n(e, f), g = (a, c), d\nreturn [e, f, g]",
+    "changes at any path": """
+        r = {"a": {"xs": [3], "s": set(), "d": {}}}
+        r["a"]["xs"].append(1)
+        r.a.xs.extend(given)
+        r.a.xs.sort(key=lambda e: -e)
+        last = r.a.xs.pop()
+        r.a.d.update({"k": 1}, j=2)
+        r.a.s.add(n)
+        r.a.d.setdefault(label, []).append(last)
+        r.a.d["k"] += 5
+        del r.a.d["j"]
+        return r
+    """,
+    "a change that nothing else sees": "xs = given\nxs.append(1)\nreturn xs",
+    "a change of a copy": "for e in list(given):\n    given.remove(e)\nreturn given",
+    "a helper's change": "def main():\n    _add(given)\n    return given\ndef _add(xs):\n    xs.append(1)",
+    "if and match": """
+        for e in given + [None, "a", True]:
+            match e:
+                case 0 | "a": log("first")
+                case None: continue
+                case other if other == 4: log(other)
+                case _: break
+            if e == 4: log(1)
+            elif e: log(2)
+            else: log(3)
+    """,
+    "loops with else": """
+        while n < 5:
+            n += 1
+            for e in given:
+                if e == n: break
+            else:
+                continue
+            log(n)
+        else:
+            return n
+    """,
+    "order and short circuits": """
+        a = number(1) + number(2) * number(3)
+        b = number(4) and number(5) or number(6)
+        c = number(7) < number(8) < number(9)
+        d = {str(number(10)): number(11) if number(12) else number(13)}
+        return [a, b, c, d, f"{number(14)}{number(15)}", any(number(e) for e in given)]
+    """,
+    "a failed operation": """
+        for e in given:
+            try:
+                flaky(e)
+            except OperationError as error:
+                return [error.code, error.message, error.details, f"{error}"]
+    """,
+    "Python's errors": """
+        seen = []
+        for e in range(4):
+            try:
+                1 // e, {}[e] if e == 1 else [][e] if e == 2 else int(label)
+            except ZeroDivisionError: seen.append("zero")
+            except KeyError: seen.append("key")
+            except LookupError: seen.append("lookup")
+            except (TypeError, ValueError): seen.append("value")
+        return seen
+    """,
+    "a bare raise": """
+        try:
+            try:
+                raise ValueError("inner")
+            except ValueError:
+                log(1)
+                raise
+        except Exception as error:
+            return str(error)
+    """,
+    "a timeout": """
+        for e in range(5):
+            try:
+                log(wait("go", int, timeout=timedelta(hours=n)))
+            except TimeoutError:
+                log("late")
+        sleep(2)
+        log(0)
+        return wait_any({"yes": int, "no": int}, until=when)
+    """,
+    "rich values across calls": """
+        t = datetime(2025, 3, 29, 12, tzinfo=ZoneInfo("Europe/Berlin"))
+        kept = {(1, 2): {3}, 4: (price, timedelta(days=1))}
+        log(None)
+        return [t + kept[4][1], kept[4][0] * 3, 3 in kept[1, 2], isinstance(kept[4], tuple), when.hour]
+    """,
+    "data that looks like a tag": """
+        kept = (record(1), {"$py:tuple": [1]})
+        log(None)
+        return [kept, isinstance(kept[1], dict), isinstance(kept[0]["$py:set"], list)]
+    """,
+    "constants and shadowed names": """
+        RATE = Decimal("0.5")
+        SIZES = [1, 2]
+        def main():
+            date, sum, first, state, input, loop = 1, 2, 3, 4, 5, 6
+            return [date + sum + first + state + input + loop, [RATE * size for size in SIZES]]
+    """,
+    "helpers that compute, nested deeply": "def main(): return [_h0(e) for e in given], _h0(1)\n"
+    + "".join(f"def _h{at}(x):\n    y = x + 1\n    z = y * 2\n    return _h{at + 1}(z)\n" for at in range(8))
+    + "def _h8(x): return x",
+    "each, parallel and first": """
+        def main():
+            both = parallel(number(1), _half(price))
+            return [each(_half, [price], concurrency=1), each(lambda e: add(a=e), given), both, first(number(2))]
+        def _half(amount):
+            return amount / 2
+    """,
+}
+FAILS = {
+    "raise": ("raise OperationError('no', f'Not {n}.')", "failed"),
+    "a failure passed on": ("try:\n    [flaky(e) for e in given]\nexcept OperationError:\n    raise", "failed"),
+    "assert": ("assert n > 2, 'too few'", "raised"),
+    "a formula": ("log(1)\nreturn given[n + 1]", "raised"),
+    "a bound": ("try:\n    for e in at_most(2, given):\n        log(e)\nexcept Exception:\n    pass", "failed"),
+}
+
+
+@pytest.mark.parametrize("title", COMPLETES)
+def test_it_completes_as_in_python(title):
+    assert differential.compare(main(COMPLETES[title])) == "completed"
+
+
+@pytest.mark.parametrize("title", FAILS)
+def test_it_fails_as_in_python(title):
+    text, outcome = FAILS[title]
+    assert differential.compare(main(text)) == outcome
+
+
+def test_random_scripts():
+    verdicts = differential.compare_many(range(40))
+    assert not verdicts["differs"] and verdicts["completed"] >= 12 and verdicts["refused"] <= 12
+
+
+def test_the_comparison_notices_a_wrong_compiler(monkeypatch):
+    monkeypatch.setattr("spectre.scripts.compiler.refuse_shared_changes", lambda *_: None)
+    with pytest.raises(AssertionError):
+        differential.compare(main("xs = given\nxs.append(1)\nreturn given"))
+
+
+@pytest.mark.parametrize(
+    ("items", "bound"),
+    [
+        *[("[1, 2, 3]", 3), ("range(5)", 5), ("range(2, LIMIT * 2, 2)", 3), ("given[:20]", 20), ("given[-4:]", 4)],
+        *[("at_most(50, given)", 50), ("enumerate(sorted(given[:7]))", 7), ("given[n : n + 6]", 6), ("given", 1_000)],
+    ],
+)
+def test_a_bound_is_read_from_the_text(items, bound):
+    result = differential.AGENT.check_script(main(f"LIMIT = 4\ndef main():\n    for e in {items}:\n        log(e)"))
+    assert result.bounds.calls == {"log": bound}
+    assert [warning.code for warning in result.warnings] == (["default_bound"] if bound == 1_000 else [])
+
+
+def test_too_many_items_fail_before_the_first_pass():
+    ended = run("for e in given:\n    log(e)", given=[0] * 1_001)
+    assert (ended.outcome, ended.world.calls) == (["failed", "too_many_items"], [])
+
+
+def test_a_while_has_a_thousand_passes():
+    text = "while n:\n    n -= 1\nreturn 'done'"
+    assert [run(text, n=n).outcome for n in (1_000, 1_001)] == [["completed", "done"], ["failed", "too_many_items"]]
+
+
+def test_a_comprehension_that_makes_no_call_needs_no_bound():
+    assert run("return sum([e + 1 for e in given])", given=[0] * 1_500).outcome == ["completed", 1_500]
+
+
+def test_imports_are_accepted():
+    text = """
+        import datetime as dt, json, math
+        from decimal import ROUND_UP, Decimal as D
+        from typing import Literal
+        def main():
+            return [D("1.01").quantize(D("0.1"), ROUND_UP), dt.date(2025, 1, 2), json.dumps(math.ceil(1.5))]
+    """
+    assert run(text).outcome == ["completed", ["1.1", "2025-01-02", "2"]]
+
+
+def test_a_run_time_error_is_in_the_scripts_names():
+    text = "def main():\n    each(_h, [(price, n)])\ndef _h(pair):\n    kept = {1: pair}\n    return kept[pair[1]]"
+    assert "`kept[pair[1]]`" in run(text).loop.error.message
+    assert "`row.nope`" in run("each(lambda row: log(row.nope), [record(1)])").loop.error.message
+
+
+def test_the_state_begins_with_the_parameters_and_keeps_no_dead_value():
+    text = """
+        def main():
+            count = len(records(1) + records(2)) + _size(3)
+            log(count)
+        def _size(x):
+            rows = records(x)
+            return len(rows)
+    """
+    held = {key: value for key, value in run(text).loop.state.value().items() if isinstance(value, list | dict)}
+    assert held.keys() <= INPUT.keys()
+    initial = Skill.from_script(main(text)).programs["main"].to_data()["initial"]
+    assert initial["fields"].keys() == {*INPUT, "label"}
