@@ -12,9 +12,10 @@ from tests.scripts.shop import make_shop
 from tests.scripts.support import OPERATIONS, assert_in_script_terms
 
 SOURCES = [test_skills.REFUND, *map(test_language.main, test_language.COMPLETES.values())]
-WORDS = """each first parallel wait wait_any sleep infer call at_most think echo main print loop error None True 0 -1 1e400
-    '' 'a' [] {} () ... f'{n}' [*given] {**given} *given **given _ lambda:0 (n:=1) (yield) given.pop() given[:] _half
-    OperationError Decimal datetime.now() sorted range(3) (e for e in given) number(1) [number(e) for e in given]"""
+WORDS = """each first parallel wait wait_any sleep infer call at_most think echo main print loop error None True 0 -1
+    1e400 '' 'a' [] {} () ... f'{n}' [*given] {**given} *given **given _ lambda:0 (n:=1) (yield) given.pop() given[:]
+    _half OperationError Decimal datetime.now() sorted range(3) (e for e in given) number(1)
+    [number(e) for e in given]"""
 WORDS = re.findall(r"\(e for.*?\)|\[number.*?\]|\S+", WORDS)
 LINES = ["break", "continue", "return", "raise", "del n", "global n", "pass", "n += n", "given.sort(1)", "import json"]
 LINES += ["while n: n = echo(n)", "with n as a: pass", "a, *b, *c = n", "n.a[1:2] = n", "class n: pass", "n: int"]

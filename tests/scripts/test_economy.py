@@ -50,7 +50,8 @@ entry: loop
 initial: {receipts: []}
 nodes:
   - {id: loop, kind: repeat, items: input.xs, max_iterations: 50, save_as: at, body: find, next: done}
-  - {id: find, kind: step, operation_ref: find_order, input: state.at.item, save_as: order, next: refund, on_error: loop}
+  - {id: find, kind: step, operation_ref: find_order, input: state.at.item, save_as: order, next: refund,
+     on_error: loop}
   - id: refund
     kind: step
     operation_ref: refund
@@ -65,7 +66,8 @@ FAN_OUT = (
     """
 entry: find
 nodes:
-  - {id: find, kind: each, operation_ref: find_order, items: "= input.xs[1:]", input: item, max_items: 50, concurrency: 1, next: done}
+  - {id: find, kind: each, operation_ref: find_order, items: "= input.xs[1:]", input: item, max_items: 50,
+     concurrency: 1, next: done}
   - {id: done, kind: complete, output: "= sum(order.total_cents for order in last_result)"}
 """,
 )
@@ -93,7 +95,6 @@ def cost_of(tmp_path):
 def test_a_script_costs_what_a_careful_program_does(cost_of, source, document):
     done, commits, size = cost_of(Skill.from_script(script(source)))
     carefully_done, careful_commits, careful_size = cost_of(Program.parse(HEADING + document))
-    print("COST", commits, careful_commits, size, careful_size)
     assert (done, commits) == (carefully_done, careful_commits)
     assert size <= careful_size * 1.15
 

@@ -216,7 +216,7 @@ def test_the_state_begins_with_the_parameters_and_keeps_no_dead_value():
             rows = records(x)
             return len(rows)
     """
-    held = {key: value for key, value in run(text).loop.state.value().items() if isinstance(value, list | dict)}
+    held = {key: value for key, value in run(text).loop.state.value.items() if isinstance(value, list | dict)}
     assert held.keys() <= INPUT.keys()
     initial = Skill.from_script(main(text)).programs["main"].to_data()["initial"]
     assert initial["fields"].keys() == {*INPUT, "label"}

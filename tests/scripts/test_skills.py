@@ -145,10 +145,10 @@ def test_waits(runtime):
     """)
     instance = runtime.instance()
     instance.run(Skill.from_script(source), id="w")
-    instance.signal("w", "due", "2031-05-06")
-    eventually(lambda: "cancel" in str(instance.inspect("w")))
-    instance.signal("w", "reply", "1.50")
-    assert instance.wait("w").output == [2031, "reply", "2.50"]
+    instance.signal_loop("w", "due", "2031-05-06")
+    eventually(lambda: "cancel" in str(instance.loop("w")))
+    instance.signal_loop("w", "reply", "1.50")
+    assert instance.wait_loop("w").output == [2031, "reply", "2.50"]
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_nothing_catches_an_unknown_outcome(agent, runtime):
 def test_a_prompts_values_go_beside_its_text():
     skill = Skill.from_script(script("return infer(think, f'Is {x} in {xs[0]:>4}?', xs, risk='high')"))
     (prompt,) = skill.to_data()["prompts"].values()
-    node = skill.programs["main"].to_data()["nodes"][0]
+    (node,) = [node for node in skill.programs["main"].to_data()["nodes"] if node["kind"] == "infer"]
     assert (prompt["template"], prompt["trust"]) == ("Is {x} in {value_2_}?", "untrusted")
     assert node["constraints"]["risk"] == "high"
     assert all(f'"{name}"' in json.dumps(node["input"]) for name in ("x", "value_2_", "input"))
@@ -185,7 +185,7 @@ def test_a_prompts_values_go_beside_its_text():
 def test_a_file_and_a_document_hold_a_script(agent, runtime, tmp_path):
     (path := tmp_path / "refunds.py").write_text(REFUND)
     assert Skill.load(path).digest == Skill.from_script(REFUND, id="refunds").digest
-    route = {"id": "refund", "match": "refund {id}", "work": "refund_order", "input": {"order_id": "match.id"}}
+    route = {"id": "refund", "match": "refund {id}", "work": "refund_order", "input": {"order_id": "input.params.id"}}
     document = {"id": "refunds", "version": 1, "script": REFUND, "routes": [route]}
     assert agent.check(document).problems == []
     (problem,) = agent.check(document | {"script": REFUND.replace("order.id", "order.idd")}).problems
@@ -211,5 +211,5 @@ def test_a_stored_skill_is_not_compiled_again(agent, tmp_path, monkeypatch):
         runtime.instance().run(Skill.from_script(REFUND), {"order_id": "large"}, id="big")
     monkeypatch.delattr("spectre.scripts.compiler.compile_script")
     with Runtime(agent, tmp_path / "spectre.db") as runtime:
-        runtime.instance().signal("big", "approval", True)
-        assert runtime.instance().wait("big").output == "refunded 20000"
+        runtime.instance().signal_loop("big", "approval", True)
+        assert runtime.instance().wait_loop("big").output == "refunded 20000"

@@ -70,7 +70,8 @@ def check_budget(
                 "the host can give each a `timeout_ms` in place of the default five minutes"
             )
         if authority.require_sufficient_budget:
-            problems.add(join(program.at, "budget", figure), "insufficient_budget", message)
+            advice = _longest_loop(program) if is_auto else ""
+            problems.add(join(program.at, "budget", figure), "insufficient_budget", message + advice)
         elif is_auto:
             shortfalls.append((code, message, figure))
         else:

@@ -8,6 +8,7 @@ from spectre.contracts.operations import Registry
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import ITEM_SOURCES, Expression, Fixed, List, Object, Source, leaves_of
 from spectre.program.program import Program
+from spectre.program.script_names import is_from_script
 from spectre.program.templates import RootOf, expression_meant_by, formula_meant_by, placeholder_in
 from spectre.values.cost import DECIMAL_TEXT
 from spectre.values.paths import MISSING, Path
@@ -23,6 +24,21 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 def check_mistakes(program: Program, registry: Registry, warnings: Problems) -> None:
+    if not is_from_script(program):
+        _check_paths_and_texts(program, warnings)
+    for node in program.nodes.values():
+        place = program.places[node.id]
+        for field, operation in node.calls().items():
+            if contract := registry.contracts.get(operation):
+                if operation in _TAKE_NUMBERS and (given := node.reads().get("input")):
+                    _check_numbers(operation, given, join(place, "input"), warnings)
+                if contract.side_effect == "reconcilable" and not registry.has_reconciler(operation):
+                    message = f"{quote(operation)} has no reconciler, so an unknown outcome will block the loop"
+                    warnings.add(join(place, field), "no_reconciler", message)
+
+
+def _check_paths_and_texts(program: Program, warnings: Problems) -> None:
+    """Only the author of a document can make these mistakes."""
     for path in program.mutable_paths:
         _check_written(path, join(program.at, "mutable_paths"), warnings)
     root_of, attempts = _roots_of_names(program).get, count()
@@ -35,13 +51,6 @@ def check_mistakes(program: Program, registry: Registry, warnings: Problems) -> 
         for field, expression in node.reads().items():
             _check_read(expression, join(place, field), warnings, attempts)
             _check_templates(expression, join(place, field), root_of, warnings)
-        for field, operation in node.calls().items():
-            if contract := registry.contracts.get(operation):
-                if operation in _TAKE_NUMBERS and (given := node.reads().get("input")):
-                    _check_numbers(operation, given, join(place, "input"), warnings)
-                if contract.side_effect == "reconcilable" and not registry.has_reconciler(operation):
-                    message = f"{quote(operation)} has no reconciler, so an unknown outcome will block the loop"
-                    warnings.add(join(place, field), "no_reconciler", message)
 
 
 def _check_written(path: Path, at: str, warnings: Problems) -> None:

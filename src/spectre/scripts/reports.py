@@ -10,8 +10,6 @@ from spectre.scripts.source import Place
 from spectre.values.meter import charge
 
 _ABOUT_CALLS = ("unknown_operation", "authority_denied", "wrong_operation_kind", "not_pure")
-_ABOUT_DOCUMENTS = ("unlikely_path", "unfilled_placeholder", "unenforced_keyword")
-"""Warnings of mistakes that only the author of a document can make."""
 _NOTE_COST, _SEARCH_COST, _CHARACTER_COST = 40_000, 250_000, 30
 _PATH = re.compile(r"(programs\.\d+)(\.nodes\.\d+)?\.?(.*)", re.DOTALL)
 _STATE_PATH = re.compile(r"'state\.([^']*?)(?:'|\.\.\.(?= ))")
@@ -68,7 +66,7 @@ class Reporter:
 
     def warnings(self, notes: list[Problem]) -> list[Problem]:
         """The compiler has proved that each variable has a value, more exactly than data flow can."""
-        kept = [n for n in notes if n.code not in _ABOUT_DOCUMENTS and not _ABOUT_A_VARIABLE.search(n.message)]
+        kept = [n for n in notes if n.code != "unenforced_keyword" and not _ABOUT_A_VARIABLE.search(n.message)]
         return self.problems(kept, [])
 
     def _retold(self, note: Problem) -> Problem:
