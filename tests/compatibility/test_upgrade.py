@@ -81,3 +81,13 @@ def test_a_released_worker_that_still_runs_fails_closed(filled, release):
         "new": 3,
     }
     assert_no_effect_is_repeated(in_flight + world.effects)
+
+
+def test_a_released_loop_is_found_by_its_error_code(filled):
+    with Runtime(None, filled.copy()) as runtime:
+        ended = runtime.loops(status=["failed", "blocked"], limit=1_000)
+        codes = {loop.error.code for loop in ended}
+        assert len(codes) > 1
+        for code in codes:
+            found = runtime.loops(status=["failed", "blocked"], error_code=code, limit=1_000)
+            assert found == [loop for loop in ended if loop.error.code == code]

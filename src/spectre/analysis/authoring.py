@@ -21,6 +21,7 @@ from spectre.program.node_forms import (
 )
 from spectre.program.nodes import MAX_TIMEOUT_MS, Constraints, Each, EachWork, Fail, Kind, Node, StepWork, Wait, When
 from spectre.program.outline import AUTO, FIELDS, MAX_NODES
+from spectre.values import labels
 from spectre.values.cost import cost_to_data
 from spectre.values.portable import MAX_NAME_LENGTH, Value, encode
 from spectre.values.types import NAMED
@@ -157,6 +158,7 @@ def program_definitions(registry: Registry, authority: Authority) -> dict[str, S
         "expression": _expression("expression", SOURCES, authority),
         "item_expression": _expression("item_expression", ITEM_SOURCES, authority),
         "input_expression": _expression("input_expression", ["input", LOOP], authority),
+        "label_expression": _expression("label_expression", ["input"], authority),
         "branch": _branch([numbered[each.name] for each in suited["parallel"]]),
         "constraints": _constraints(registry),
         "path": {"anyOf": [{"type": "string", "minLength": 1}, list_of({"type": ["string", "integer"]})]},
@@ -183,6 +185,13 @@ def _program(authority: Authority, migrators: list[str]) -> Schema:
         "state": ref("type", "By default `map`."),
         "update": ref("type", "The type of an amendment's changes."),
         "initial": ref("input_expression", "The first state: by default the input."),
+        "labels": {
+            "type": "object",
+            "description": "Short strings by which a loop is found. Null gives no label.",
+            "propertyNames": {"minLength": 1, "maxLength": labels.MAX_NAME_LENGTH, "not": {"const": labels.SCHEDULE}},
+            "additionalProperties": ref("label_expression"),
+            "maxProperties": labels.MAX_LABELS,
+        },
         "nodes": {"anyOf": [listed, by_id], "description": "Each must be reachable, and able to reach an end."},
         "budget": {
             "anyOf": [record(budget, ["steps", "attempts"]), {"const": AUTO}],

@@ -62,6 +62,7 @@ def check_bindings(program: Outline, registry: Registry, authority: Authority, p
 def _formula_places(program: Outline) -> Iterator[str]:
     if program.has_initial_formulas:
         yield join(program.at, "initial")
+    yield from (join(program.at, "labels", name) for name, label in program.labels.items() if any(formulas_in(label)))
     for node in program.nodes.values():
         for field, expression in node.reads().items():
             if field == "when" or any(formulas_in(expression)):

@@ -25,8 +25,8 @@ from spectre.analysis.shapes import (
     of,
 )
 from spectre.contracts.operations import Contract
-from spectre.errors import Problems, join, quote
-from spectre.program.expressions import Source
+from spectre.errors import Invalid, Problems, join, quote
+from spectre.program.expressions import Expression, Fixed, Source
 from spectre.program.nodes import (
     CallNode,
     Complete,
@@ -47,6 +47,7 @@ from spectre.program.nodes import (
 )
 from spectre.program.program import Program
 from spectre.program.script_names import is_from_script, naming_at
+from spectre.values.labels import check_label
 from spectre.values.meter import charge, charged
 from spectre.values.paths import Path
 
@@ -87,6 +88,8 @@ class _Checker:
         program, graph = self.program, self.program.graph
         start, at = Scope(ANY, NULL), join(program.at, "initial")
         self.expect(program.initial, start, self.scopes.declared(program.state.schema), at, "the initial state")
+        for name, label in program.labels.items():
+            self.check_label(label, start, join(program.at, "labels", name))
         tested = {"": 0}
         for name in graph.order:
             self.expectations.tested = tested[name] = tested[graph.dominators.get(name, "")] | self.tested_for(name)
@@ -137,6 +140,14 @@ class _Checker:
                 wanted = self.entry_of(wanted, by_key=True) if node.key else wanted
                 wanted = self.entry_of(wanted, by_key=False) if node.append else wanted
             self.check_write(path, self.scopes.saved(node, scope, field), wanted, scope, join(at, field), always)
+
+    def check_label(self, label: Expression, scope: Scope, at: str) -> None:
+        self.expect(label, scope, of("string", "integer", "null"), at, "the label")
+        if isinstance(label, Fixed) and type(label.value) is str and label.value:
+            try:
+                check_label(label.value, at)
+            except Invalid as fault:
+                self.note(at, fault.code, fault.problems[0].message, True)
 
     def wanted_at(self, path: Path) -> Shape:
         return reduce(self.shapes.child, path, self.scopes.declared(self.program.state.schema))

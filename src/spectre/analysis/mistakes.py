@@ -42,8 +42,10 @@ def _check_paths_and_texts(program: Program, warnings: Problems) -> None:
     for path in program.mutable_paths:
         _check_written(path, join(program.at, "mutable_paths"), warnings)
     root_of, attempts = _roots_of_names(program).get, count()
-    _check_read(program.initial, join(program.at, "initial"), warnings, attempts)
-    _check_templates(program.initial, join(program.at, "initial"), root_of, warnings)
+    labels = {join("labels", name): label for name, label in program.labels.items()}
+    for field, expression in {"initial": program.initial, **labels}.items():
+        _check_read(expression, join(program.at, field), warnings, attempts)
+        _check_templates(expression, join(program.at, field), root_of, warnings)
     for node in program.nodes.values():
         place = program.places[node.id]
         for field, written in node.writes().items():

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from spectre.engine.state import Status
-from spectre.runtime.reading import statuses_of
+from spectre.views.filters import statuses_of
 
 File = Annotated[str, Argument(metavar="FILE", help="A .py script, or a Program or a Skill; - for standard input.")]
 LoopId = Annotated[str, Argument(metavar="ID", help="The loop's id.")]

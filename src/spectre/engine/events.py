@@ -74,6 +74,7 @@ class Started(_Event, frozen=True, tag="started"):
     parent: Parentage | None = None
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
+    labels: dict[str, str] = {}
 
 
 class Proceeded(_Event, frozen=True, tag="proceeded"):

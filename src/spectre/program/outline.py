@@ -6,6 +6,7 @@ from spectre.errors import Invalid, Problems, join, quote
 from spectre.formulas.formula import Formula
 from spectre.program.expressions import LOOP, Source, formulas_in, read_expression
 from spectre.program.graph import Graph, check_graph
+from spectre.program.labels import read_labels
 from spectre.program.node_forms import ANY, read_node, without_aliases
 from spectre.program.nodes import Budget, DeclaredMigration, Each, EachWork, Infer, Node, Parallel, Step, StepWork, Wait
 from spectre.values.caching import cached_property
@@ -22,7 +23,7 @@ AUTO = "auto"
 """As a budget: the Authority's limits."""
 FIELDS = (
     *("schema_version", "id", "version", "entry", "input", "state", "update", "initial", "nodes", "budget"),
-    *("description", "output", "mutable_paths", "migrations", "metadata", "digest", "security", "$schema"),
+    *("description", "output", "labels", "mutable_paths", "migrations", "metadata", "digest", "security", "$schema"),
 )
 _SEARCH_UNITS = 2_000
 _MAP = Type("map")
@@ -52,6 +53,7 @@ class Outline:
             if "initial" in fields.data
             else Source("input")
         )
+        self.labels = read_labels(fields)
         self.budget = _read_program_budget(fields)
         self.mutable_paths = tuple(sorted(set(fields.each("mutable_paths", parse_path))))
         self.migrations = _read_migrations(fields)

@@ -64,6 +64,7 @@ class Program(Outline, Document):
 
     @cached_property
     def _normal_form(self) -> dict[str, Value]:
+        labels = {name: expression_to_data(expression) for name, expression in self.labels.items()}
         return {
             "schema_version": 1,
             "id": self.id,
@@ -84,4 +85,5 @@ class Program(Outline, Document):
             # These are left out when unset, so that a Program without them keeps its digest.
             **({} if self.output.spec == "any" else {"output": self.output.spec}),
             **({"description": self.description} if self.description else {}),
+            **({"labels": labels} if labels else {}),
         }

@@ -15,7 +15,7 @@ from spectre.engine.state import FINISHED, Failure, Signal, Status
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, OperationError, quote
 from spectre.runtime.backend import Backend
-from spectre.runtime.reading import annotated_view, statuses_of, view
+from spectre.runtime.reading import annotated_view, view
 from spectre.store import commits, loops
 from spectre.store import trees as stored_trees
 from spectre.store.database import Transaction
@@ -23,6 +23,7 @@ from spectre.store.records import Key, LoopRow, StoredLoop, progress_of
 from spectre.values.moments import microseconds
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, measure
+from spectre.views.filters import statuses_of
 from spectre.views.summaries import LoopView
 from spectre.worker import tree_signals, trees
 from spectre.worker.controls import Control, Controlled

@@ -34,6 +34,7 @@ from spectre.store import instances
 from spectre.store.records import StoredLoop
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
+from spectre.views.filters import LoopFilter
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary, LoopView
 
@@ -60,12 +61,15 @@ class AsyncInstance:
         authority: Authority | None = None,
         work_id: str | None = None,
         context: Mapping[str, Value] | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> LoopView:
         """Start `"skill/work"` from the active Definition or, as the trusted shortcut, a Program, Work class or Skill.
 
         The input is `{}` unless given. An id that was started before, with the same Work and input, gives that loop.
         """
-        begun = await starting.start(self._backend, self.id, work, input, id, authority, work_id, context)
+        begun = await starting.start(
+            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels
+        )
         return await starting.shown(self._backend, begun)
 
     async def run(
@@ -77,11 +81,14 @@ class AsyncInstance:
         authority: Authority | None = None,
         work_id: str | None = None,
         context: Mapping[str, Value] | None = None,
+        labels: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> LoopView:
         """`start`, then `wait_loop`."""
         reading.check_timeout(timeout)
-        begun = await starting.start(self._backend, self.id, work, input, id, authority, work_id, context)
+        begun = await starting.start(
+            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels
+        )
         return await reading.wait(self._backend, begun.row.key if isinstance(begun, StoredLoop) else begun, timeout)
 
     async def start_script(
@@ -115,9 +122,11 @@ class AsyncInstance:
         """Route a message through the active Definition, render its prompts, and seal the result. Nothing starts."""
         return await starting.route_message(self._backend, self.id, text, meta, context, scope, expected_generation)
 
-    async def start_execution(self, materialization: Materialization, *, id: str | None = None) -> LoopView:
+    async def start_execution(
+        self, materialization: Materialization, *, id: str | None = None, labels: Mapping[str, str] | None = None
+    ) -> LoopView:
         """Verify a Materialization against its stored Definition, and start it."""
-        begun = await starting.start_materialized(self._backend, self.id, materialization, id)
+        begun = await starting.start_materialized(self._backend, self.id, materialization, id, labels)
         return await starting.shown(self._backend, begun)
 
     async def rerun_loop(
@@ -147,11 +156,25 @@ class AsyncInstance:
         after: LoopSummary | str | None = None,
         newest_first: bool = False,
         parent: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        id_prefix: str | None = None,
+        error_code: str | None = None,
+        created_after: datetime | None = None,
+        created_before: datetime | None = None,
     ) -> list[LoopSummary]:
         """A page of roots, or of a `parent`'s children, oldest first. `after` ends the page before, or is its id."""
-        return await reading.list_loops(
-            self._backend, self.id, status, work, awaiting_signal, limit, after, newest_first, parent
+        wanted = LoopFilter.of(
+            status=status,
+            work=work,
+            awaiting_signal=awaiting_signal,
+            parent=parent,
+            labels=labels,
+            id_prefix=id_prefix,
+            error_code=error_code,
+            created_after=created_after,
+            created_before=created_before,
         )
+        return await reading.list_loops(self._backend, self.id, wanted, limit, after, newest_first)
 
     async def wait_loop(self, id: str, *, timeout: float | None = None) -> LoopView:
         """Wait until the loop is no longer running. After `timeout` seconds, return it as it is."""

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
 from functools import partial
 from heapq import merge
 
 import msgspec
 from msgspec.structs import replace
 
-from spectre.engine.state import STATUSES, Status
+from spectre.engine.state import STATUSES
 from spectre.errors import Invalid, NotFound, quote
 from spectre.rehearsal.export import export
 from spectre.runtime.backend import Backend
@@ -20,10 +19,11 @@ from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.loops import Fetched, Notes
 from spectre.store.records import JOINING, Key, LoopRow, StoredLoop, damaged_view, summary_of
-from spectre.values.fields import one_of
+from spectre.store.search import search
 from spectre.values.meter import charged
 from spectre.values.moments import microseconds
 from spectre.values.portable import Value, check_integer, check_name, copy
+from spectre.views.filters import LoopFilter
 from spectre.views.history import HistoryEntry, entries, history
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.sidelane import UNLIMITED, Account
@@ -149,26 +149,15 @@ def check_timeout(timeout: float | None) -> float:
     return timeout or 0
 
 
-def statuses_of(status: Status | Sequence[Status] | None) -> list[Status]:
-    wanted = STATUSES if status is None else status if isinstance(status, list | tuple) else [status]
-    return list(dict.fromkeys(one_of(STATUSES)(each, "status") for each in wanted))
-
-
 async def list_loops(
     backend: Backend,
     instance: str | None,
-    status: Status | Sequence[Status] | None,
-    work: str | None,
-    awaiting_signal: bool,
+    wanted: LoopFilter,
     limit: int,
-    after: LoopSummary | str | None,
-    newest_first: bool,
-    parent: str | None = None,
+    after: LoopSummary | str | None = None,
+    newest_first: bool = False,
 ) -> list[LoopSummary]:
-    statuses = statuses_of("waiting" if awaiting_signal and status is None else status)
     check_integer(limit, "limit")
-    parent = None if parent is None else check_name(parent, "parent")
-    work = None if work is None else check_name(work, "work")
 
     def position(tx: Transaction, after: LoopSummary | str) -> tuple[int, str, str]:
         if isinstance(after, LoopSummary):
@@ -181,19 +170,7 @@ async def list_loops(
 
     def read(tx: Transaction) -> list[LoopSummary | LoopRow]:
         start = None if after is None else position(tx, after)
-        rows = loops.listing(
-            tx,
-            statuses,
-            limit,
-            start,
-            newest_first,
-            awaiting_signal,
-            roots_only=True,
-            instance=instance,
-            work=work,
-            parent=parent,
-        )
-        return [_listed(tx, row) for row in rows]
+        return [_listed(tx, row) for row in search(tx, instance, wanted, limit, start, newest_first)]
 
     listed = await backend.read(read, long=True)
     return [await _rebuilt_summary(backend, each) if isinstance(each, LoopRow) else each for each in listed]

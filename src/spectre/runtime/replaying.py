@@ -17,7 +17,7 @@ from spectre.rehearsal.replay import Difference, PastLoop, ReplayedLoop, ReplayR
 from spectre.rehearsal.replayer import ProgramChange, reworded
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
-from spectre.runtime.reading import statuses_of, tree_rows
+from spectre.runtime.reading import tree_rows
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import narrowed
 from spectre.skills.skill import Skill
@@ -27,6 +27,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import LoopRow
 from spectre.values.moments import microseconds
 from spectre.values.portable import check_integer, check_name
+from spectre.views.filters import statuses_of
 
 _PAGE = 50
 _COMPUTED = {name: function for name, (function, _, _) in CORE.items()}

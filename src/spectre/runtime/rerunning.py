@@ -34,7 +34,9 @@ async def rerun(
     await backend.input_types.save(backend.agent)
     first = await backend.sidelane.run(
         Account(instance, UNLIMITED),
-        lambda: first_commit(backend, instance, stored.definition, stored.materialization(), new_id, origin),
+        lambda: first_commit(
+            backend, instance, stored.definition, stored.materialization(), new_id, origin, labels=stored.started.labels
+        ),
     )
     risky = set() if repeat_effects else risky_ahead(stored.definition.tree, stored.name, origin.node, backend.agent)
     cleared: set[str] = set()

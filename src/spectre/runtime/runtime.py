@@ -34,6 +34,7 @@ from spectre.store.store import Store
 from spectre.values.documents import parse
 from spectre.values.fields import one_of
 from spectre.values.portable import MAX_DEPTH, MIB, Value, check_integer, check_name
+from spectre.views.filters import LoopFilter
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import Observer, check_observers
 from spectre.worker.sidelane import UNLIMITED, Account
@@ -130,9 +131,24 @@ class AsyncRuntime:
         limit: int = 100,
         after: LoopSummary | str | None = None,
         newest_first: bool = False,
+        labels: Mapping[str, str] | None = None,
+        id_prefix: str | None = None,
+        error_code: str | None = None,
+        created_after: datetime | None = None,
+        created_before: datetime | None = None,
     ) -> list[LoopSummary]:
         """A page of loops across Instances. With `awaiting_signal`, all that wait for a person or a service."""
-        return await list_loops(self._backend, None, status, work, awaiting_signal, limit, after, newest_first)
+        wanted = LoopFilter.of(
+            status=status,
+            work=work,
+            awaiting_signal=awaiting_signal,
+            labels=labels,
+            id_prefix=id_prefix,
+            error_code=error_code,
+            created_after=created_after,
+            created_before=created_before,
+        )
+        return await list_loops(self._backend, None, wanted, limit, after, newest_first)
 
     async def wait_idle(self) -> None:
         """Wait until no loop of the Agent is running or due, but for those whose operations this Runtime lacks."""

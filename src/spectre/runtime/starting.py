@@ -28,6 +28,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import patiently
 from spectre.values.canonical import digest
+from spectre.values.labels import SCHEDULE, Labels, check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
@@ -51,8 +52,13 @@ async def start(
     authority: Authority | None,
     work_id: str | None,
     context: Mapping[str, Value] | None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    schedule: str | None = None,
 ) -> Begun:
+    """`schedule` is the id of the schedule that starts it, and becomes the reserved label."""
     input, authority = {} if input is MISSING else input, check_authority(authority)
+    labels = check_labels(labels) | ({SCHEDULE: schedule} if schedule else {})
     for races_left in reversed(range(_RACES)):
         try:
             if isinstance(work, str):
@@ -65,7 +71,7 @@ async def start(
                 definition = await _shortcut(backend, instance, work, authority)
                 route = {"kind": "selection"}
                 seal = partial(materialize, definition, *definition.find_only(work_id), input, route, context)
-            return await _launch(backend, instance, definition, seal, id)
+            return await _launch(backend, instance, definition, seal, id, labels)
         except StoreUnavailable:
             raise
         except SpectreError as error:
@@ -101,7 +107,9 @@ async def route_message(
     )
 
 
-async def start_materialized(backend: Backend, instance: str, sealed: Materialization, id: str | None) -> Begun:
+async def start_materialized(
+    backend: Backend, instance: str, sealed: Materialization, id: str | None, labels: Mapping[str, str] | None
+) -> Begun:
     if not isinstance(sealed, Materialization):
         raise Invalid.at("materialization", "wrong_type", "must be a Materialization; load data with from_data")
     definition = await backend.loader.definition(check_name(sealed.definition_ref, "definition_ref"))
@@ -116,7 +124,7 @@ async def start_materialized(backend: Backend, instance: str, sealed: Materializ
         check_start(own.program, own.input)
         return own
 
-    return await _launch(backend, instance, definition, own_copy, id)
+    return await _launch(backend, instance, definition, own_copy, id, check_labels(labels))
 
 
 async def admit(
@@ -204,13 +212,18 @@ async def _shortcut(
 
 
 async def _launch(
-    backend: Backend, instance: str, definition: Definition, seal: Callable[[], Materialization], id: str | None
+    backend: Backend,
+    instance: str,
+    definition: Definition,
+    seal: Callable[[], Materialization],
+    id: str | None,
+    labels: Labels | None = None,
 ) -> Begun:
     """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
     await backend.input_types.save(backend.agent)
     async with backend.starts.of(instance):
         first = await backend.sidelane.run(
-            Account(instance), lambda: first_commit(backend, instance, definition, seal(), id)
+            Account(instance), lambda: first_commit(backend, instance, definition, seal(), id, labels=labels)
         )
         if backend.worker and backend.worker.has_room_for(first.after):
             return begun(backend, first, await backend.worker.start(first), leased=True)
@@ -224,6 +237,8 @@ def first_commit(
     sealed: Materialization,
     id: str | None,
     origin: Origin | None = None,
+    *,
+    labels: Labels | None = None,
 ) -> Commit:
     key = key_of(instance, secrets.token_hex(8) if id is None else id)
     _require_host_id(id)
@@ -238,6 +253,7 @@ def first_commit(
         traceparent=traceparent,
         origin=origin,
         input_types=backend.input_types.digest,
+        labels=labels,
     )
 
 

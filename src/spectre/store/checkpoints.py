@@ -25,6 +25,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
 from spectre.store.reports import Report, SendReport
 from spectre.store.trees import as_child
+from spectre.values.labels import check_labels
 from spectre.values.meter import pace
 from spectre.values.portable import Value, is_name
 from spectre.views.history import HistoryEntry, history
@@ -211,6 +212,8 @@ class _Journal:
         require((sealed.program, limits) == (program, started.limits), "", "its start is not the sealed one")
         require(started.origin or saved.input_digest == sealed.projection["input_digest"], "", "its input differs")
         require(saved.rerun_of == (started.origin and started.origin.loop_id), "", "its origin differs")
+        for name, text in started.labels.items():
+            check_labels({name: text}, to_set=False)
 
         if not started.origin:
             check_start(program, started.input)

@@ -11,7 +11,7 @@ from spectre.errors import Denied
 from spectre.generations.instances import InstanceRecord
 from spectre.store import instances, loops, trees
 from spectre.store.database import Batch, Row, Transaction, marks
-from spectre.store.records import PRUNED, Commit, Key, LoopRow
+from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
 from spectre.store.side_writes import Refusal
 from spectre.values.portable import Value, encode
 
@@ -20,7 +20,13 @@ Answer: TypeAlias = int | Refusal | None
 
 _KEY = itemgetter(0, 1)
 _TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine", "memory"], "BIGINT")
-_TYPES |= {"generation": "BIGINT", "is_child": "BOOLEAN", "writes_state": "BOOLEAN", "progress": "BYTEA"}
+_TYPES |= {
+    "generation": "BIGINT",
+    "is_child": "BOOLEAN",
+    "writes_state": "BOOLEAN",
+    "progress": "BYTEA",
+    "labels": "BYTEA",
+}
 _INSERT = f"""
     INSERT INTO spectre.loops SELECT {", ".join(f"batch.{name}" for name in LoopRow.__struct_fields__)}
     FROM batch({", ".join(f"{name} {_TYPES.get(name, 'TEXT')}" for name in LoopRow.__struct_fields__)},
@@ -41,14 +47,17 @@ _FENCED = """
 # Most commits change no indexed column, and are cheaper for not naming one.
 _STEP = _FENCED.format(changes="", columns="")
 _MOVE = _FENCED.format(
-    changes=""", status = batch.status, signal = batch.signal, needs = batch.needs,
+    changes=""", status = batch.status, signal = batch.signal, needs = batch.needs, error_code = batch.error_code,
         worker = CASE WHEN batch.released THEN NULL ELSE loops.worker END,
         due_at = CASE WHEN batch.released THEN batch.due_at ELSE loops.due_at END""",
-    columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT, needs TEXT",
+    columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT, needs TEXT, error_code TEXT",
 )
 _APPEND = """
     INSERT INTO spectre.journals SELECT batch.instance, batch.id, batch.next, batch.epoch, batch.events
     FROM batch(instance TEXT, id TEXT, next BIGINT, epoch BIGINT, events BYTEA) WHERE batch.events IS NOT NULL"""
+_LABELS = """
+    INSERT INTO spectre.labels SELECT batch.instance, batch.id, batch.name, batch.text, batch.is_child, batch.created_us
+    FROM batch(instance TEXT, id TEXT, name TEXT, text TEXT, is_child BOOLEAN, created_us BIGINT)"""
 _WAYPOINT = """
     INSERT INTO spectre.waypoints SELECT old.instance, old.loop_id, old.revision, old.journal_bytes, old.body
     FROM spectre.snapshots AS old, batch(instance TEXT, id TEXT)
@@ -157,7 +166,7 @@ def fenced(commits: Sequence[Commit], now: int) -> list[Batch]:
         old, new = each.before, each.after.row
         fence = (*old.key, old.epoch, old.revision, new.revision, new.progress, now, each.events, new.memory)
         if each.moves:
-            moves.append((*fence, new.status, new.signal, each.release, new.due_at, new.needs))
+            moves.append((*fence, new.status, new.signal, each.release, new.due_at, new.needs, new.error_code))
         else:
             steps.append(fence)
     return [(query, sorted(rows, key=_KEY), [_APPEND]) for query, rows in ((_STEP, steps), (_MOVE, moves)) if rows]
@@ -183,8 +192,14 @@ def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
                 if each.snapshot
             ],
         )
+        tx.batch(_LABELS, [row for each in commits if each.has_new_labels for row in _label_rows(each.after)])
         if any(each.release and each.after.row.due_at == 0 for each in commits):
             tx.announce()
+
+
+def _label_rows(stored: StoredLoop) -> list[Row]:
+    row = stored.row
+    return [(*row.key, name, text, row.is_child, row.created_us) for name, text in stored.started.labels.items()]
 
 
 def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
@@ -205,7 +220,8 @@ def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int |
     statuses = [status for status in FINISHED if status in statuses] or [""]
     roots = tx.rows(
         f"""UPDATE spectre.loops AS loops
-            SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL, damage = NULL
+            SET status = '{PRUNED}', progress = ?, definition_ref = '', program = '', branch_id = NULL, damage = NULL,
+                labels = NULL, error_code = NULL
             WHERE instance = ? AND status IN ({marks(statuses)}) AND is_child = false AND updated_at < ?
               AND (lineage IS NULL OR NOT {trees.HAS_LIVE_DESCENDANTS})
             {"".join(f" AND {column} = ?" for column in equal)} RETURNING instance, id, lineage""",
@@ -220,7 +236,8 @@ def prune(tx: Transaction, instance: str, statuses: Sequence[str], before: int |
             )
             keys += tx.rows(query, *below[1:], *FINISHED)
             tx.rows(f"DELETE FROM spectre.reports WHERE {below[0]}", *below[1:])
+    gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
+    tx.batch(f"DELETE FROM spectre.labels WHERE (instance, id) IN ({gone})", keys)
     for table in ("journals", "snapshots", "waypoints", "evidence"):
-        gone = "SELECT batch.instance, batch.id FROM batch(instance TEXT, id TEXT)"
         tx.batch(f"DELETE FROM spectre.{table} WHERE (instance, loop_id) IN ({gone})", keys)
     return len(roots)

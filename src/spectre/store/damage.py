@@ -39,12 +39,12 @@ def reading(what: str, name: str) -> Iterator[None]:
 def mark(tx: Transaction, key: tuple[str, str], epoch: int, status: str, reason: str) -> bool:
     """Block or stop an unfinished loop without its journal. The new epoch fences out any worker that has it."""
     query = """UPDATE spectre.loops
-               SET status = ?, damage = ?, updated_at = ?,
+               SET status = ?, damage = ?, updated_at = ?, error_code = ?,
                    epoch = epoch + 1, worker = NULL, due_at = NULL, signal = NULL
                WHERE instance = ? AND id = ? AND epoch = ?
                  AND status IN ('running', 'waiting', 'paused', 'blocked', 'joining')
                RETURNING 1"""
-    return bool(tx.rows(query, status, reason, tx.now, *key, epoch))
+    return bool(tx.rows(query, status, reason, tx.now, CORRUPT, *key, epoch))
 
 
 def clear(tx: Transaction, key: tuple[str, str], is_orphan: bool) -> None:

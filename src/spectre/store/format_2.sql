@@ -80,3 +80,24 @@ CREATE TABLE spectre.publishers (
     input_types TEXT COLLATE "C" NOT NULL
 );
 ALTER TABLE spectre.loops ADD COLUMN input_types TEXT NOT NULL DEFAULT '';
+
+-- Search. `labels` has a loop's labels for showing, and the table has them for finding. The upgrade fills `error_code`
+-- from each row's progress.
+ALTER TABLE spectre.loops ADD COLUMN labels BYTEA;
+ALTER TABLE spectre.loops ADD COLUMN error_code TEXT COLLATE "C";
+CREATE INDEX spectre_loops_by_error ON spectre.loops (error_code, is_child, created_us) WHERE error_code IS NOT NULL;
+CREATE INDEX spectre_loops_by_instance_error ON spectre.loops (instance, error_code, is_child, created_us)
+    WHERE error_code IS NOT NULL;
+CREATE TABLE spectre.labels (
+    instance TEXT COLLATE "C" NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    text TEXT COLLATE "C" NOT NULL,
+    is_child BOOLEAN NOT NULL,
+    created_us BIGINT NOT NULL,
+    PRIMARY KEY (instance, id, name)
+);
+-- The conditions are always true. They keep a planner from using these indexes to find one loop's label.
+CREATE INDEX spectre_labels_by_text ON spectre.labels (name, text, is_child, created_us) WHERE created_us <> -1;
+CREATE INDEX spectre_labels_by_instance ON spectre.labels (instance, name, text, is_child, created_us)
+    WHERE created_us <> -1;

@@ -14,7 +14,7 @@ from spectre.engine.state import Failure, Status
 from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
 from spectre.skills.definitions import Definition
-from spectre.store import catalog, trees
+from spectre.store import catalog, lists, trees
 from spectre.store.damage import CORRUPT, Corrupt, corrupt, reading
 from spectre.store.database import Transaction
 from spectre.store.recent import RecentLoops
@@ -186,35 +186,9 @@ def listing(
     roots_only: bool = False,
     **equal: object,
 ) -> list[LoopRow]:
-    """Loops in the order they began; `equal` narrows them by column. Each status is a few short walks of an index.
-
-    A joining parent is listed by its descendants' status, unless only those are wanted that need a person.
-    """
-    equal = {column: value for column, value in equal.items() if value is not None}
-    conditions, parameters = [f"{column} = ?" for column in equal], list(equal.values())
-    if awaiting_signal:
-        conditions.append("signal IS NOT NULL")
-    before, direction = ("<", " DESC") if newest_first else (">", "")
-    if after:
-        conditions.append(f"created_us {before}= ? AND (created_us, instance, id) {before} (?, ?, ?)")
-        parameters += [after[0], *after]
-    walks = [f"status = '{status}'" for status in statuses]
-    needs_a_person = awaiting_signal or list(statuses) == ["blocked"]
-    if not needs_a_person and (
-        joined := [f"'{each}'" for each in ("running", "blocked", "waiting") if each in statuses]
-    ):
-        condition = f"({trees.JOINED_STATUS}) IN ({', '.join(joined)})" if len(joined) < 3 else "true"
-        walks.append(f"status = '{JOINING}' AND {condition}")
-    if not (awaiting_signal or "parent" in equal):
-        kinds = ["false"] if roots_only and not needs_a_person else ["false", "true"]
-        walks = [f"{walk} AND is_child = {kind}" for walk in walks for kind in kinds]
-    order = f"ORDER BY created_us{direction}, instance{direction}, id{direction} LIMIT ?"
-    wheres = [" AND ".join([walk, *conditions]) for walk in walks]
-    parts = [
-        f"SELECT * FROM (SELECT {COLUMNS} FROM spectre.loops AS loops WHERE {each} {order}) AS part" for each in wheres
-    ]
-    query = f"{' UNION ALL '.join(parts)} {order}"
-    return [LoopRow(*row) for row in tx.rows(query, *[*parameters, limit] * len(parts), limit)] if parts else []
+    """Loops in the order they began; `equal` narrows them by column."""
+    walks = lists.by_status(statuses, awaiting_signal, roots_only, equal)
+    return [LoopRow(*row) for row in lists.page(tx, COLUMNS, walks, lists.Span(after, newest_first), limit)]
 
 
 def evidence(tx: Transaction, row: LoopRow) -> list[Value]:

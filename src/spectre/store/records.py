@@ -22,9 +22,10 @@ from spectre.store.reports import Report, SendReport, TakeReports
 from spectre.store.side_writes import SideWrite
 from spectre.values.cost import ZERO
 from spectre.values.footprint import footprint
+from spectre.values.labels import Labels
 from spectre.values.moments import moment
 from spectre.values.piecewise import piecewise_decoder
-from spectre.values.portable import copy, decoder, encode
+from spectre.values.portable import copy, decoder, encode, is_name
 from spectre.views.scripts import variables
 from spectre.views.summaries import LoopSummary, LoopView, Usage, WaitingFor, error_of, usage_of, waiting_of
 
@@ -79,6 +80,8 @@ class LoopRow(Struct, frozen=True):
     lineage: str | None = None
     generation: int | None = None
     input_types: str = ""
+    labels: bytes | None = None
+    error_code: str | None = None
 
     @property
     def key(self) -> Key:
@@ -107,6 +110,10 @@ class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
         waiting, line = waiting_of(loop, _LISTED_DETAILS_BYTES), program.lines.get(loop.node)
         return cls(loop.node, error_of(program, loop), waiting, usage_of(loop), *flags, line)
 
+    @property
+    def error_code(self) -> str | None:
+        return self.error.code if self.error and is_name(self.error.code) else None
+
     def encode(self) -> bytes:
         body = encode(self)
         if self.error and len(body) > _LISTED_DETAILS_BYTES:
@@ -114,7 +121,7 @@ class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
         return body
 
 
-_progress = decoder(Progress)
+_progress, _labels = decoder(Progress), decoder(Labels)
 
 
 class StoredLoop(Struct, frozen=True):
@@ -189,6 +196,14 @@ def progress_of(row: LoopRow) -> Progress:
         return Progress("", None, None, Usage(0, 0, 0, ZERO, 0), False, row.status == "paused", early=-1)
 
 
+def labels_of(row: LoopRow) -> Labels:
+    """Garbled ones are left out, since the loop does not need them."""
+    try:
+        return _labels(row.labels) if row.labels else {}
+    except (msgspec.DecodeError, ValueError):
+        return {}
+
+
 def summary_of(row: LoopRow) -> LoopSummary:
     """Raises `msgspec.DecodeError` or `ValueError` if the row's progress is damaged."""
     return LoopSummary(**_fields(row, _progress(row.progress)))
@@ -214,6 +229,7 @@ def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
         "usage": progress.usage,
         "stopping": progress.stopping,
         "parent": row.parent,
+        "labels": labels_of(row),
         "id": row.id,
         "instance": row.instance,
         "work": row.work,
@@ -236,14 +252,17 @@ class Commit(Struct, frozen=True):
     @property
     def moves(self) -> bool:
         """Whether it changes where the loop is listed or queued."""
-        return (
-            self.release or self.before.status != self.after.row.status or self.before.signal != self.after.row.signal
-        )
+        old, new = self.before, self.after.row
+        return self.release or old.status != new.status or old.signal != new.signal or old.error_code != new.error_code
+
+    @property
+    def has_new_labels(self) -> bool:
+        return not self.before.revision and self.after.row.labels is not None
 
     @property
     def has_follow_up(self) -> bool:
-        """Whether it takes a snapshot, or leaves the loop ready for other workers."""
-        return self.snapshot is not None or (self.release and self.after.row.due_at == 0)
+        """Whether it takes a snapshot, has labels to index, or leaves the loop ready for other workers."""
+        return self.snapshot is not None or self.has_new_labels or (self.release and self.after.row.due_at == 0)
 
     @property
     def is_large(self) -> bool:
@@ -269,16 +288,19 @@ def commit_of(
 ) -> Commit:
     """The commit of `events`, which cost `units` and led to `loop`. With `release`, any worker may take it when due."""
     body = encode(events) if events else None
-    added = footprint(body) if body else 0
+    added, progress = footprint(body) if body else 0, Progress.of(stored.program, loop)
     row = replace(
         stored.row,
         status=JOINING if loop.children and is_joining(stored.program, loop) else status_of(loop),
         signal=loop.waiting.signal if loop.waiting else APPROVAL if loop.held_calls else None,
-        progress=Progress.of(stored.program, loop).encode(),
+        progress=progress.encode(),
+        error_code=progress.error_code,
         revision=stored.row.revision + 1 if events else stored.row.revision,
         updated_at=now,
         memory=stored.row.memory + added,
     )
+    if not stored.row.revision and stored.started.labels:
+        row = replace(row, labels=encode(stored.started.labels))
     if release:
         due_at = wake_at(stored.program, loop)
         row = replace(row, worker=None, needs=needs, due_at=0 if due_at is not None and due_at <= now else due_at)

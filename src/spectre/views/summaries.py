@@ -80,6 +80,7 @@ class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     parent: str | None = None
     children: dict[str, int] = {}
     """How many it has had, by their present status."""
+    labels: dict[str, str] = {}
 
     @property
     def finished(self) -> bool:

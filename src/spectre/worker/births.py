@@ -9,15 +9,18 @@ from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
 from spectre.engine.computing import compute_initial, first_surroundings, identity
 from spectre.engine.events import ENGINE, Origin, Parentage, Started
-from spectre.engine.state import MARK, mark
+from spectre.engine.state import MARK, derive, mark
 from spectre.engine.transitions import begin, check_start
 from spectre.errors import Denied, quote
+from spectre.formulas.surroundings import Surroundings
+from spectre.program.labels import evaluate_labels
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
 from spectre.store.records import Commit, Key, LoopRow, StoredLoop, commit_of
 from spectre.store.store import Store
 from spectre.store.trees import as_child
 from spectre.values.canonical import digest
+from spectre.values.labels import Labels
 from spectre.values.portable import measure
 
 CHILD_ID = re.compile(rf".*~child-[0-9a-f]{{{MARK}}}")
@@ -48,8 +51,12 @@ def first_commit(
     origin: Origin | None = None,
     parent: Parent | None = None,
     input_types: str = "",
+    labels: Labels | None = None,
 ) -> Commit:
-    """`sealed` is one that this Definition would have made, and its input has been checked."""
+    """`sealed` is one that this Definition would have made, and its input has been checked.
+
+    `labels` have been checked too, and win over the Program's. A rerun has only these.
+    """
     if registry.name != definition.agent:
         raise Denied(f"the Definition belongs to the Agent {quote(definition.agent)}", code="wrong_agent")
     program, now, skill_id = sealed.program, store.now(), sealed.mount["skill_id"]
@@ -88,6 +95,11 @@ def first_commit(
         computed, used = compute_initial(program, sealed.input, first_surroundings(nonce, now), identity(*key))
         check_start(program, sealed.input, computed)
         started = replace(started, computed=computed, used=used)
+    if program.labels and not origin:
+        own = {name: label for name, label in program.labels.items() if name not in (labels or ())}
+        labels = evaluate_labels(own, sealed.input, Surroundings(now, derive(nonce, "label ids"))) | (labels or {})
+    if labels:
+        started = replace(started, labels=labels)
     unborn = StoredLoop(row, definition, program, started, begin(program, started))
     if value_limit:
         measure(sealed.input, "input", limit=value_limit)

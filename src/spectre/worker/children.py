@@ -63,8 +63,9 @@ class Spawner:
                 nonce=nonce,
                 traceparent=traceparent,
                 parent=parent,
+                labels=self._started.labels,
             )
-        except Invalid as error:  # from a formula in its `initial`
+        except Invalid as error:  # from its `initial` or its `labels`
             return Refused(
                 now, error.code, error.message, item, isinstance(error, TooCostly), error.details or None
             ), None
