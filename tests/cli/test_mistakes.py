@@ -146,6 +146,7 @@ def test_only_a_command_that_makes_a_store_gives_it_tables(spectre, store):
         ("serve", "fastapi", "server"),
         ("demo --serve", "fastapi", "server"),
         ("list --store postgresql://", "psycopg", "postgres"),
+        ("mcp serve", "mcp", "mcp"),
     ],
 )
 def test_a_missing_extra_is_named(spawn, line, library, extra):

@@ -10,7 +10,7 @@ from typer import Option
 from spectre import AsyncRuntime, Context, NotFound
 from spectre.agent.context import Report
 from spectre.cli.files import save
-from spectre.cli.interruption import must_exit
+from spectre.cli.interruption import Interruption, must_exit
 from spectre.cli.invocation import Invocation, explaining_lifespan_errors
 from spectre.cli.options import LEASE_MS, LeaseMs
 from spectre.cli.output import Styled
@@ -54,16 +54,20 @@ def serve(
 ) -> None:
     """Offer the Instance's Works to an MCP client over standard input and output, and drive the Agent's loops."""
     from spectre.mcp.stdio import serve as answer
+    from spectre.mcp.stdio import take_input
+
+    input = take_input()
 
     async def run(runtime: AsyncRuntime) -> None:
         async with AsyncExitStack() as stack:
             with explaining_lifespan_errors():
                 await stack.enter_async_context(runtime)
             cli.out.answered = True  # from here on the output is the client's, and a refusal goes to standard error
-            await answer(runtime, cli.instance_id, cli.out.stream, authoring)
+            await answer(runtime, cli.instance_id, input, cli.out.stream, authoring)
 
     must_exit.set()
-    run_event_loop(run(AsyncRuntime(cli.agent, cli.store, lease_ms=lease_ms)))
+    with Interruption():  # a client that has closed the input soon sends SIGTERM, while calls may still be finishing
+        run_event_loop(run(AsyncRuntime(cli.agent, cli.store, lease_ms=lease_ms)))
 
 
 async def _fetch(cli: Invocation, remotes: list["Remote"]) -> list[dict[str, "Pin"]]:

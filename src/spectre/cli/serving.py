@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Mapping
-from typing import Annotated, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
 from typer import Option
 
@@ -17,13 +17,18 @@ LOOPBACK, PORT = "127.0.0.1", 8_000
 
 
 def serve(
-    cli: Invocation, host: Annotated[str, Option(help="The address to listen on.")] = LOOPBACK, port: Port = PORT
+    cli: Invocation,
+    host: Annotated[str, Option(help="The address to listen on.")] = LOOPBACK,
+    port: Port = PORT,
+    allow: Annotated[list[str] | None, Option(metavar="ACTION", help="Turn on an action, such as mcp.")] = None,
 ) -> None:
     """Serve the HTTP API and the console, and drive the Agent's loops. The token is SPECTRE_TOKEN, or a new one."""
-    launch(cli, host, port, report={})
+    launch(cli, host, port, report={}, allow=allow or ())
 
 
-def launch(cli: Invocation, host: str, port: int, report: Mapping[str, object], deps: object = None) -> None:
+def launch(
+    cli: Invocation, host: str, port: int, report: Mapping[str, object], deps: object = None, allow: Sequence[Any] = ()
+) -> None:
     from spectre.server.launch import serve as listen
 
     given = os.environ.get("SPECTRE_TOKEN")
@@ -41,4 +46,4 @@ def launch(cli: Invocation, host: str, port: int, report: Mapping[str, object], 
             return self
 
     must_exit.set()  # only a signal or a failure ends the server
-    listen(AnnouncingRuntime(cli.agent, cli.store, deps=deps), host=host, port=port, token=token)
+    listen(AnnouncingRuntime(cli.agent, cli.store, deps=deps), host=host, port=port, token=token, allow=allow)

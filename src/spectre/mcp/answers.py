@@ -12,7 +12,7 @@ MAX_SHOWN_BYTES = 262_144
 _MOST_PROBLEMS = 50
 _ADVICE = {
     "running": "It is still running. Call get_loop for the rest.",
-    "waiting": "It waits, and no tool can answer for it. Tell the user what it waits for, and call get_loop later.",
+    "waiting": "It waits for a person, a signal or a time, which no tool can give. Tell the user; call get_loop later.",
     "paused": "Someone has paused it. Call get_loop later.",
     "blocked": "A person must look at it. An effect may have happened, so do not run it again under another id.",
     "failed": "The effects that came before the failure have happened. A run under a new id would make them again.",
@@ -21,6 +21,8 @@ _ADVICE = {
 
 def of_loop(view: LoopView) -> CallToolResult:
     data: dict[str, Value] = {"id": view.id, "work": view.work, "status": view.status}
+    if view.line and view.status != "completed":
+        data["line"] = view.line
     parts: dict[str, Value] = {"output": view.output} if view.status == "completed" else {}
     if error := view.error:
         data["error"] = {"code": error.code, "message": error.message[:2_000]}

@@ -14,7 +14,15 @@ from spectre.mcp.serving import Action, server_for
 from spectre.runtime.runtime import AsyncRuntime
 
 
-async def serve(runtime: AsyncRuntime, instance: str, output: TextIO, authoring: bool) -> None:
+def take_input() -> TextIO:
+    """Standard input, which operations and their subprocesses can then no longer read."""
+    taken = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    return open(taken, encoding="utf-8", errors="replace", closefd=False)  # a thread may be left reading it
+
+
+async def serve(runtime: AsyncRuntime, instance: str, input: TextIO, output: TextIO, authoring: bool) -> None:
     """Until the client closes the input, a signal comes or the worker ends. It needs the main thread."""
 
     async def permit(action: Action) -> None:
@@ -23,7 +31,7 @@ async def serve(runtime: AsyncRuntime, instance: str, output: TextIO, authoring:
 
     async def answer() -> None:
         with open(output.fileno(), "w", encoding="utf-8", newline="\n", closefd=False) as wire:
-            async with stdio_server(cast(Any, _input_lines()), anyio.wrap_file(wire)) as (incoming, outgoing):
+            async with stdio_server(cast(Any, _lines_of(input)), anyio.wrap_file(wire)) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
 
     server, events = server_for(runtime.instance(instance), permit), asyncio.get_running_loop()
@@ -40,10 +48,7 @@ async def serve(runtime: AsyncRuntime, instance: str, output: TextIO, authoring:
             pass  # the client has left
 
 
-async def _input_lines() -> AsyncIterator[str]:
-    """The SDK's own reader cannot be cancelled. This takes the input away from operations, as that one does."""
-    wire = open(os.dup(0), encoding="utf-8", errors="replace")  # noqa: SIM115 - a thread may be left reading it
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    while line := await asyncio.to_thread(wire.readline):
+async def _lines_of(input: TextIO) -> AsyncIterator[str]:
+    """The SDK's own reader cannot be cancelled."""
+    while line := await asyncio.to_thread(input.readline):
         yield line

@@ -2,24 +2,25 @@
 
 import asyncio
 import socket
+from collections.abc import Iterable
 
 import uvicorn
 
 from spectre.agent.forks import call_in_children, detach, handling_stop_signals
 from spectre.errors import Invalid, quote
 from spectre.runtime.runtime import AsyncRuntime
+from spectre.server.access import OptIn
 from spectre.server.app import create_app
 from spectre.worker.event_loop import run_event_loop
 
 _DRAIN_SECONDS = 5
 
 
-def serve(runtime: AsyncRuntime, *, host: str, port: int, token: str) -> None:
+def serve(runtime: AsyncRuntime, *, host: str, port: int, token: str, allow: Iterable[OptIn] = ()) -> None:
     """Open the Runtime, serve it until Ctrl-C, SIGTERM or its worker's end, and close it. It needs the main thread."""
+    app = create_app(runtime, token=token, allow=allow)
     # No access log: a query string may hold whatever a caller put there, a token included.
-    config = uvicorn.Config(
-        create_app(runtime, token=token), access_log=False, log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS
-    )
+    config = uvicorn.Config(app, access_log=False, log_config=None, timeout_graceful_shutdown=_DRAIN_SECONDS)
     with _listen(host, port) as listener:
         run_event_loop(_serve(runtime, uvicorn.Server(config), listener))
 
