@@ -180,7 +180,7 @@ def test_each_work_is_a_tool_of_its_own_whatever_its_name_and_type(runtime, peer
         input = {"type": "array", "items": {"$ref": "#/$defs/n"}, "$defs": {"n": {"type": "integer"}}}
         nodes = [{"id": "done", "kind": "complete", "output": {"fixed": f"{skill_id} {work_id}"}}]
         work = {"id": work_id, "version": 1, "entry": "done", "budget": {"steps": 1, "attempts": 1}}
-        program = Program.from_data(work | {"input": input, "nodes": nodes})
+        program = Program.from_data(work | {"input": input, "initial": {}, "nodes": nodes})
         return Skill.from_data({"id": skill_id, "version": 1, "programs": [program.to_data()]})
 
     names = [("a__b", "c"), ("a", "b__c"), ("a_", "b"), ("é.é", "go"), ("è.è", "go"), ("x" * 150, "y" * 150)]
