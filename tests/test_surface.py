@@ -16,7 +16,9 @@ import spectre.testing
 from spectre.agent.operation import Options
 from spectre.cli.commands import app
 from spectre.runtime.runtime import RuntimeOptions
-from spectre.server import actions, api, mcp, pages, sessions
+from spectre.server import api, mcp
+from spectre.server.console import sessions
+from spectre.server.console.routes import ROUTERS
 
 PINNED = Path(__file__).with_name("surface.txt")
 DOCUMENT = ("load", "parse", "from_data", "to_data", "to_json")
@@ -76,7 +78,7 @@ def flags(command, path):
 
 
 def routes():
-    for router in (api.api.router, mcp.router, pages.router, actions.router, sessions.router):
+    for router in (api.api.router, mcp.router, *ROUTERS, sessions.router):
         yield from (f"{method} {route.path}" for route in router.routes for method in route.methods)
 
 

@@ -62,7 +62,7 @@ def _work(program, loop, now, agent, rng):
         if visit.phase == "flying" and rng.random() < 0.03:
             yield partial(list, [Held(now, "branch_dormant", "its result was discarded", item)])
     if (out := [item for item, visit in loop.visits.items() if visit.is_out]) and rng.random() < 0.1:
-        yield partial(recovery, out, now)
+        yield partial(recovery, out, now, now)
 
 
 def _compute(program, loop, now, rng, item):

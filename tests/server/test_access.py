@@ -7,18 +7,16 @@ from fastapi import FastAPI, HTTPException
 from fastapi.testclient import TestClient
 
 from spectre import Invalid, Runtime
-from spectre.server import actions, create_app, mcp, pages, sessions
+from spectre.server import create_app, mcp
 from spectre.server.api import api
+from spectre.server.console import sessions
+from spectre.server.console.routes import ROUTERS
 from spectre.server.tokens import COOKIE, SESSION_SECONDS
 from tests.server.desk import BEARER, OPT_INS, TOKEN, Page, fill, make_agent
 
 GUARDED = [
     ("GET", "/openapi.json"),
-    *[
-        (*route.methods, route.path)
-        for router in (api.router, mcp.router, pages.router, actions.router)
-        for route in router.routes
-    ],
+    *[(*route.methods, route.path) for router in (api.router, mcp.router, *ROUTERS) for route in router.routes],
 ]
 PAUSE = "/instances/acme/loops/waiting/pause"
 

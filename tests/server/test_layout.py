@@ -4,7 +4,7 @@ from itertools import combinations, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spectre.server.layout import HEIGHT, WIDTH, lay_out
+from spectre.server.console.layout import HEIGHT, WIDTH, lay_out
 from tests.support.building import call, program
 
 

@@ -147,6 +147,8 @@ class Outcome(_Event, frozen=True, tag="outcome"):
     jitter: int = 0
     """The percentage to take off the back-off that follows."""
     details: Value = None
+    noticed_at: int | None = None
+    """When a lost attempt was found. `at` is then its worker's last commit, from which its timeout is counted."""
 
 
 class Spawned(_Event, frozen=True, tag="spawned"):

@@ -435,12 +435,12 @@ def _shortfall(loop: Loop, terms: Terms, retrying: bool, limits: Limits) -> str 
     return f"{limits.duration_ms} ms" if loop.duration_ms >= limits.duration_ms else None
 
 
-def recovery(lost: Iterable[int], last_commit: int, *, closed: bool = False) -> list[Event]:
+def recovery(lost: Iterable[int], last_commit: int, now: int, *, closed: bool = False) -> list[Event]:
     """The events that account for a worker's end with these items out. None began after its last commit."""
     code, message = CRASHED, "its worker died or lost its lease while the attempt was in flight"
     if closed:
         code, message = CLOSED, "its worker was closed while the attempt was in flight"
     return [
-        Recovered(last_commit),
-        *(Outcome(last_commit, "unknown", item, code=code, message=message) for item in lost),
+        Recovered(now),
+        *(Outcome(last_commit, "unknown", item, code=code, message=message, noticed_at=now) for item in lost),
     ]

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import dropwhile, takewhile
 from typing import Self, TypeVar
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from spectre.engine.events import ENGINE, Event, Started
 from spectre.engine.snapshots import from_snapshot
 from spectre.engine.state import Loop
-from spectre.engine.transitions import Transition, advance, newer_engine, walk
+from spectre.engine.transitions import Transition, advance, begin, newer_engine, walk
 from spectre.errors import SpectreError
 from spectre.runtime.backend import Backend
 from spectre.skills.definitions import Definition
@@ -18,10 +19,13 @@ from spectre.store import journals, loops
 from spectre.store.damage import corrupt
 from spectre.store.records import Key, LoopRow, decode_events
 from spectre.values.meter import pace
+from spectre.values.portable import MIB
+from spectre.views.timelines import Passage, Position
 from spectre.worker.sidelane import UNLIMITED, Account, wait_for
 
 T = TypeVar("T")
 _DECODE_BYTE, _EVENT = 20, 20_000  # units of work
+_PASSAGES_BYTES = 16 * MIB
 
 
 class Journal:
@@ -68,6 +72,55 @@ class Journal:
             before, loop = loop, advance(self.program, loop, event)
             yield before, event, loop
 
+    async def passages_before(self, end: Position, most: int) -> list[Passage]:
+        """The last so many transitions before a position. It stops early once it has read a lot."""
+        found: deque[Passage] = deque()
+        until, room = min(end.revision if end.number else end.revision - 1, self.row.revision), _PASSAGES_BYTES
+        while until > 0 and len(found) < most and room > 0:
+            after, loop = await self._state_before(until)
+
+            def keep_last(passages: Iterator[tuple[Passage, int]]) -> deque[tuple[Passage, int]]:
+                return deque(takewhile(lambda each: each[0].position < end, passages), most - len(found))
+
+            stretch = await self._passages(keep_last, loop, after, until)
+            found.extendleft(passage for passage, _ in reversed(stretch))
+            until, room = after, room - sum(size for _, size in stretch)
+        return list(found)
+
+    async def passages_after(self, start: Position, most: int) -> list[Passage]:
+        """The first so many transitions after a position."""
+
+        def keep_first(passages: Iterator[tuple[Passage, int]]) -> list[Passage]:
+            found, room = [], _PASSAGES_BYTES
+            for passage, size in dropwhile(lambda each: each[0].position <= start, passages):
+                found.append(passage)
+                if (room := room - size) <= 0 or len(found) == most:
+                    break
+            return found
+
+        after, loop = await self._state_before(min(start.revision, self.row.revision))
+        return await self._passages(keep_first, loop, after, self.row.revision)
+
+    async def _passages(
+        self, work: Callable[[Iterator[tuple[Passage, int]]], T], known: Loop | None, after: int, until: int
+    ) -> T:
+        """Give `work` each transition with its share of its commit's bytes."""
+        first_page = await self._page(after, until)
+
+        def passages() -> Iterator[tuple[Passage, int]]:
+            loop = known
+            for revision, body in enumerate(self._bodies(first_page, after, until), after + 1):
+                for number, event in enumerate(events := decode_events(body)):
+                    pace(_EVENT)
+                    if loop is None:
+                        assert isinstance(event, Started)
+                        before = loop = begin(self.program, event)
+                    else:
+                        before, loop = loop, advance(self.program, loop, event)
+                    yield Passage(Position(revision, number), before, event, loop), len(body) // len(events)
+
+        return await self._run(lambda: work(passages()))
+
     async def _state_before(self, revision: int) -> tuple[int, Loop | None]:
         """The nearest earlier state that is stored, with its revision; or 0, for the start."""
         while True:
@@ -82,12 +135,16 @@ class Journal:
         return await self._backend.read(lambda tx: journals.page(tx, self.row.key, after, until))
 
     def _events(self, page: list[bytes], after: int, until: int) -> Iterator[Event]:
+        for body in self._bodies(page, after, until):
+            for event in decode_events(body):
+                pace(_EVENT)
+                yield event
+
+    def _bodies(self, page: list[bytes], after: int, until: int) -> Iterator[bytes]:
         while True:
             for body in page:
                 pace(len(body) * _DECODE_BYTE)
-                for event in decode_events(body):
-                    pace(_EVENT)
-                    yield event
+                yield body
             after += len(page)
             if after >= until:
                 return

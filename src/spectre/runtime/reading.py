@@ -170,13 +170,16 @@ async def list_loops(
 
     def read(tx: Transaction) -> list[LoopSummary | LoopRow]:
         start = None if after is None else position(tx, after)
-        return [_listed(tx, row) for row in search(tx, instance, wanted, limit, start, newest_first)]
+        return [listed(tx, row) for row in search(tx, instance, wanted, limit, start, newest_first)]
 
-    listed = await backend.read(read, long=True)
-    return [await _rebuilt_summary(backend, each) if isinstance(each, LoopRow) else each for each in listed]
+    return await summaries(backend, await backend.read(read, long=True))
 
 
-def _listed(tx: Transaction, row: LoopRow) -> LoopSummary | LoopRow:
+async def summaries(backend: Backend, found: list[LoopSummary | LoopRow]) -> list[LoopSummary]:
+    return [await _rebuilt_summary(backend, each) if isinstance(each, LoopRow) else each for each in found]
+
+
+def listed(tx: Transaction, row: LoopRow) -> LoopSummary | LoopRow:
     """The row itself, if what it has for lists cannot be read."""
     if row.damage:
         return _without_values(damaged_view(row, row.damage))

@@ -13,11 +13,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from spectre.errors import Invalid, SpectreError
 from spectre.runtime.blocking import Runtime
 from spectre.runtime.runtime import AsyncRuntime
-from spectre.server import actions, mcp, pages, refusals, sessions
+from spectre.server import mcp, refusals
 from spectre.server.access import Access, AnyCaller, Authorize, OptIn
 from spectre.server.api import api
 from spectre.server.bridge import awaitable
-from spectre.server.figures import OverviewCache
+from spectre.server.console import routes, sessions
+from spectre.server.console.figures import OverviewCache
 from spectre.server.openapi import json_response
 from spectre.server.tokens import Token
 from spectre.server.urls import RouteUndecoded, url
@@ -61,12 +62,12 @@ def create_app(
     switched_off = frozenset(get_args(OptIn)) - allowed
     app.state.access = Access(awaitable(runtime), None if token is None else Token(token), authorize, switched_off)
     app.state.overviews = OverviewCache(runtime.agent)
-    for router in (api.router, mcp.router, pages.router, actions.router):
+    for router in (api.router, mcp.router, *routes.ROUTERS):
         app.include_router(router)
     if token is not None:
         app.include_router(sessions.router)
     app.add_api_route("/openapi.json", _describe)
-    app.mount("/static", StaticFiles(packages=[("spectre.server", "static")]))
+    app.mount("/static", StaticFiles(packages=[("spectre.server.console", "static")]))
     app.add_middleware(RouteUndecoded)
     app.add_middleware(_SecurityHeaders)
     return app

@@ -5,9 +5,9 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from spectre.errors import Conflict, Denied, Invalid, NotFound, Problem, SpectreError, StoreUnavailable, join
+from spectre.server.console.rendering import render
+from spectre.server.console.sessions import sign_in_page
 from spectre.server.openapi import json_response
-from spectre.server.rendering import render
-from spectre.server.sessions import sign_in_page
 from spectre.server.tokens import Unauthenticated
 from spectre.server.urls import inner_path
 

@@ -278,5 +278,5 @@ def _halt(loop: Loop, last_commit: int, now: int) -> list[Event]:
     if loop.end:
         return []
     out = [item for item, visit in loop.visits.items() if visit.is_out]
-    events = recovery(out, last_commit) if out else []
+    events = recovery(out, last_commit, now) if out else []
     return events if loop.stopping or (loop.paused and loop.restored) else [*events, Paused(now, restored=True)]

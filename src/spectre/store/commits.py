@@ -21,6 +21,7 @@ Answer: TypeAlias = int | Refusal | None
 _KEY = itemgetter(0, 1)
 _TYPES = dict.fromkeys(["created_us", "updated_at", "revision", "epoch", "due_at", "engine", "memory"], "BIGINT")
 _TYPES |= {
+    "failed_at": "BIGINT",
     "generation": "BIGINT",
     "is_child": "BOOLEAN",
     "writes_state": "BOOLEAN",
@@ -48,6 +49,7 @@ _FENCED = """
 _STEP = _FENCED.format(changes="", columns="")
 _MOVE = _FENCED.format(
     changes=""", status = batch.status, signal = batch.signal, needs = batch.needs, error_code = batch.error_code,
+        failed_at = CASE WHEN batch.status = 'failed' THEN batch.now END,
         worker = CASE WHEN batch.released THEN NULL ELSE loops.worker END,
         due_at = CASE WHEN batch.released THEN batch.due_at ELSE loops.due_at END""",
     columns=", status TEXT, signal TEXT, released BOOLEAN, due_at BIGINT, needs TEXT, error_code TEXT",

@@ -101,3 +101,11 @@ CREATE TABLE spectre.labels (
 CREATE INDEX spectre_labels_by_text ON spectre.labels (name, text, is_child, created_us) WHERE created_us <> -1;
 CREATE INDEX spectre_labels_by_instance ON spectre.labels (instance, name, text, is_child, created_us)
     WHERE created_us <> -1;
+
+-- When the loop failed. An index on `updated_at` would make every commit dearer.
+ALTER TABLE spectre.loops ADD COLUMN failed_at BIGINT;
+UPDATE spectre.loops SET failed_at = updated_at WHERE status = 'failed';
+CREATE INDEX spectre_loops_by_failure ON spectre.loops (failed_at)
+    WHERE status = 'failed' AND is_child = false AND failed_at IS NOT NULL;
+CREATE INDEX spectre_loops_by_own_failure ON spectre.loops (instance, failed_at)
+    WHERE status = 'failed' AND is_child = false AND failed_at IS NOT NULL;

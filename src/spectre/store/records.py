@@ -82,6 +82,7 @@ class LoopRow(Struct, frozen=True):
     input_types: str = ""
     labels: bytes | None = None
     error_code: str | None = None
+    failed_at: int | None = None
 
     @property
     def key(self) -> Key:
@@ -297,6 +298,7 @@ def commit_of(
         error_code=progress.error_code,
         revision=stored.row.revision + 1 if events else stored.row.revision,
         updated_at=now,
+        failed_at=now if loop.end == "failed" else None,
         memory=stored.row.memory + added,
     )
     if not stored.row.revision and stored.started.labels:

@@ -77,7 +77,8 @@ def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry
 
 def entries(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[HistoryEntry]:
     """What one transition adds to a loop's history."""
-    at, line_of = moment(event.at), program.lines.get
+    at = moment(event.noticed_at if isinstance(event, Outcome) and event.noticed_at else event.at)
+    line_of = program.lines.get
     if fields := _told(program, before, event, after):
         yield HistoryEntry(at=at, node=before.node, line=line_of(before.node), **fields)
     step = before.visit

@@ -528,7 +528,7 @@ class Driver:
         lost = [item for item, visit in self._loop.visits.items() if visit.is_out and item not in accounted]
         if lost or orphaned:
             log(logging.INFO, self.stored.row, self._loop.node, "is being recovered")
-            for event in recovery(lost, self.stored.row.updated_at, closed=closed):
+            for event in recovery(lost, self.stored.row.updated_at, self.resources.store.now(), closed=closed):
                 self._note(event)
 
     def _answer_waiters(self) -> None:

@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from spectre.server.access import Controller, Grant, may
 from spectre.server.bodies import read_form
-from spectre.server.forms import value_of
+from spectre.server.console.forms import value_of
 from spectre.server.urls import Segment, url
 from spectre.views.summaries import LoopView
 

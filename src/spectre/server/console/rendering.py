@@ -9,15 +9,15 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from spectre.engine.state import STATUSES
-from spectre.server import formats, layout
 from spectre.server.access import access_of
+from spectre.server.console import formats, layout
 from spectre.server.urls import url
 from spectre.views.advice import remedy
 from spectre.views.captions import caption
 from spectre.views.text import amount, duration
 
 _templates = Environment(
-    loader=PackageLoader("spectre.server"),
+    loader=PackageLoader("spectre.server.console"),
     autoescape=True,
     undefined=StrictUndefined,
     finalize=lambda printed: formats.visible(printed) if type(printed) is str else printed,

@@ -12,11 +12,11 @@ from starlette.concurrency import run_in_threadpool
 from spectre.errors import NotFound
 from spectre.generations.bindings import StateBinding
 from spectre.program.nodes import Wait
-from spectre.server import figures
 from spectre.server.access import Action, AnyCaller, Caller, Reader, access_of
-from spectre.server.forms import Form, form_for
+from spectre.server.console import figures
+from spectre.server.console.forms import Form, form_for
+from spectre.server.console.rendering import render
 from spectre.server.listing import instance_page, loop_page
-from spectre.server.rendering import render
 from spectre.server.urls import Segment
 from spectre.store.damage import Corrupt
 from spectre.values.portable import encode

@@ -5,7 +5,7 @@ from fastapi.responses import RedirectResponse
 
 from spectre.server.access import access_of
 from spectre.server.bodies import read_form
-from spectre.server.rendering import render
+from spectre.server.console.rendering import render
 from spectre.server.tokens import COOKIE, SESSION_SECONDS, refuse_forgery
 from spectre.server.urls import url
 

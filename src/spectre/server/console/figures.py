@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from spectre.agent.agent import Agent
 from spectre.analysis.bounds import Bounds
 from spectre.program.program import Program
-from spectre.server.layout import Layout, lay_out
+from spectre.server.console.layout import Layout, lay_out
 from spectre.values.portable import Value
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import Usage

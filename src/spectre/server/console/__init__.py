@@ -1,0 +1,1 @@
+"""The operator's console: pages and forms over the Runtime."""

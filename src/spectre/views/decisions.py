@@ -1,0 +1,142 @@
+"""What a person is asked to decide, and how a decision ended."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from spectre.engine.computing import Identity, scope_of, surroundings_of
+from spectre.engine.controls import blocked_attempts
+from spectre.engine.state import Loop
+from spectre.errors import Invalid
+from spectre.formulas.evaluation import evaluate as evaluate_formula
+from spectre.program.expressions import Expression, Object, Source, evaluate, formulas_in, sources_in
+from spectre.program.graph import postorder
+from spectre.program.nodes import Each, EachWork, Node, Parallel
+from spectre.program.program import Program
+from spectre.values.meter import charged
+from spectre.values.paths import Path
+from spectre.values.portable import Value
+from spectre.views.excerpts import Remark
+from spectre.views.history import entries
+from spectre.views.summaries import waiting_of
+from spectre.views.timelines import Passage, visit_input
+
+LATER = Remark("not known yet")
+_MOST_CALLS, _MOST_VISITS = 3, 10
+_NODE = 2_000  # units of work
+
+
+class Call(NamedTuple):
+    name: str
+    """Of its operation or its Work."""
+    input: Value
+    is_for_each: bool = False
+    """`input` is then the list of items."""
+
+
+def open_decisions(loop: Loop) -> set[str]:
+    """The ids by which an answer or a resolution may name what the loop needs now."""
+    waiting = waiting_of(loop)
+    return {*(waiting.wait_ids.values() if waiting else ()), *blocked_attempts(loop)}
+
+
+def blocked_inputs(program: Program, loop: Loop) -> dict[str, Value]:
+    """By attempt, for the first of its blocked visits."""
+    blocked = [(item, visit) for item, visit in sorted(loop.visits.items()) if visit.phase == "blocked"]
+    return {
+        loop.attempt_id(item, visit.attempt): visit_input(program, loop, item) for item, visit in blocked[:_MOST_VISITS]
+    }
+
+
+def calls_ahead(program: Program, loop: Loop, named: Identity, harmless: set[str]) -> list[Call]:
+    """The first calls after a wait that are not `harmless`, with as much of their input as nothing can still change."""
+    graph = program.graph
+    is_call = {name: _matters(node, harmless) for name, node in charged(program.nodes.items(), _NODE)}
+    onward = {name: [] if is_call[name] else targets for name, targets in graph.successors.items()}
+    ahead = set(postorder(graph.successors, [loop.node]))
+    calls: list[Call] = []
+    for name in [name for name in postorder(onward, [loop.node])[::-1] if is_call[name]][:_MOST_CALLS]:
+        back = {**graph.predecessors, name: [], loop.node: []}
+        between = ahead.intersection(postorder(back, graph.predecessors[name])) - {name}
+        written = [path for each in between for path in program.nodes[each].writes().values()]
+        calls += _calls_of(program, program.nodes[name], _Foresight(loop, named, written))
+    return calls[:_MOST_CALLS]
+
+
+def _matters(node: Node, harmless: set[str]) -> bool:
+    return bool(node.works()) or any(
+        not (name in harmless or name.startswith("core.")) for name in node.calls().values()
+    )
+
+
+class _Foresight(NamedTuple):
+    loop: Loop
+    named: Identity
+    written: list[Path]
+
+    def value(self, expression: Expression) -> Value:
+        if isinstance(expression, Object):
+            return {key: self.value(inner) for key, inner in expression.fields.items()}
+        if not all(map(self._is_settled, sources_in(expression))):
+            return LATER
+        scope, surroundings = scope_of(self.loop) | {"loop": self.named}, surroundings_of(self.loop, 0)
+        try:
+            computed = [evaluate_formula(formula, scope, surroundings) for formula in formulas_in(expression)]
+            value = evaluate(expression, scope, computed)
+        except Invalid:
+            return LATER
+        return LATER if surroundings.read_clock or surroundings.made_ids else value
+
+    def _is_settled(self, read: Source) -> bool:
+        if read.source != "state":
+            return read.source == "input"
+        return all(path[: len(read.path)] != read.path[: len(path)] for path in charged(self.written, 100))
+
+
+def _calls_of(program: Program, node: Node, foresight: _Foresight) -> Iterator[Call]:
+    for step in program.branch_steps[node.id][:_MOST_CALLS] if isinstance(node, Parallel) else [node]:
+        (name,) = (step.calls() | step.works()).values()
+        if isinstance(step, Each | EachWork):
+            yield Call(name, foresight.value(step.items), is_for_each=True)
+        else:
+            yield Call(name, foresight.value(step.reads()["input"]))
+
+
+class Ending(NamedTuple):
+    """How a decision ended."""
+
+    what: str
+    by: str | None
+    at: datetime
+    value: Value
+
+
+def ending_of(program: Program, passages: Sequence[Passage], decision: str) -> Ending | None:
+    """`decision` is a wait's id or an attempt's. One that can be open again gives its last ending."""
+    for _, before, event, after in reversed(passages):
+        if decision in open_decisions(before) - open_decisions(after):
+            entry = next(entries(program, before, event, after), None)
+            if entry is None:
+                return None
+            what, value = _ENDINGS.get(entry.kind, "Settled"), entry.value
+            if entry.kind == "signalled" and isinstance(verdict := approval_in(value), bool):
+                what = "Approved" if verdict else "Rejected"
+            elif entry.kind == "resolved" and entry.code:
+                what, value = "Recorded as not having happened", entry.message
+            return Ending(what, entry.by, entry.at, value)
+    return None
+
+
+APPROVAL_KEYS = ("approved", "approve")
+_ENDINGS = {
+    "signalled": "Answered",
+    "timed_out": "Timed out",
+    "stop_requested": "Stopped",
+    "resolved": "Recorded as having happened",
+    "retry_ordered": "Another attempt was ordered",
+    "result": "Its result came late",
+}
+
+
+def approval_in(payload: Value) -> Value:
+    return next((payload[key] for key in APPROVAL_KEYS if key in payload), None) if type(payload) is dict else None
