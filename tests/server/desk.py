@@ -66,6 +66,7 @@ def fill(runtime, *instances):
     for name in instances:
         instance = runtime.instance(name)
         instance.activate(candidate, skill_state_transitions={"desk": Init("desk/1", {"owner": name})})
+        instance.set_schedule("waiting", "echo", every_ms=3_000 * 86_400_000)
         for id, work in [("waiting", "approve"), ("blocked", "ship"), ("failed", "decline"), ("completed", "echo")]:
             assert instance.run(work, {"customer": f"{name}-customer"}, id=id).status == id
     return candidate

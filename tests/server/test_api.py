@@ -204,3 +204,23 @@ def test_installing_keeps_the_other_skills(runtime, client, acme):
     assert client.post(f"{ACME}/skills", json={"remove": ["sums"], "force": True}).status_code == 200
     assert client.get(f"{ACME}/works").json()["works"] == before != []
     assert acme.skill_state("desk").state == {"owner": "acme"}
+
+
+def test_schedules_are_read_freely_and_changed_only_where_allowed(runtime, client, acme):
+    nightly, body = f"{ACME}/schedules/night%2Fly", {"work": "echo", "cron": "30 2 29 2 *", "timezone": "Asia/Tokyo"}
+    for method, path in [("PUT", ""), ("DELETE", ""), ("POST", "/pause"), ("POST", "/resume")]:
+        assert refusal(client.request(method, nightly + path)) == (403, "switched_off")
+
+    allowed = TestClient(create_app(runtime, token=TOKEN, allow=["schedule"]), headers=BEARER)
+    assert refusal(allowed.put(nightly, json=body | {"cron": "daily"})) == (422, "invalid_cron")
+    assert allowed.put(nightly, json=body).json() == client.get(nightly).json() == acme.schedule("night/ly").to_data()
+    assert client.get(nightly).json()["next_times"][0].endswith("-02-29T02:30:00+09:00")
+    assert [allowed.post(f"{nightly}/{verb}").json()["status"] for verb in ("pause", "resume")] == ["paused", "active"]
+    first = client.get(f"{ACME}/schedules?limit=1").json()
+    rest = client.get(f"{ACME}/schedules", params={"after": first["next"]}).json()
+    assert ([each["id"] for each in first["schedules"] + rest["schedules"]], rest["next"]) == (
+        ["night/ly", "waiting"],
+        None,
+    )
+    assert allowed.delete(nightly).json() == {"removed": "night/ly"}
+    assert refusal(client.get(nightly)) == (404, "unknown_schedule")

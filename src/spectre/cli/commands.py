@@ -16,7 +16,20 @@ from typer import Option
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from spectre import Invalid, SpectreError
-from spectre.cli import approvals, authoring, definitions, demo, driving, loops, mcp, rehearsing, serving, state, upkeep
+from spectre.cli import (
+    approvals,
+    authoring,
+    definitions,
+    demo,
+    driving,
+    loops,
+    mcp,
+    rehearsing,
+    schedules,
+    serving,
+    state,
+    upkeep,
+)
 from spectre.cli.invocation import DEFAULT_STORE, Invocation
 from spectre.cli.output import Output, Styled
 from spectre.cli.refusals import show_refusal
@@ -121,6 +134,14 @@ class _Group(TyperGroup):
         return _with_plain_flags(super().get_params(ctx))
 
 
+class _ListingGroup(_Group):
+    """With no command named, it lists."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_named = bool(args) and (args[0] in ctx.help_option_names or not args[0].startswith("-"))
+        return super().parse_args(ctx, args if is_named else ["list", *args])
+
+
 app = typer.Typer(
     cls=_Group, callback=_root, add_completion=False, context_settings={"help_option_names": ["--help", "-h"]}
 )
@@ -135,6 +156,10 @@ _mcp = typer.Typer(cls=_Group, help="Pin the tools of MCP servers, or be one.")
 for _command in (mcp.pin, mcp.serve):
     _mcp.command(cls=_Command)(_adapted(_command))
 app.add_typer(_mcp, name="mcp", rich_help_panel="Run")
+_schedule = typer.Typer(cls=_ListingGroup, help="Start Works at set times. Alone, it shows the next ones.")
+for _name, _command in schedules.COMMANDS.items():
+    _schedule.command(_name, cls=_Command)(_adapted(_command))
+app.add_typer(_schedule, name="schedule", rich_help_panel="Run")
 
 
 def execute(arguments: Sequence[str], stream: TextIO) -> int:

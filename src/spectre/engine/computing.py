@@ -12,6 +12,7 @@ from spectre.formulas.surroundings import Surroundings
 from spectre.program.expressions import formulas_in
 from spectre.program.program import Program
 from spectre.program.script_names import failure_as_written, is_from_script
+from spectre.values.moments import moment
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, size_of, too_large, value_limit
 
@@ -19,8 +20,9 @@ Identity: TypeAlias = dict[str, Value]
 """What formulas read as `loop`."""
 
 
-def identity(instance: str, id: str) -> Identity:
-    return {"id": id, "instance": instance, "scheduled_at": None}
+def identity(instance: str, id: str, scheduled_at: int | None = None) -> Identity:
+    tick = None if scheduled_at is None else moment(scheduled_at).isoformat().replace("+00:00", "Z")
+    return {"id": id, "instance": instance, "scheduled_at": tick}
 
 
 def scope_of(loop: Loop, item: int | None = None) -> dict[str, Value]:

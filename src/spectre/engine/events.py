@@ -75,6 +75,8 @@ class Started(_Event, frozen=True, tag="started"):
     traceparent: str | None = None
     """The span that started the loop, as W3C Trace Context writes it. Only observers read it."""
     labels: dict[str, str] = {}
+    scheduled_at: int | None = None
+    """The tick for which a schedule started it, its root, or the loop that it reruns."""
 
 
 class Proceeded(_Event, frozen=True, tag="proceeded"):

@@ -71,13 +71,13 @@ def named_zone(key: Any) -> ZoneInfo:
         raise TypeError("a zone's name must be a string")
     if len(key) > _MAX_ZONE_NAME or not _ZONE_NAME.fullmatch(key):
         raise Refusal("a zone's name looks like Europe/Berlin")
-    if key not in _zone_names():
+    if key not in zone_names():
         raise ZoneInfoNotFoundError
     return _load_zone(key)
 
 
 @cache
-def _zone_names() -> set[str]:
+def zone_names() -> set[str]:
     return available_timezones()
 
 

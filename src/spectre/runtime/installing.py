@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
+from spectre.contracts.published import Declarations
 from spectre.errors import Conflict, Denied, Invalid, NotFound, nearest, quote
 from spectre.generations.activation import Transition
 from spectre.generations.instances import Activation, InstanceRecord
@@ -29,12 +30,13 @@ class Publication(NamedTuple):
     definition: Definition
     body: bytes
     input_types: str
+    declarations: Declarations
     provenance: Value
 
     def write(self, tx: Transaction) -> Candidate:
         candidate = Candidate.of(self.definition, self.provenance, moment(tx.now))
         catalog.save_definition(tx, self.definition, self.body)
-        input_types.note_publisher(tx, self.definition.ref, self.input_types)
+        input_types.note_publisher(tx, self.definition.ref, self.input_types, self.declarations)
         catalog.save_candidate(tx, candidate)
         return catalog.candidate(tx, candidate.ref)
 
@@ -55,7 +57,8 @@ async def publication_of(backend: Backend, instance: str, definition: Definition
     measure(provenance, "provenance")
     await backend.open()
     body = await backend.sidelane.run(Account(instance, UNLIMITED), definition.encode)
-    return Publication(definition, body, await backend.input_types.save(backend.agent), copy(provenance))
+    declared = Declarations.of(backend.agent, definition.operations)
+    return Publication(definition, body, await backend.input_types.save(backend.agent), declared, copy(provenance))
 
 
 async def install(backend: Backend, caller: Caller, change: Change) -> Activation:
@@ -85,6 +88,9 @@ async def works(backend: Backend, instance: str, name: str | None, with_source: 
     definition = await backend.loader.definition(ref)
     agent = backend.registered
     contracts = agent.contracts if agent and agent.name == definition.agent else {}
+    if not definition.operations <= contracts.keys():
+        publisher = await backend.read(partial(input_types.publisher, definition_ref=ref))
+        contracts = {**publisher[1].contracts, **contracts} if publisher else contracts
     names = definition.works() if name is None else [check_name(name, "name")]
     return await backend.sidelane.run(
         Account(instance, UNLIMITED),

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Self
 
-from spectre.contracts.authority import Authority
+from spectre.contracts.authority import Authority, check_authority
 from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
@@ -18,6 +18,7 @@ from spectre.runtime import (
     mending,
     reading,
     rerunning,
+    scheduling,
     scripting,
     starting,
 )
@@ -25,6 +26,9 @@ from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.controlling import WrittenError
 from spectre.runtime.installing import Publishable
 from spectre.runtime.starting import Startable
+from spectre.schedules.rules import Overlap, Plan
+from spectre.schedules.timing import Timing
+from spectre.schedules.views import ScheduleView
 from spectre.skills.checking import CheckResult
 from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
@@ -32,6 +36,7 @@ from spectre.skills.materialization import Materialization
 from spectre.skills.works import WorkView
 from spectre.store import instances
 from spectre.store.records import StoredLoop
+from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
 from spectre.views.filters import LoopFilter
@@ -288,6 +293,50 @@ class AsyncInstance:
     ) -> int:
         """Remove finished loops, all of them unless narrowed, and say how many. Their ids stay taken."""
         return await controlling.prune(self._backend, self.id, before, status, definition_ref, id)
+
+    # Schedules.
+
+    async def set_schedule(
+        self,
+        id: str,
+        work: str,
+        input: Value = MISSING,
+        *,
+        cron: str | None = None,
+        every_ms: int | None = None,
+        timezone: str = "UTC",
+        overlap: Overlap = "skip",
+        catch_up: bool = True,
+        authority: Authority | None = None,
+        context: Mapping[str, Value] | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> ScheduleView:
+        """Start a Work of the active Definition at each tick. Setting it again keeps its record, and any pause."""
+        narrowing = given.to_data() if (given := check_authority(authority)) else None
+        timing, values = Timing(cron, every_ms, timezone), dict(context) if isinstance(context, Mapping) else context
+        input = {} if input is MISSING else input
+        plan = Plan(work, input, timing, overlap, catch_up, narrowing, values, check_labels(labels))
+        return await scheduling.set_schedule(self._backend, self.id, id, plan)
+
+    async def schedule(self, id: str) -> ScheduleView:
+        """A schedule with its next times, and the ticks that started no loop."""
+        return await scheduling.view(self._backend, self.id, id)
+
+    async def schedules(self, *, limit: int = 100, after: str = "") -> list[ScheduleView]:
+        """A page of schedules, in the order of their ids."""
+        return await scheduling.page(self._backend, self.id, after, limit)
+
+    async def pause_schedule(self, id: str) -> ScheduleView:
+        """Start no more loops until it is resumed. Those that it has started go on."""
+        return await scheduling.set_paused(self._backend, key_of(self.id, id), True)
+
+    async def resume_schedule(self, id: str) -> ScheduleView:
+        """Go on with the next tick. Those that fell in the pause are on record as skipped."""
+        return await scheduling.set_paused(self._backend, key_of(self.id, id), False)
+
+    async def remove_schedule(self, id: str) -> None:
+        """Remove a schedule and its record. Its loops stay."""
+        await scheduling.remove(self._backend, key_of(self.id, id))
 
     # Activations and Skill state.
 

@@ -100,7 +100,13 @@ async def _past_child(journal: Journal, definition: Definition) -> PastLoop:
         definition.tree.programs.get(f"{row.skill_id}/{row.work}", old),
         journal.definition.skills[row.skill_id],
     )
-    return await journal.through(lambda events: PastLoop(old, new, events, identity(*row.key), row.id, skill))
+
+    def read(events: Iterator[Event]) -> PastLoop:
+        started = next(events)
+        assert isinstance(started, Started)
+        return PastLoop(old, new, chain([started], events), identity(*row.key, started.scheduled_at), row.id, skill)
+
+    return await journal.through(read)
 
 
 def _compared(
@@ -134,7 +140,9 @@ def _compared(
         works=works,
     )
     return ReplayedLoop(
-        *row.key, row.work, *compare(change, chain([started], journal), identity(*row.key), descendants)
+        *row.key,
+        row.work,
+        *compare(change, chain([started], journal), identity(*row.key, started.scheduled_at), descendants),
     )
 
 

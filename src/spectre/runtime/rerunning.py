@@ -31,11 +31,19 @@ async def rerun(
         raise Conflict(message, code="would_repeat_effects", details={"effects": effects})
     if not repeat_effects:
         require_safe_to_continue(stored.loop, stored.operations_ahead, backend.registered)
-    await backend.input_types.save(backend.agent)
+    starter = await backend.input_types.starter(backend.agent, stored.definition)
     first = await backend.sidelane.run(
         Account(instance, UNLIMITED),
         lambda: first_commit(
-            backend, instance, stored.definition, stored.materialization(), new_id, origin, labels=stored.started.labels
+            backend,
+            starter,
+            instance,
+            stored.definition,
+            stored.materialization(),
+            new_id,
+            origin,
+            labels=stored.started.labels,
+            scheduled_at=stored.started.scheduled_at,
         ),
     )
     risky = set() if repeat_effects else risky_ahead(stored.definition.tree, stored.name, origin.node, backend.agent)

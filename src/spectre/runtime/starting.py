@@ -7,9 +7,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from spectre.analysis.rules import require_sound_rules
 from spectre.contracts.authority import Authority, check_authority
-from spectre.contracts.operations import Registry
 from spectre.engine.events import Origin
 from spectre.engine.transitions import check_start
 from spectre.errors import Conflict, Denied, Invalid, NotFound, SpectreError, StoreUnavailable, quote
@@ -19,20 +17,28 @@ from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.runtime.backend import Backend, key_of
 from spectre.runtime.reading import view, view_of
+from spectre.schedules.rules import TICK_ID
 from spectre.skills.definitions import Definition, mount, require_allowed
 from spectre.skills.handoffs import FlowEvent, Handoff
-from spectre.skills.materialization import Materialization, materialize, materialize_message, narrowed
+from spectre.skills.materialization import (
+    Materialization,
+    materialize,
+    materialize_message,
+    materialize_selection,
+    narrowed,
+)
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, loops
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
 from spectre.store.retries import patiently
 from spectre.values.canonical import digest
-from spectre.values.labels import SCHEDULE, Labels, check_labels
+from spectre.values.labels import Labels, check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_name, copy, measure
 from spectre.views.summaries import LoopView
 from spectre.worker import births
+from spectre.worker.input_types import Starter
 from spectre.worker.observers import announce_start
 from spectre.worker.sidelane import UNLIMITED, Account
 from spectre.worker.tracing import current_traceparent
@@ -54,18 +60,23 @@ async def start(
     context: Mapping[str, Value] | None,
     *,
     labels: Mapping[str, str] | None = None,
-    schedule: str | None = None,
 ) -> Begun:
-    """`schedule` is the id of the schedule that starts it, and becomes the reserved label."""
     input, authority = {} if input is MISSING else input, check_authority(authority)
-    labels = check_labels(labels) | ({SCHEDULE: schedule} if schedule else {})
+    labels = check_labels(labels)
     for races_left in reversed(range(_RACES)):
         try:
             if isinstance(work, str):
-                record, definition = await _active(backend, instance)
-                route = {"kind": "selection", "generation": record.generation}
+                record, definition = await active_definition(backend, instance)
+                starter = await backend.input_types.starter(backend.agent, definition)
                 seal = partial(
-                    _narrowly, backend.agent, definition, *definition.find(work), input, route, context, authority
+                    materialize_selection,
+                    starter.registry,
+                    definition,
+                    record.generation,
+                    work,
+                    input,
+                    context,
+                    authority,
                 )
             else:
                 definition = await _shortcut(backend, instance, work, authority)
@@ -97,7 +108,7 @@ async def route_message(
     scope: str | None,
     expected_generation: int | None,
 ) -> Materialization:
-    record, definition = await _active(backend, instance)
+    record, definition = await active_definition(backend, instance)
     record.expect_generation(expected_generation)
     scope = None if scope is None else check_name(scope, "scope")
     now, seed = backend.store.now(), secrets.token_hex(16)
@@ -113,6 +124,7 @@ async def start_materialized(
     if not isinstance(sealed, Materialization):
         raise Invalid.at("materialization", "wrong_type", "must be a Materialization; load data with from_data")
     definition = await backend.loader.definition(check_name(sealed.definition_ref, "definition_ref"))
+    registry = (await backend.input_types.starter(backend.agent, definition)).registry
 
     def own_copy() -> Materialization:
         measure(sealed.input, "input")
@@ -120,7 +132,7 @@ async def start_materialized(
         own.verify_against(definition)
         if own.narrowing:
             name = f"{own.mount['skill_id']}/{own.program.id}"
-            require_allowed(definition, name, backend.agent, narrowed(definition, own.narrowing))
+            require_allowed(definition, name, registry, narrowed(definition, own.narrowing))
         check_start(own.program, own.input)
         return own
 
@@ -165,27 +177,11 @@ def _append_event(tx: Transaction, instance: str, definition: Definition, handof
     return instances.append_event(tx, instance, handoff.event())
 
 
-async def _active(backend: Backend, instance: str) -> tuple[InstanceRecord, Definition]:
+async def active_definition(backend: Backend, instance: str) -> tuple[InstanceRecord, Definition]:
     record = await backend.read(lambda tx: instances.read(tx, instance))
     ref = record.require_activation().definition_ref
     record.require(ref, "active")
     return record, await backend.loader.definition(ref)
-
-
-def _narrowly(
-    registry: Registry,
-    definition: Definition,
-    skill: Skill,
-    program: Program,
-    input: Value,
-    route: dict[str, Value],
-    context: Mapping[str, Value] | None,
-    authority: Authority | None,
-) -> Materialization:
-    if authority:
-        require_sound_rules(authority, registry)
-        require_allowed(definition, f"{skill.id}/{program.id}", registry, definition.authority.narrowed_by(authority))
-    return materialize(definition, skill, program, input, route, context, authority)
 
 
 async def _shortcut(
@@ -220,10 +216,10 @@ async def _launch(
     labels: Labels | None = None,
 ) -> Begun:
     """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
-    await backend.input_types.save(backend.agent)
+    starter = await backend.input_types.starter(backend.agent, definition)
     async with backend.starts.of(instance):
         first = await backend.sidelane.run(
-            Account(instance), lambda: first_commit(backend, instance, definition, seal(), id, labels=labels)
+            Account(instance), lambda: first_commit(backend, starter, instance, definition, seal(), id, labels=labels)
         )
         if backend.worker and backend.worker.has_room_for(first.after):
             return begun(backend, first, await backend.worker.start(first), leased=True)
@@ -232,6 +228,7 @@ async def _launch(
 
 def first_commit(
     backend: Backend,
+    starter: Starter,
     instance: str,
     definition: Definition,
     sealed: Materialization,
@@ -239,12 +236,13 @@ def first_commit(
     origin: Origin | None = None,
     *,
     labels: Labels | None = None,
+    scheduled_at: int | None = None,
 ) -> Commit:
     key = key_of(instance, secrets.token_hex(8) if id is None else id)
     _require_host_id(id)
     nonce, traceparent = secrets.token_hex(16), current_traceparent(backend.observers)
     return births.first_commit(
-        backend.agent,
+        starter.registry,
         backend.store,
         key,
         definition,
@@ -252,8 +250,9 @@ def first_commit(
         nonce=nonce,
         traceparent=traceparent,
         origin=origin,
-        input_types=backend.input_types.digest,
         labels=labels,
+        input_types=starter.input_types,
+        scheduled_at=scheduled_at,
     )
 
 
@@ -273,6 +272,8 @@ def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: boo
 def _require_host_id(id: str | None) -> None:
     if id is not None and births.CHILD_ID.fullmatch(id):
         raise Invalid.at("id", "invalid_name", "an id that ends in ~child- and 16 hex digits is kept for children")
+    if id is not None and TICK_ID.fullmatch(id):
+        raise Invalid.at("id", "invalid_name", "an id that ends in ~tick- and a time is kept for schedules")
 
 
 def _existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> Key:

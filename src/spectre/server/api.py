@@ -11,6 +11,7 @@ from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation
 from spectre.program.program import Program
 from spectre.runtime.runtime import AsyncRuntime
+from spectre.schedules.views import ScheduleView
 from spectre.server import structs
 from spectre.server.access import AnyCaller, Controller, Grant, Reader, may, may_across
 from spectre.server.bodies import json_body, read_bytes
@@ -29,8 +30,10 @@ api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Statuses = Annotated[list[Status] | None, Query()]
 Starter = Annotated[Grant, may("start")]
+Scheduler = Annotated[Grant, may("schedule")]
 _INSTANCE = "/instances/{instance}"
 _LOOP = _INSTANCE + "/loops/{id}"
+_SCHEDULE = _INSTANCE + "/schedules/{id}"
 
 
 @api.route("POST", "/check", takes_document=True)
@@ -189,6 +192,48 @@ async def rerun_loop(
 ) -> LoopView:
     """Start a new loop from the state before a step of a finished one."""
     return await grant.instance.rerun_loop(id, **body.given())
+
+
+@api.route("GET", _INSTANCE + "/schedules")
+async def list_schedules(
+    grant: Reader, limit: Annotated[int, Query(ge=1, le=100)] = 100, after: str = ""
+) -> structs.SchedulePage:
+    """An Instance's schedules, in the order of their ids."""
+    found = await grant.instance.schedules(limit=limit + 1, after=after)
+    return structs.SchedulePage(found[:limit], found[limit - 1].id if len(found) > limit else None)
+
+
+@api.route("GET", _SCHEDULE)
+async def show_schedule(grant: Reader, id: Segment) -> ScheduleView:
+    """A schedule with its next times, and the ticks that started no loop."""
+    return await grant.instance.schedule(id)
+
+
+@api.route("PUT", _SCHEDULE)
+async def set_schedule(
+    grant: Scheduler, id: Segment, body: Annotated[structs.Scheduling, json_body(structs.Scheduling)]
+) -> ScheduleView:
+    """Start a Work of the active Definition at each tick. It is off unless the host turns it on."""
+    return await grant.instance.set_schedule(id, **body.given())
+
+
+@api.route("POST", _SCHEDULE + "/pause")
+async def pause_schedule(grant: Scheduler, id: Segment) -> ScheduleView:
+    """Start no more loops until the schedule is resumed."""
+    return await grant.instance.pause_schedule(id)
+
+
+@api.route("POST", _SCHEDULE + "/resume")
+async def resume_schedule(grant: Scheduler, id: Segment) -> ScheduleView:
+    """Go on with the next tick."""
+    return await grant.instance.resume_schedule(id)
+
+
+@api.route("DELETE", _SCHEDULE)
+async def remove_schedule(grant: Scheduler, id: Segment) -> structs.Removed:
+    """Remove a schedule. Its loops stay."""
+    await grant.instance.remove_schedule(id)
+    return structs.Removed(id)
 
 
 @api.route("POST", "/candidates")

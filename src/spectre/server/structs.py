@@ -8,6 +8,8 @@ from spectre.errors import Problem
 from spectre.generations import activation
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, Lifecycle
+from spectre.schedules.rules import Overlap
+from spectre.schedules.views import ScheduleView
 from spectre.skills.works import WorkView
 from spectre.values.portable import MAX_NAME_LENGTH, Record, Value
 from spectre.views.history import HistoryEntry
@@ -25,6 +27,20 @@ class Start(Body):
     work: str
     input: Value = field(default_factory=dict)
     id: Name | None = None
+    context: dict[str, Value] | None = None
+
+
+class Scheduling(Body):
+    """Exactly one of `cron` and `every_ms`."""
+
+    work: str
+    input: Value = field(default_factory=dict)
+    cron: str | None = None
+    every_ms: int | None = None
+    timezone: str = "UTC"
+    overlap: Overlap = "skip"
+    catch_up: bool = True
+    labels: dict[str, str] | None = None
     context: dict[str, Value] | None = None
 
 
@@ -131,6 +147,16 @@ class StateUpdate(Body):
 
 class History(Record, frozen=True):
     history: list[HistoryEntry]
+
+
+class SchedulePage(Record, frozen=True):
+    schedules: list[ScheduleView]
+    next: str | None
+    """Pass it as `after`. It is null on the last page."""
+
+
+class Removed(Record, frozen=True):
+    removed: str
 
 
 class Works(Record, frozen=True):

@@ -51,6 +51,10 @@ class Definition:
     def tree(self) -> Works:
         return Works({skill.id: skill.programs for skill in self.skills.values()})
 
+    @cached_property
+    def operations(self) -> frozenset[str]:
+        return frozenset[str]().union(*(program.operations for program in self.tree.programs.values()))
+
     def _heading(self) -> dict[str, Value]:
         return {
             "schema_version": 1,

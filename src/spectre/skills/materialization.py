@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
+from spectre.analysis.rules import require_sound_rules
 from spectre.contracts.authority import Authority, Limits
 from spectre.contracts.inference import Plan
+from spectre.contracts.operations import Registry
 from spectre.engine.transitions import check_start
 from spectre.errors import Invalid, quote
 from spectre.formulas import evaluation
@@ -14,7 +16,7 @@ from spectre.formulas.surroundings import Surroundings
 from spectre.program.expressions import evaluate, formulas_in
 from spectre.program.program import Program
 from spectre.skills import prompts
-from spectre.skills.definitions import Definition
+from spectre.skills.definitions import Definition, require_allowed
 from spectre.skills.skill import Skill
 from spectre.values.admission import stored_document
 from spectre.values.canonical import digest_of, sealed
@@ -177,6 +179,24 @@ def _context_below(
         kept |= prompts.from_context(values)
     measure(kept, "context")
     return kept
+
+
+def materialize_selection(
+    registry: Registry,
+    definition: Definition,
+    generation: int,
+    work: str,
+    input: Value,
+    context: Mapping[str, Value] | None,
+    authority: Authority | None,
+) -> Materialization:
+    """For a Work of the active Definition that the host named."""
+    skill, program = definition.find(work)
+    if authority:
+        require_sound_rules(authority, registry)
+        require_allowed(definition, f"{skill.id}/{program.id}", registry, definition.authority.narrowed_by(authority))
+    route = {"kind": "selection", "generation": generation}
+    return materialize(definition, skill, program, input, route, context, authority)
 
 
 def materialize_message(

@@ -69,7 +69,7 @@ CREATE INDEX spectre_reports_by_agent ON spectre.reports (agent, instance, addre
 CREATE INDEX spectre_reports_by_lineage ON spectre.reports (instance, lineage);
 
 -- The input schemas of an Agent's operations, by name, and when the first Runtime that had them was opened.
--- A loop names its starter's, and a Definition its last publisher's.
+-- A loop names its starter's, and a Definition its last publisher's, with the contracts of the operations that it calls.
 CREATE TABLE spectre.input_types (
     digest TEXT COLLATE "C" PRIMARY KEY,
     since BIGINT NOT NULL,
@@ -77,7 +77,8 @@ CREATE TABLE spectre.input_types (
 );
 CREATE TABLE spectre.publishers (
     definition_ref TEXT COLLATE "C" PRIMARY KEY,
-    input_types TEXT COLLATE "C" NOT NULL
+    input_types TEXT COLLATE "C" NOT NULL,
+    declarations BYTEA NOT NULL
 );
 ALTER TABLE spectre.loops ADD COLUMN input_types TEXT NOT NULL DEFAULT '';
 
@@ -109,3 +110,21 @@ CREATE INDEX spectre_loops_by_failure ON spectre.loops (failed_at)
     WHERE status = 'failed' AND is_child = false AND failed_at IS NOT NULL;
 CREATE INDEX spectre_loops_by_own_failure ON spectre.loops (instance, failed_at)
     WHERE status = 'failed' AND is_child = false AND failed_at IS NOT NULL;
+
+-- Schedules. `fence` changes with each tick and each change by the host. `due_at` is the next tick, 0 once that has
+-- come, the end of a claim while a worker prepares its loop, and NULL while the schedule is paused or damaged.
+CREATE TABLE spectre.schedules (
+    instance TEXT COLLATE "C" NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    agent TEXT COLLATE "C" NOT NULL,
+    fence TEXT NOT NULL,
+    due_at BIGINT,
+    next_at BIGINT NOT NULL,
+    last_loop TEXT COLLATE "C",
+    damage TEXT,
+    standing BYTEA NOT NULL,
+    plan BYTEA NOT NULL,
+    PRIMARY KEY (instance, id)
+);
+CREATE INDEX spectre_schedules_by_time ON spectre.schedules (agent, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX spectre_schedules_queued ON spectre.schedules (agent, instance, next_at) WHERE due_at = 0;

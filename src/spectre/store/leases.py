@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 
 from spectre.engine.events import ENGINE
-from spectre.store import reports
+from spectre.store import reports, schedules
 from spectre.store.database import Transaction, marks
 from spectre.store.records import COLUMNS, Key, LoopRow
 from spectre.values.portable import encode
@@ -36,6 +36,13 @@ def next_timer(tx: Transaction, agent: str, after: int = 0) -> int | None:
     query = "SELECT MIN(due_at) FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at > ?"
     due_at: int | None = tx.rows(query, agent, after)[0][0]
     return due_at
+
+
+def next_timer_and_tick(tx: Transaction, agent: str) -> tuple[int | None, int | None]:
+    """`next_timer`, and when the next schedule falls due. It is one statement, so schedules add none to a look."""
+    query = f"SELECT (SELECT MIN(due_at) FROM spectre.loops WHERE agent = ? AND due_at > 0), ({schedules.NEXT_TICK})"
+    ((due_at, tick),) = tx.rows(query, agent, agent)
+    return due_at, tick
 
 
 def queue_timers(tx: Transaction, agent: str) -> int:
@@ -79,7 +86,7 @@ def is_busy(tx: Transaction, agent: str, can_meet: Callable[[str], bool], lease_
     query = f"SELECT 1 {_READY} AND needs = ? AND engine <= {ENGINE} {_IN_ORDER} LIMIT 1"
     if any(tx.rows(query, agent, needs) for needs in needs_in_queue(tx, agent) if can_meet(needs)):
         return True
-    if reports.addressees(tx, agent):
+    if reports.addressees(tx, agent) or schedules.any_due(tx, agent, lease_ms):
         return True
     # A loop whose timer is firing is leased, and still has the status `waiting`.
     query = "SELECT 1 FROM spectre.loops WHERE agent = ? AND due_at > 0 AND due_at <= ? AND worker IS NOT NULL LIMIT 1"

@@ -52,6 +52,7 @@ def first_commit(
     parent: Parent | None = None,
     input_types: str = "",
     labels: Labels | None = None,
+    scheduled_at: int | None = None,
 ) -> Commit:
     """`sealed` is one that this Definition would have made, and its input has been checked.
 
@@ -88,11 +89,14 @@ def first_commit(
         origin,
         max_value_bytes=value_limit,
         traceparent=traceparent,
+        scheduled_at=scheduled_at,
     )
     if parent:
         row, started = as_child(row, parent.row, nonce), replace(started, parent=parent.parentage)
     if program.has_initial_formulas and not origin:
-        computed, used = compute_initial(program, sealed.input, first_surroundings(nonce, now), identity(*key))
+        computed, used = compute_initial(
+            program, sealed.input, first_surroundings(nonce, now), identity(*key, scheduled_at)
+        )
         check_start(program, sealed.input, computed)
         started = replace(started, computed=computed, used=used)
     if program.labels and not origin:

@@ -64,6 +64,7 @@ class Spawner:
                 traceparent=traceparent,
                 parent=parent,
                 labels=self._started.labels,
+                scheduled_at=self._started.scheduled_at,
             )
         except Invalid as error:  # from its `initial` or its `labels`
             return Refused(

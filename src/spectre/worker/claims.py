@@ -47,6 +47,8 @@ class Claims:
         self._queues: list[Queue] = []
         self._last_instance = ""
         self._orphans = Orphans(resources.lease_ms, wake)
+        self.next_tick: int | None = None
+        """When a schedule falls due, as of the last survey."""
 
     def adopt(self, key: Key) -> None:
         """This Runtime started or controlled the loop."""
@@ -127,7 +129,7 @@ class Claims:
             ]
 
         def read(tx: Transaction) -> tuple[list[Queue] | None, int | None]:
-            due_at = leases.next_timer(tx, self.agent)
+            due_at, self.next_tick = leases.next_timer_and_tick(tx, self.agent)
             return look(tx) if due_at is None or due_at > tx.now else None, due_at
 
         def write(tx: Transaction) -> tuple[list[Queue], int | None]:

@@ -124,7 +124,7 @@ class Dispatcher:
             return Computed(now, item=item, error=Failure(*journal_full(self._journal_limit), loop.node))
         if not self._agent.authority.formulas:
             return Computed(now, item=item, error=Failure("authority_denied", NO_FORMULAS, loop.node))
-        named = identity(*self._stored.row.key)
+        named = identity(*self._stored.row.key, self._stored.started.scheduled_at)
         return await self._sidelane.run(
             account, lambda: compute(self._program, loop, item, surroundings_of(loop, now), named)
         )

@@ -3,16 +3,26 @@
 import asyncio
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import jsonschema_rs
 
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
+from spectre.contracts.operations import Registry
+from spectre.contracts.published import WithPublished
+from spectre.skills.definitions import Definition
 from spectre.store import input_types
 from spectre.store.store import Store
 from spectre.values.portable import Value, decode, encode
 from spectre.values.types import Type
+
+
+class Starter(NamedTuple):
+    """The declarations by which a loop is started."""
+
+    registry: Registry
+    input_types: str
 
 
 class InputTypes:
@@ -34,6 +44,15 @@ class InputTypes:
                     await self._store.write(lambda tx: input_types.save(tx, digest, self.since, body))
                     self._operations, self.digest = operations, digest
         return self.digest
+
+    async def starter(self, agent: Agent, definition: Definition) -> Starter:
+        """A process that lacks some of a Definition's operations goes by what its publisher declared of them."""
+        digest = await self.save(agent)
+        if not (definition.shortcut or definition.operations <= agent.contracts.keys()) and (
+            publisher := await self._store.read(lambda tx: input_types.publisher(tx, definition.ref))
+        ):
+            return Starter(WithPublished(agent, publisher[1]), publisher[0])
+        return Starter(agent, digest)
 
 
 def fits_only_another(operation: Operation[..., Any], others: Sequence[bytes], value: Value) -> bool:

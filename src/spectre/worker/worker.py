@@ -23,6 +23,7 @@ from spectre.worker.needs import needs_of
 from spectre.worker.observers import announce_start, log, logger
 from spectre.worker.own_claims import OwnClaims
 from spectre.worker.resources import Resources
+from spectre.worker.ticker import Ticker
 
 _LAST_COMMIT_SECONDS = 5
 
@@ -36,10 +37,12 @@ class Worker:
         self._woken = asyncio.Event()
         resources.rely_on(resources.spawn(self._claim_until_closed()))
         self._mail, self._own_only = Mail(resources, self.drivers, self.wake), own_only
+        self._ticker = Ticker(resources, self.wake)
         listening = self.store.database.listen(self._hear_announcement)
         services = (
             renew_forever(resources, self.drivers),
             self._mail.watch_forever(),
+            self._ticker.tick_forever(),
             listening,
             put_off_collections(self.admission.bulk),
         )
@@ -183,6 +186,11 @@ class Worker:
         if self.resources.closing:
             return 0
         poll_ms, due_at = self.store.database.poll_ms, await self.claims.survey()
+        if (tick := self.claims.next_tick) is not None:
+            if (wait_ms := tick - self.store.now()) > 0:
+                poll_ms = min(poll_ms, wait_ms)
+            else:
+                self._ticker.wake()
         if not self.resources.closing and await self._claim():
             return 0
         return poll_ms if due_at is None else min(poll_ms, max(0, due_at - self.store.now()))
