@@ -33,6 +33,7 @@ simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --schedules 20000
 	$(BIN)/python -m tests.simulation --schedules 20000 --trees
 	$(BIN)/python -m tests.simulation --schedules 1000 --crowd
+	$(BIN)/python -m tests.simulation --schedules 2000 --ticks
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos

@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 
 from spectre import Agent, Authority, Invalid, NotFound, Runtime, Skill, rehearse
+from spectre.values.canonical import digest
 from spectre.worker import ticks
 from tests.schedules.support import JOBS, MINUTE, agent, missed, ticks_of
 from tests.store.support import sql
@@ -172,7 +173,7 @@ def test_children_reruns_and_rehearsals_know_the_tick(runtime, acme, advance):
     tick, id = "2027-01-01T00:00:01.500000Z", "plain~tick-20270101T000001.500Z"
     assert acme.loop(acme.schedule("it").last_loop).output == tick
     assert acme.wait_loop(acme.rerun_loop(id, from_step=1).id).output == tick
-    assert rehearse(JOBS.programs["tell"], {}, acme.recordings(id)).output == tick
+    assert rehearse(JOBS.programs["tell"], {}, acme.recordings(id)).outcome_digest == digest(tick)
     assert acme.run("tell").output is None
     with pytest.raises(Invalid, match="kept for schedules"):
         acme.start("tell", id="plain~tick-20270101T000003Z")

@@ -11,6 +11,7 @@ from tests.simulation.crowd import run_crowd
 from tests.simulation.damage import run_damaged_schedule
 from tests.simulation.forest import run_forest
 from tests.simulation.schedule import run_schedule
+from tests.simulation.ticking import run_ticking
 
 
 def _without_facts(run, seed):
@@ -25,8 +26,9 @@ def main():
     parser.add_argument("--crowd", action="store_true", help="have Instances compete for a few slots")
     parser.add_argument("--damage", action="store_true", help="also damage a row in each, and mend it later")
     parser.add_argument("--trees", action="store_true", help="run trees of children and parallel branches")
+    parser.add_argument("--ticks", action="store_true", help="have the host's schedules start the loops")
     options = parser.parse_args()
-    kinds = {"crowd": run_crowd, "damage": run_damaged_schedule, "trees": run_forest}
+    kinds = {"crowd": run_crowd, "damage": run_damaged_schedule, "trees": run_forest, "ticks": run_ticking}
     run = next((run for name, run in kinds.items() if getattr(options, name)), run_schedule)
     seeds = range(options.seed, options.seed + options.schedules)
     if options.schedules == 1:

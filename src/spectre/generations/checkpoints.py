@@ -11,17 +11,19 @@ from spectre.engine.events import Event
 from spectre.errors import Invalid, Problem, join, quote
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, BindingPointer, InstanceRecord, Lifecycle
+from spectre.schedules.rules import Plan, Standing
 from spectre.skills.definitions import Candidate, Definition
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.values.canonical import digest_of
 from spectre.values.portable import MAX_DEPTH, Value, check_integer, check_name, decode, encode, is_name, measure
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 _ADDED_BY_SCHEMA = {
     1: ["instance", "fencing_token", "loops", "definitions"],
     2: ["activation"],
     3: ["lifecycle", "events"],
     4: ["skill_states"],
+    5: ["schedules"],
 }
 _Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -55,6 +57,14 @@ class SavedLoop(Struct, forbid_unknown_fields=True, omit_defaults=True):
     reports on their way, follow from the journals."""
 
 
+class SavedSchedule(Struct, forbid_unknown_fields=True):
+    id: str
+    agent: str
+    plan: Plan
+    standing: Standing
+    last_loop: str | None
+
+
 class Published(Struct, forbid_unknown_fields=True):
     definition: dict[str, Value]
     candidates: list[Candidate]
@@ -81,11 +91,15 @@ class Sections(Struct):
     lifecycle: dict[str, Lifecycle] = {}
     events: list[FlowEvent] = []
     skill_states: list[StateBinding] = []
+    schedules: list[SavedSchedule] = []
 
     def to_document(self) -> dict[str, Value]:
-        sections = decode(encode(self))
+        """Schema 4 if that holds it all, since the specification names that one and older readers take it."""
+        sections, version = decode(encode(self)), SCHEMA_VERSION
+        if not any(sections[name] for name in _ADDED_BY_SCHEMA[5]):
+            sections, version = {name: part for name, part in sections.items() if name not in _ADDED_BY_SCHEMA[5]}, 4
         digests = {name: digest_of(section) for name, section in sections.items()}
-        return {"schema_version": SCHEMA_VERSION, **sections, "digests": digests}
+        return {"schema_version": version, **sections, "digests": digests}
 
 
 class Checkpoint(Struct):
@@ -110,6 +124,7 @@ class Checkpoint(Struct):
         checkpoint._check_branches()
         checkpoint._check_loops()
         checkpoint._check_events()
+        checkpoint._check_schedules()
         return checkpoint
 
     @property
@@ -214,6 +229,14 @@ class Checkpoint(Struct):
         events = self.sections.events
         _require_distinct((Handoff.from_data(event.handoff).digest for event in events), "events", "a handoff")
         require(all(event.sequence == n for n, event in enumerate(events, 1)), "events", "has a gap in its sequence")
+
+    def _check_schedules(self) -> None:
+        _require_distinct((schedule.id for schedule in self.sections.schedules), "schedules", "an id")
+        ids = {None, *(loop.id for loop in self.sections.loops)}
+        for index, schedule in enumerate(self.sections.schedules):
+            at = join("schedules", index)
+            require(is_name(schedule.agent), at, "names no Agent")
+            require(schedule.last_loop in ids, at, "has lost its last loop")
 
 
 def _check_digests(document: Value) -> int:

@@ -1,11 +1,12 @@
 """What a schedule is to do, how far it has come, and what becomes of the ticks that fall due."""
 
 import re
-from typing import Literal, Self, TypeAlias, get_args
+from typing import Annotated, Literal, Self, TypeAlias, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from spectre.contracts.authority import Authority
 from spectre.errors import Invalid, SpectreError
 from spectre.schedules.timing import Timing
 from spectre.values.fields import a_boolean, a_map, a_string, one_of
@@ -50,6 +51,8 @@ class Plan(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
         if self.context is not None:
             measure(a_map(self.context, "context"), "context", limit=MAX_VALUES_BYTES)
         check_labels(self.labels)
+        if self.authority:
+            Authority.from_data(self.authority)
         self.timing.checked()
         return self
 
@@ -69,7 +72,7 @@ class Standing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     next_at: int
     """The first tick that has not been dealt with."""
     paused: bool = False
-    started: int = 0
+    started: Annotated[int, Meta(ge=0, lt=2**53)] = 0
     last_started_at: int = 0
     misses: list[Miss] = []
 

@@ -15,19 +15,31 @@ from spectre.engine.state import STATUSES, Loop, mark
 from spectre.engine.transitions import advance_all, begin, check_start, judge_all, newer_engine, recovery, walk
 from spectre.engine.visits import target_of
 from spectre.errors import Conflict, Invalid, NotFound, join, quote
-from spectre.generations.checkpoints import Checkpoint, Entry, Published, SavedActivation, SavedLoop, Sections, require
+from spectre.generations.checkpoints import (
+    Checkpoint,
+    Entry,
+    Published,
+    SavedActivation,
+    SavedLoop,
+    SavedSchedule,
+    Sections,
+    require,
+)
 from spectre.rehearsal.export import export
+from spectre.schedules.rules import check_id
+from spectre.schedules.views import view_of
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
-from spectre.store import catalog, commits, instances, loops
+from spectre.store import catalog, commits, instances, loops, schedules
 from spectre.store.damage import Corrupt, reading, unreadable_definition
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
 from spectre.store.reports import Report, SendReport
+from spectre.store.schedules import ScheduleRow
 from spectre.store.trees import as_child
 from spectre.values.labels import check_labels
 from spectre.values.meter import pace
-from spectre.values.portable import Value, is_name
+from spectre.values.portable import Value, encode, is_name
 from spectre.views.history import HistoryEntry, history
 
 _COLUMNS = [name for name in SavedLoop.__struct_fields__ if name in LoopRow.__struct_fields__]
@@ -49,6 +61,7 @@ class Rows:
                 self._definitions[ref] = catalog.definition_body(tx, ref), catalog.candidates(tx, ref)
         self._record, self._activations = record, instances.activations(tx, instance)
         self._events, self._bindings = instances.events(tx, instance), instances.bindings(tx, instance)
+        self._schedules = schedules.page(tx, instance)
 
     def to_document(self) -> dict[str, Value]:
         """Refuses a loop that could not be restored, and names it."""
@@ -65,6 +78,7 @@ class Rows:
             lifecycle=self._record.lifecycle,
             events=self._events,
             skill_states=self._bindings,
+            schedules=list(map(_saved_schedule, self._schedules)),
         ).to_document()
 
     @contextmanager
@@ -100,6 +114,26 @@ def _saved(
     return SavedLoop(**columns, journal=journal, evidence=evidence)
 
 
+def _saved_schedule(row: ScheduleRow) -> SavedSchedule:
+    if row.damage:
+        raise Corrupt(f"{row.damage}; set it again, or remove it")
+    return SavedSchedule(row.id, row.agent, row.read_plan(), row.read_standing(), row.last_loop)
+
+
+def _restored_schedule(instance: str, saved: SavedSchedule, now: int, at: str) -> ScheduleRow:
+    """It is paused, since the original may still be ticking."""
+    standing = replace(saved.standing, paused=True)
+    try:
+        view_of((instance, check_id(saved.id)), saved.plan.checked(), standing, saved.last_loop, now)
+    except (Invalid, ValueError, OverflowError) as error:
+        raise Invalid.at(
+            at, "corrupt", error.message if isinstance(error, Invalid) else "has a time out of range"
+        ) from None
+    return ScheduleRow(instance, saved.id, saved.agent, last_loop=saved.last_loop, plan=encode(saved.plan)).moved(
+        standing
+    )
+
+
 def _columns(loop: LoopRow | SavedLoop) -> dict[str, Any]:
     return {name: getattr(loop, name) for name in _COLUMNS}
 
@@ -115,6 +149,10 @@ class Restoration:
             self._checkpoint = Checkpoint.read(document)
             self.instance = self._checkpoint.sections.instance
             self._add_all(self._checkpoint.sections.loops, now)
+            self._schedules = [
+                _restored_schedule(self.instance, saved, now, join("schedules", index))
+                for index, saved in enumerate(self._checkpoint.sections.schedules)
+            ]
         except Invalid as error:
             message = f"the checkpoint cannot be restored: {error.message}"
             raise Invalid(message, code=error.code, problems=error.problems) from None
@@ -136,6 +174,8 @@ class Restoration:
         commits.restore(tx, self._rows, self._commits)
         for report in self._reports:
             SendReport(report).apply(tx)
+        for schedule in self._schedules:
+            schedules.save(tx, schedule, None)
         for loop in saved.loops:
             for late in loop.evidence:
                 commits.keep_evidence(tx, (self.instance, loop.id), late)

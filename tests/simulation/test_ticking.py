@@ -1,0 +1,50 @@
+from collections import Counter
+from unittest.mock import patch
+
+import pytest
+
+from spectre.store import schedules
+from tests.simulation.ticking import run_ticking
+
+EXPERIENCES = ["loops completed", "ticks skipped (overlap)", "ticks skipped (paused)", "ticks skipped (missed)"]
+
+
+def test_each_tick_has_one_loop_under_faults():
+    results = [run_ticking(seed) for seed in range(12)]
+    assert {result.seed: result.breaches for result in results if result.breaches} == {}
+    tally = sum((result.tally for result in results), Counter())
+    assert [name for name in EXPERIENCES if not tally[name]] == []
+    assert run_ticking(3).fingerprint == results[3].fingerprint
+
+
+def without_the_fence():
+    return patch.object(schedules, "_lock_unchanged", lambda _, rows: list(rows))
+
+
+def without_looking_at_the_last_loop():
+    return patch.object(schedules, "_unfinished", lambda *_: set())
+
+
+def with_claims_that_never_end():
+    claim = schedules.claim
+    return patch.object(schedules, "claim", lambda tx, agent, instance, _: claim(tx, agent, instance, 10**9))
+
+
+@pytest.mark.parametrize(
+    ("mutant", "promise"),
+    [
+        (without_the_fence, "one_loop_for_each_tick"),
+        (without_the_fence, "no_tick_in_a_pause"),
+        (without_looking_at_the_last_loop, "no_overlap"),
+        (with_claims_that_never_end, "no_tick_forgotten"),
+    ],
+)
+def test_a_fault_in_ticking_is_caught(mutant, promise):
+    def breaks_it(seed):
+        with mutant():
+            return promise in [breach.promise for breach in run_ticking(seed).breaches]
+
+    run_ticking(0)  # the store that runs copy is made by the sound code
+    seed = next(filter(breaks_it, range(200)), None)
+    assert seed is not None
+    assert run_ticking(seed).breaches == []
