@@ -69,7 +69,7 @@ class Miss(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Standing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    next_at: int
+    next_at: Annotated[int, Meta(gt=0)]
     """The first tick that has not been dealt with."""
     paused: bool = False
     started: Annotated[int, Meta(ge=0, lt=2**53)] = 0
