@@ -76,7 +76,7 @@ def loop(id):
 def test_what_is_no_checkpoint_is_refused(runtime):
     for document in ["", "[]", "null", "{}", b"\xff\xfe\xfd", TEXT[: len(TEXT) // 2], TEXT * 2, None, 4, {1: 2}]:
         refusal(runtime, document)
-    for version in (0, 5, "4", True, 4.0):
+    for version in (0, 6, "4", True, 4.0):
         assert refusal(runtime, altered(["schema_version"], version)).code == "unknown_schema"
     assert refusal(runtime, altered(["loops", 0, "id"], {1})).code == "not_portable"
 

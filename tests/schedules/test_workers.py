@@ -72,7 +72,7 @@ def test_a_costly_tick_holds_no_transaction_and_nobody_else(store, clock):
         noisy, quiet = runtime.instance("noisy"), runtime.instance("quiet")
         for instance, minutes in [(noisy, 1), (quiet, 2)]:
             instance.install(JOBS)
-            instance.set_schedule("it", "tell", every_ms=minutes * MINUTE)
+            instance.set_schedule("it", "tell", every_ms=minutes * MINUTE, overlap="allow")
         with patch.object(ticks, "first_commit", costly):
             try:
                 clock.advance(minutes=1)

@@ -53,6 +53,7 @@ async def set_paused(backend: Backend, key: Key, paused: bool) -> ScheduleView:
     def change(row: ScheduleRow | None, now: int) -> ScheduleRow:
         if row is None:
             raise schedules.absent(key)
+        row.require_sound()
         plan, standing = row.read_plan(), row.read_standing()
         return row.moved(replace(standing, paused=True) if paused else rules.resumed(plan, standing, now))
 
@@ -88,8 +89,7 @@ async def _change(backend: Backend, key: Key, change: Callable[[ScheduleRow | No
 async def _view(backend: Backend, row: ScheduleRow) -> ScheduleView:
     def read() -> ScheduleView:
         try:
-            if row.damage:
-                raise Corrupt(row.damage)
+            row.require_sound()
             with reading("the schedule", row.id):
                 return view_of(row.key, row.read_plan(), row.read_standing(), row.last_loop, backend.store.now())
         except Corrupt as error:

@@ -115,8 +115,7 @@ def _saved(
 
 
 def _saved_schedule(row: ScheduleRow) -> SavedSchedule:
-    if row.damage:
-        raise Corrupt(f"{row.damage}; set it again, or remove it")
+    row.require_sound()
     return SavedSchedule(row.id, row.agent, row.read_plan(), row.read_standing(), row.last_loop)
 
 

@@ -46,6 +46,10 @@ class ScheduleRow(Struct, frozen=True):
     def key(self) -> Key:
         return self.instance, self.id
 
+    def require_sound(self) -> None:
+        if self.damage:
+            raise Corrupt(self.damage)
+
     def read_plan(self) -> Plan:
         """Raises `Corrupt`, as does `read_standing`."""
         with reading("the schedule", self.id):
