@@ -77,3 +77,14 @@ def test_a_replay_that_matches_no_loop_says_that_nothing_was_compared(spectre):
     spectre("publish", "refund.yaml")
     for options in [(), ("--json",)]:
         assert "nothing was compared" in spectre("replay", "refund.yaml", *options).err
+
+
+def test_replay_names_the_calls_that_a_new_rule_would_have_stopped(spectre):
+    for id in ("A-17", "A-19"):
+        spectre("run", "support.yaml", "--work", "refund_order", "--input", f'{{"order_id": "{id}"}}', "--id", id)
+    rule = '{"require_approval": {"refund": "= input.amount_cents > 5000"}}'
+    told = spectre("replay", "--authority", rule, status=1).out
+    assert "1 same" in told and "stopped 1 call" in told and "an approval of 'refund'" in told
+    (loop,) = spectre("replay", "support.yaml", "--authority", rule, "--json", status=1).data["needs_live"]
+    assert [(call["loop_id"], call["rule"]) for call in loop["stopped_calls"]] == [("A-19", "require_approval")]
+    assert "did you mean 'refund'" in spectre("replay", "--authority", '{"allow_if": {"refnd": false}}', status=2).err

@@ -7,8 +7,9 @@ from spectre import digest, rehearse
 from spectre.engine.events import ENGINE, Event, Started
 from spectre.engine.snapshots import from_snapshot, to_snapshot
 from spectre.engine.transitions import advance, walk
+from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.export import export
-from spectre.rehearsal.replay import compare
+from spectre.rehearsal.replay import PastLoop, compare
 from spectre.rehearsal.replayer import ProgramChange
 from spectre.values.portable import decoder, encode
 from spectre.views.history import history
@@ -17,6 +18,7 @@ from tests.rehearsal.interleaved import NAMED, random_journal
 from tests.rehearsal.varied import make_agent, random_input, random_skill
 
 AGENT = make_agent()
+HOST = Host(AGENT, AGENT.authority)
 decode_journal = decoder(list[Event])
 
 
@@ -75,9 +77,10 @@ def test_any_journal_rehearses_to_its_own_end(finished, agent):
 def test_any_journal_replays_as_the_same_under_its_own_program(finished):
     for program, journal, loop in finished:
         unchanged = ProgramChange(
-            old=program, new=program, reworded=frozenset(), limits=loop.limits, registry=AGENT, computed={}
+            old=program, new=program, reworded=frozenset(), limits=loop.limits, host=HOST, computed={}
         )
-        assert compare(replace(unchanged, max_value_bytes=loop.max_value_bytes), journal, NAMED) == ((), None)
+        past = [PastLoop(program, program, journal, NAMED, HOST)]
+        assert compare(replace(unchanged, max_value_bytes=loop.max_value_bytes), past) == ((), None)
 
 
 def test_the_journals_hold_every_kind_of_recording(finished):

@@ -5,6 +5,7 @@ import pytest
 
 from spectre import Invalid, Runtime, digest, rehearse
 from spectre.engine.events import ENGINE, Started
+from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import child_works
 from spectre.rehearsal.export import export
 from spectre.rehearsal.replay import PastLoop, compare
@@ -17,6 +18,7 @@ from tests.rehearsal.test_random_loops import mutate
 from tests.rehearsal.varied import make_agent, random_input, random_trees, run_loops, untouchable_agent
 
 AGENT = make_agent()
+HOST = Host(AGENT, AGENT.authority)
 SKILL, ROOTS = random_trees(Random(6), 30)
 
 
@@ -49,9 +51,10 @@ def test_any_tree_rehearses_to_its_own_end(trees, agent):
 def test_any_tree_replays_as_the_same_under_its_own_works(trees):
     for root, *descendants in trees:
         programs = {"old": root.program, "new": root.program, "reworded": frozenset(), "works": root.works}
-        unchanged = ProgramChange(**programs, limits=root.loop.limits, registry=AGENT, computed={})
-        past = [PastLoop(each.program, each.program, each.journal, NAMED, each.id, SKILL) for each in descendants]
-        assert compare(unchanged, root.journal, NAMED, past) == ((), None)
+        unchanged = ProgramChange(**programs, limits=root.loop.limits, host=HOST, computed={})
+        past = [PastLoop(each.program, each.program, each.journal, NAMED, HOST, each.id, SKILL) for each in descendants]
+        past.append(PastLoop(root.program, root.program, root.journal, NAMED, HOST))
+        assert compare(unchanged, past) == ((), None)
 
 
 def test_a_rerun_can_begin_at_any_step_of_a_root(trees):

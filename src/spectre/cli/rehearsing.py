@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import spectre
-from spectre import Invalid, Program
+from spectre import Authority, Invalid, Program
 from spectre.cli.definitions import find_candidate
 from spectre.cli.files import AuthoredFile, deliver, json_argument, program_in, read, time_argument
 from spectre.cli.invocation import Invocation
@@ -77,18 +77,23 @@ def replay(
     cli: Invocation,
     files: Annotated[list[str] | None, Argument(metavar="FILE", help="The changed scripts or documents.")] = None,
     candidate: Annotated[str | None, Option(metavar="REF", help="A Candidate, in place of files.")] = None,
+    authority: Annotated[
+        str | None, Option(metavar="JSON", help="New rules and limits. Alone, they are tried on what each loop ran.")
+    ] = None,
     work: OfWork = None,
     status: Statuses = None,
     since: Annotated[str | None, Option(metavar="TIME", help="Only loops begun since this time or age.")] = None,
     limit: Annotated[int | None, Option(min=1, help="Only the newest so many.")] = None,
 ) -> int:
     """Say how finished loops, of every Instance unless one is named, would go now. Exits 1 unless all are the same."""
-    if bool(files) == (candidate is not None):
-        raise Invalid("give either the files to replay, or --candidate", code="usage")
+    if (files and candidate is not None) or not (files or candidate is not None or authority is not None):
+        raise Invalid("give either the files to replay, or --candidate, or only --authority", code="usage")
+    narrowing = None if authority is None else Authority.from_data(json_argument(authority, "--authority"))
     skills = [AuthoredFile(name).load(cli.agent) for name in files or ()]
     with cli.runtime(cli.agent) as runtime, status_line("Replaying") as update:
         report = runtime.replay(
-            skills if candidate is None else find_candidate(runtime, candidate),
+            (skills or None) if candidate is None else find_candidate(runtime, candidate),
+            authority=narrowing,
             instance=cli.named_instance,
             work=work,
             status=statuses(status),
@@ -114,6 +119,25 @@ def show_replay(out: Output, report: ReplayReport, indent: str = "") -> None:
         out.table(rows + ([("needs", group.needs)] if group.needs else []), indent=f"{indent}  ")
     if len(groups) > _MOST_GROUPS:
         out.say(indent, f"and {count(len(groups) - _MOST_GROUPS, 'smaller group')}; --json has them all")
+    _show_stopped_calls(out, report, indent)
+
+
+def _show_stopped_calls(out: Output, report: ReplayReport, indent: str) -> None:
+    calls = [(loop.instance, call) for loop in report.changed + report.needs_live for call in loop.stopped_calls]
+    if not calls:
+        return
+    out.say(indent, f"The rules would have stopped {count(len(calls), 'call')}:")
+    rows = [
+        (f"{instance}/{call.loop_id}", f"step {call.step}{_of_item(call.item)}", call.operation, call.rule)
+        for instance, call in calls[:_MOST_GROUPS]
+    ]
+    out.table(rows, indent=f"{indent}  ")
+    if len(calls) > _MOST_GROUPS:
+        out.say(indent, f"and {len(calls) - _MOST_GROUPS:,} more; --json has them all")
+
+
+def _of_item(item: int | None) -> str:
+    return "" if item is None else f", item {item}"
 
 
 def _tally(report: ReplayReport) -> str:

@@ -16,6 +16,7 @@ Rule: TypeAlias = bool | str
 WrittenRules: TypeAlias = Mapping[str, Rule | Iterable[Rule]]
 Rules: TypeAlias = dict[str, tuple[Rule, ...]]
 """By operation. Narrowing can give one operation several."""
+NOT_ALLOWED = "the Authority's `allow_if` refuses this call"
 
 
 def read_rules(written: WrittenRules | None, at: str, idle: bool) -> Rules:
@@ -73,7 +74,7 @@ class CallRules(NamedTuple):
         for rule in self.allow_if:
             if (answer := _answer(rule, input, now)) is not True:
                 cause = "" if answer is False else ", since the rule gives no answer for its input"
-                message = f"the Authority's `allow_if` refuses this call of {quote(self.operation)}{cause}"
+                message = f"{NOT_ALLOWED} of {quote(self.operation)}{cause}"
                 raise Denied(message, code="authority_denied")
         return any(_answer(rule, input, now) is not False for rule in self.require_approval)
 

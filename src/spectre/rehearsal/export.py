@@ -15,12 +15,14 @@ from spectre.engine.events import (
     Amended,
     Asked,
     Computed,
+    Decided,
     Event,
     Held,
     Intent,
     Outcome,
     Refused,
     Reported,
+    Requested,
     Resolved,
     Spawned,
     Started,
@@ -33,12 +35,14 @@ from spectre.engine.visits import target_of
 from spectre.engine.waits import open_ids
 from spectre.program.nodes import Wait
 from spectre.program.program import Program
+from spectre.rehearsal.approvals import PastAnswer
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
     Call,
     CallSource,
     Computation,
+    Decision,
     EarlySignal,
     RecordedChild,
     RecordedError,
@@ -46,13 +50,14 @@ from spectre.rehearsal.recordings import (
     RecordedUsage,
     Recording,
     Refusal,
+    Request,
     Resolution,
     Start,
     Stop,
     Timeout,
     recording_to_data,
 )
-from spectre.rehearsal.tape import Owner, Place, item_of, name_of
+from spectre.rehearsal.tape import Owner, Place, Question, item_of, name_of
 from spectre.values.canonical import digest_of
 from spectre.values.moments import moment
 from spectre.values.portable import Value
@@ -150,6 +155,10 @@ class Recorder:
             case Refused():
                 error = RecordedError(event.code, event.message, details=event.details)
                 return Refusal(**self._place(loop), item=event.item, error=error, fatal=event.fatal)
+            case Requested():
+                return Request(**self._place(loop), items=[call.item for call in event.calls])
+            case Decided():
+                return Decision(approved=event.approved, by=event.by, reason=event.reason)
             case Amended():
                 changes = {".".join(path): value for path, value in event.changes}
                 return Amendment(**self._place(loop), changes=changes)
@@ -247,6 +256,18 @@ class FullRecorder(Recorder):
     def __init__(self, program: Program, changed: Program, named: Identity, within: Owner) -> None:
         super().__init__(program, within)
         self._changed, self._named = changed, named
+        self.answers: dict[tuple[Place, Question], PastAnswer] = {}
+        """Where a call was asked about again, as after a restore, only the last answer counts."""
+
+    def _of_transition(self, before: Loop, event: Event, after: Loop) -> Iterator[Recording]:
+        for recording in super()._of_transition(before, event, after):
+            if isinstance(recording, Decision):
+                place, decision = Place.of(before, self._arrivals), replace(recording, within=self._within)
+                for call in before.held_calls:
+                    input_digest = digest_of(input_of(self._program, before, call.item))
+                    question = Question(call.operation, input_digest, item_of(self._program, before, call.item))
+                    self.answers[place, question] = PastAnswer(question, decision)
+            yield recording
 
     def _used_at_start(self, event: Started) -> dict[str, Value]:
         return {

@@ -15,14 +15,15 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
-from spectre.contracts.operations import Registry
 from spectre.engine import controls
+from spectre.engine.approvals import Unapproved
 from spectre.engine.computing import compute, compute_initial
 from spectre.engine.events import (
     ENGINE,
     Amended,
     Asked,
     Computed,
+    Decided,
     Event,
     Held,
     Intent,
@@ -37,7 +38,8 @@ from spectre.engine.events import (
     TimedOut,
     Unfunded,
 )
-from spectre.engine.state import Failure, Joining, Loop, Signal, Status, Waiting
+from spectre.engine.input_checks import InputCheck
+from spectre.engine.state import Failure, HeldCall, Loop, Signal, Status, Waiting
 from spectre.engine.transitions import (
     Command,
     Transition,
@@ -53,21 +55,24 @@ from spectre.engine.transitions import (
 )
 from spectre.engine.visits import call_node, target_of
 from spectre.errors import Conflict, Invalid, quote
-from spectre.program.nodes import Repeat
+from spectre.program.nodes import CallNode, Repeat
 from spectre.program.program import Program
 from spectre.rehearsal.allowance import Allowance
+from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.calls import outcome_of, result_of, terms_of
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
     Call,
     Computation,
+    Decision,
     EarlySignal,
     Intervention,
     RecordedError,
     RecordedSignal,
     Recording,
     Refusal,
+    Request,
     Resolution,
     Start,
     Stop,
@@ -121,10 +126,10 @@ class Player:
         limits: Limits,
         max_value_bytes: int | None,
         tape: Tape,
-        registry: Registry | None,
+        host: Host,
         role: Role,
     ) -> None:
-        self.program, self.tape, self.registry = program, tape, registry
+        self.program, self.tape, self.host, self.registry = program, tape, host, host.registry
         self.owner, self._owners = role.owners[0], role.owners
         start = tape.start(self.owner) or Start()
         self.setting, self._allowance = role.setting, Allowance(max_value_bytes)
@@ -225,6 +230,13 @@ class Player:
         else:
             yield from map(self._command_move, asked)
             yield from filter(None, map(self._visit_move, loop.visits))
+        if loop.held_calls:
+            yield self._decision_move() or Move(LAST, None, partial(self._note_need_of_approval, loop.held_calls[0]))
+
+    def _decision_move(self) -> Move | None:
+        if (decision := self.tape.decision(self._owners)) is None:
+            return None
+        return self._recorded_move(decision, RESULT, partial(self._decide, decision))
 
     def _wait_move(self, waiting: Waiting) -> Move:
         if waiting.signal is None:
@@ -281,14 +293,14 @@ class Player:
 
     def _dispatch(self, command: Command, call: Call) -> list[Event]:
         event = self._propose(command)
-        if not isinstance(event, Refused | Unfunded):
+        if isinstance(event, Intent | Asked):
             self.tape.use(call)
             self._in_flight[command.item] = call
         return [event]
 
     def _obey_unrecorded(self, command: Command) -> list[Event]:
         """Handle a command that has no recording. It needs one, unless the engine refuses the dispatch."""
-        if isinstance(event := self._propose(command), Refused | Unfunded):
+        if not isinstance(event := self._propose(command), Intent | Asked):
             return [event]
         operation, input_digest, _ = self._question(command.item)
         callee = f"the reconciler of {quote(operation)}" if command.kind == "reconcile" else quote(operation)
@@ -298,6 +310,12 @@ class Player:
         of_work = f" of {quote(self.program.id)}" if self.loop.is_child else ""
         self.need = Need(f"{what} at {quote(self.loop.node)}{of_work}", input_digest)
         return []
+
+    def _note_need_of_approval(self, call: HeldCall) -> list[Event]:
+        return self._note_need(f"an approval of {quote(call.operation)}")
+
+    def _decide(self, decision: Decision) -> list[Event]:
+        return controls.decide(self.loop, Decided(0, decision.approved, decision.by, decision.reason), None)
 
     def _end_attempt(self, item: int, call: Call) -> list[Event]:
         self._in_flight.pop(item, None)
@@ -331,6 +349,19 @@ class Player:
                 return [Signalled(0, Signal(intervention.name, intervention.payload))]
             case Refusal():
                 return self._refuse(intervention)
+            case Request():
+                return self._request(intervention)
+
+    def _request(self, request: Request) -> list[Event]:
+        """An export says which calls were held, so it needs no rules."""
+        loop, calls = self.loop, []
+        for item in request.items:
+            exists = item < (len(loop.fan.items) if loop.fan else 1) and loop.arrived and not loop.waiting
+            if not (exists and isinstance(node := target_of(self.program, loop, item), CallNode)):
+                raise Invalid("there is no such call to hold")
+            input = self._allowance.apart(partial(input_of, self.program, loop, item))
+            calls.append(HeldCall(node.operation_ref, input, 0, "", item))
+        return [Requested(0, tuple(calls))]
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
         fan, error = self.loop.fan, refusal.error
@@ -357,35 +388,45 @@ class Player:
             terms = answer.terms if isinstance(answer, Call) and answer.terms else visit.terms
         else:
             terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
-        fault, prepare = self._first_fault(), partial(self._check_input, item)
-        if fault and isinstance(loop.fan, Joining):  # in an `each`, the engine finds it again after the budget's
-            return fault
-        checked = fault.item if fault else len(loop.fan.items) if loop.fan else 0
-        return self._allowance.apart(
+        if obstacle := self._first_obstacle():
+            return obstacle
+        prepare, checked = partial(self._check_input, item), len(loop.fan.items) if loop.fan else 0
+        event, _ = self._allowance.apart(
             lambda: propose(
                 self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare, checked=checked
             )
-        )[0]
+        )
+        if loop.fan and isinstance(event, Requested):  # one request covers all the items that are left
+            obstacle = self._check_items() or event
+            return replace(obstacle, item=item) if isinstance(obstacle, Refused) else obstacle
+        return event
 
-    def _first_fault(self) -> Refused | None:
-        """The refusal of the first item that keeps all from starting. Each has its own allowance."""
-        if not (fan := self.loop.fan) or fan.started:
-            return None
-        for item in range(len(fan.items)):
-            if isinstance(checked := self._checked_input(item), Refused) and stops_all(fan, checked):
-                return checked
-        return None
+    def _first_obstacle(self) -> Refused | Requested | None:
+        """What keeps all the items from starting."""
+        return self._check_items() if self.loop.fan and not self.loop.fan.started else None
+
+    def _check_items(self) -> Refused | Requested | None:
+        """Each has its own allowance."""
+        inputs = InputCheck(self.loop, is_skipped=False)
+        while not inputs.is_done:
+            check = partial(self._check_input, inputs.checked)
+            self._allowance.apart(partial(inputs.check_next, self.program, self.loop, 0, check))
+        return inputs.fault or inputs.request(0)
 
     def _checked_input(self, item: int) -> Any:
         """What `_check_input` gives, or a `Refused`."""
         check = partial(self._check_input, item)
         return self._allowance.apart(partial(argument_for, self.program, self.loop, item, 0, check))
 
-    def _check_input(self, item: int, input: Value) -> Value:
+    def _check_input(self, item: int, input: Value) -> Any:
         operation = call_node(self.program, self.loop, item).operation_ref
-        if self.registry and operation in self.registry.contracts:
-            self.registry.check_input(operation, input)
-        return input
+        self.host.check(operation, input)
+        call = self.host.held(operation, input, self.setting.now) if self._asks_the_rules() else None
+        return Unapproved(input, call) if call else input
+
+    def _asks_the_rules(self) -> bool:
+        """An export has on record what the rules of its day said."""
+        return self.owner not in self.tape.exported
 
     def _answers(self, item: int) -> Iterator[Call | Resolution]:
         try:

@@ -162,6 +162,21 @@ class Refusal(_Placed, frozen=True, kw_only=True, tag="refusal"):
     fatal: bool = True
 
 
+class Request(_Placed, frozen=True, kw_only=True, tag="request"):
+    """The host's rules held these items for an approval. A node that has no items has item 0."""
+
+    arrived: bool = True
+    items: Annotated[list[_Count], Meta(min_length=1)]
+
+
+class Decision(_Recording, frozen=True, kw_only=True, tag="decision"):
+    """A person's answer for all the calls that a loop holds."""
+
+    approved: bool
+    by: str | None = None
+    reason: str | None = None
+
+
 class Start(_Recording, frozen=True, kw_only=True, tag="start"):
     """Where a rerun began, the Authority's limits, and what formulas read until a Computation says otherwise."""
 
@@ -175,8 +190,10 @@ class Start(_Recording, frozen=True, kw_only=True, tag="start"):
     loop: Identity = {}
 
 
-Intervention: TypeAlias = Amendment | Stop | Refusal | EarlySignal
-Recording: TypeAlias = Call | Resolution | RecordedChild | RecordedSignal | Timeout | Intervention | Computation | Start
+Intervention: TypeAlias = Amendment | Stop | Refusal | Request | EarlySignal
+Recording: TypeAlias = (
+    Call | Resolution | RecordedChild | RecordedSignal | Timeout | Decision | Intervention | Computation | Start
+)
 _decoder = msgspec.json.Decoder(Recording)
 
 

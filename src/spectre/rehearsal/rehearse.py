@@ -10,6 +10,7 @@ from spectre.engine.state import Status
 from spectre.errors import Invalid, quote
 from spectre.program.dsl import Work
 from spectre.program.program import Program
+from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import child_works
 from spectre.rehearsal.player import Role
 from spectre.rehearsal.recordings import Start, read_recordings
@@ -74,7 +75,7 @@ def rehearse(
         limits = start.limits.overridden_by(program.budget)
         limits = limits.within(start.limits) if start.is_child else limits
     value_limit = start.max_value_bytes or authority.max_value_bytes
-    player = TreePlayer(program, input, limits, value_limit, tape, agent, Role(), works)
+    player = TreePlayer(program, input, limits, value_limit, tape, Host(agent, authority), Role(), works)
     trace = [_traced(entry, each.owner) for each, moved in player.play() for entry in entries(each.program, *moved)]
     if need := player.need:
         input_named = f", with the input digest {need.input_digest}" if need.input_digest else ""

@@ -13,8 +13,9 @@ from spectre.engine.events import Event, Intent
 from spectre.engine.state import Loop
 from spectre.engine.transitions import Transition, input_of, status_of, walk
 from spectre.engine.visits import call_node
-from spectre.errors import Invalid, quote
+from spectre.errors import Denied, Invalid, quote
 from spectre.program.program import Program
+from spectre.rehearsal.approvals import Host, PastAnswers, RuleKind, StoppedCall
 from spectre.rehearsal.export import FullRecorder
 from spectre.rehearsal.player import Role
 from spectre.rehearsal.replayer import Past, ProgramChange, Replayer
@@ -41,7 +42,9 @@ class ReplayedLoop(Record, frozen=True):
     work: str
     differences: tuple[Difference, ...]
     needs: str | None = None
-    """The first call or signal that has no recording."""
+    """The first call, signal or approval that has no recording."""
+    stopped_calls: tuple[StoppedCall, ...] = ()
+    """All that the tree made and the rules would now stop, though a replay ends at the first."""
 
 
 class ReplayGroup(Record, frozen=True):
@@ -112,25 +115,48 @@ class PastLoop:
         new: Program,
         journal: Iterable[Event],
         named: Identity,
+        host: Host,
         within: Owner = None,
         skill: Skill | None = None,
     ) -> None:
         self.within, self.run, recorder = within, _Run(old), FullRecorder(old, new, named, within)
-        self.recordings = list(recorder.record(map(self.run.follow, walk(old, journal))))
+        self._host, self._id = host, str(named["id"])
+        self.stopped_calls: dict[tuple[int, int], StoppedCall] = {}
+        """By step and item, since a visit may have several attempts."""
+        self.recordings = list(recorder.record(map(self._follow, walk(old, journal))))
+        self.answers = recorder.answers.values()
         self.past = Past(old, skill, recorder.times, recorder.begun)
         if within:
             del self.run.loop  # only the root's end is compared
 
+    def _follow(self, transition: Transition) -> Transition:
+        loop, event, _ = transition
+        if isinstance(event, Intent):
+            operation = call_node(self.run.program, loop, event.item).operation_ref
+            if self._host.authority.rules_on(operation) and (rule := self._stopping_rule(loop, event, operation)):
+                item = event.item if loop.fan else None
+                stopped = StoppedCall(self._id, loop.node, loop.visit, item, operation, rule)
+                self.stopped_calls.setdefault((loop.visit, event.item), stopped)
+        return self.run.follow(transition)
 
-def compare(
-    change: ProgramChange, journal: Iterable[Event], named: Identity, descendants: Sequence[PastLoop] = ()
-) -> tuple[tuple[Difference, ...], str | None]:
-    """How a tree would differ, and what it would need that was not recorded. The journal is its root's."""
-    loops = [PastLoop(change.old, change.new, journal, named), *descendants]
+    def _stopping_rule(self, loop: Loop, intent: Intent, operation: str) -> RuleKind | None:
+        try:
+            held = self._host.held(operation, input_of(self.run.program, loop, intent.item), intent.at)
+        except Denied:
+            return "allow_if"
+        except Invalid:  # the operation no longer takes this input, and the replay says so
+            return None
+        return "require_approval" if held and intent.item not in loop.approved else None
+
+
+def compare(change: ProgramChange, loops: Sequence[PastLoop]) -> tuple[tuple[Difference, ...], str | None]:
+    """How a tree would differ, and what it would need that was not recorded."""
     past = {each.within: each.run for each in loops}
     tape = Tape(recording for each in loops for recording in each.recordings)
+    answers = PastAnswers((each.within, answer) for each in loops for answer in each.answers)
+    known = {each.within: each.past for each in loops}
     try:
-        replayer = Replayer(change, past[None].loop.input, tape, {each.within: each.past for each in loops}, Role())
+        replayer = Replayer(change, past[None].loop.input, tape, known, answers, Role())
     except Invalid as error:  # the new Program refuses the input, or has lost the node that a rerun began at
         code = "unknown_node" if error.code == "malformed_recording" else error.code
         return (Difference("outcome", past[None].ending, f"refused ({code})"),), None

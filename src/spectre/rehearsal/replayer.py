@@ -9,25 +9,28 @@ from msgspec.structs import replace
 
 from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Limits
-from spectre.contracts.operations import Registry
-from spectre.engine.events import Event, Outcome, Refused, Unfunded
+from spectre.contracts.rules import NOT_ALLOWED
+from spectre.engine.events import Asked, Event, Intent, Outcome, Refused, Requested
 from spectre.engine.funding import Grant
-from spectre.engine.transitions import Command, input_of
+from spectre.engine.transitions import Command, commands, input_of
 from spectre.engine.visits import call_node
 from spectre.errors import Invalid, OperationError
 from spectre.program.nodes import Infer
 from spectre.program.program import Program
+from spectre.rehearsal.approvals import Host, PastAnswers
 from spectre.rehearsal.child_works import ChildWorks
 from spectre.rehearsal.export import HOST_REFUSALS
-from spectre.rehearsal.player import DISPATCH, LAST, Role
+from spectre.rehearsal.player import DISPATCH, LAST, RESULT, Move, Role
 from spectre.rehearsal.recordings import (
     Call,
     Computation,
+    Decision,
     Intervention,
     RecordedChild,
     RecordedError,
     Recording,
     Refusal,
+    Request,
     Resolution,
     Start,
     Stop,
@@ -39,7 +42,7 @@ from spectre.values.portable import Value, measure
 
 
 class ProgramChange(Struct, frozen=True, kw_only=True):
-    """The Program that a loop ran, the new one, and the limits, operations and Works that the new one would have."""
+    """The Program that a loop ran, the new one, and the limits, host and Works that the new one would have."""
 
     old: Program
     new: Program
@@ -47,7 +50,7 @@ class ProgramChange(Struct, frozen=True, kw_only=True):
     """The `infer` nodes whose operation, prompt or constraints changed, so that past answers do not apply."""
     limits: Limits
     max_value_bytes: int | None = None
-    registry: Registry
+    host: Host
     computed: Mapping[str, Callable[[Value], Value]]
     """The pure operations that may be run when there is no recording for them."""
     works: ChildWorks | None = None
@@ -87,13 +90,14 @@ class Replayer(TreePlayer):
         input: Value,
         tape: Tape,
         past: Mapping[Owner, Past],
+        answers: PastAnswers,
         role: Role,
         name: WorkName = "",
     ) -> None:
         super().__init__(
-            change.new, input, change.limits, change.max_value_bytes, tape, change.registry, role, change.works, name
+            change.new, input, change.limits, change.max_value_bytes, tape, change.host, role, change.works, name
         )
-        self._change, self._past = change, past
+        self._change, self._past, self._past_answers = change, past, answers
         self._skips_stops = False
         """The past loop was stopped by its parent, which would now let it go on."""
 
@@ -129,7 +133,7 @@ class Replayer(TreePlayer):
 
     def _obey_unrecorded(self, command: Command) -> list[Event]:
         item = command.item
-        if self.loop.node in self._change.reworded or isinstance(event := self._propose(command), Refused | Unfunded):
+        if self.loop.node in self._change.reworded or not isinstance(event := self._propose(command), Intent | Asked):
             return super()._obey_unrecorded(command)
         if compute := self._change.computed.get(call_node(self.program, self.loop, item).operation_ref):
             input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
@@ -151,12 +155,42 @@ class Replayer(TreePlayer):
         return True
 
     def _refuse(self, refusal: Refusal) -> list[Event]:
-        """Repeat the host's refusal if the node is unchanged. Budgets and inputs are checked again."""
-        if refusal.error.code in HOST_REFUSALS and self._is_unchanged(refusal.node):
+        """Repeat the host's refusal if the node is unchanged. Budgets, inputs and rules are checked again."""
+        is_by_a_rule = refusal.error.text.startswith(NOT_ALLOWED)
+        if refusal.error.code in HOST_REFUSALS and not is_by_a_rule and self._is_unchanged(refusal.node):
             return super()._refuse(refusal)
         if (command := self._call_command(refusal.item)) and command.kind == "spawn":
             return self._spawn(command.item, self._recorded_child(command.item))
         return [event] if command and isinstance(event := self._propose(command), Refused) else []
+
+    # Approvals.
+
+    def _asks_the_rules(self) -> bool:
+        return True
+
+    def _request(self, request: Request) -> list[Event]:
+        """Ask today's rules at the moment when the past loop was held, so that what followed keeps its order."""
+        for command in commands(self.program, self.loop):
+            if command.kind in ("call", "spawn"):
+                event = self._propose(command) if command.kind == "call" else self._first_obstacle()
+                return [event] if isinstance(event, Requested) else []
+        return []
+
+    def _decision_move(self) -> Move | None:
+        if (first := self._past_answers.find(self.owner, self._question(self.loop.held_calls[0].item))) is None:
+            return None
+        moment = first.decision.moment if first.decision.within == self.owner else None
+        return Move(RESULT if moment is None else moment, None, partial(self._decide_as, first.decision))
+
+    def _decide_as(self, decision: Decision) -> list[Event]:
+        """One answer covers all the calls that are held, so each must have had that answer."""
+        for call in self.loop.held_calls:
+            answer = self._past_answers.find(self.owner, self._question(call.item))
+            if answer is None or answer.decision.approved != decision.approved:
+                return self._note_need_of_approval(call)
+            answer.is_used = True
+        self._use(decision)
+        return self._decide(decision)
 
     # Children.
 
@@ -182,7 +216,7 @@ class Replayer(TreePlayer):
         if stale and recording and past and past.skill and recording.input_digest == self._question(item).input_digest:
             stale = reworded(past.skill, self._works.skills[name.partition("/")[0]], new.id, past.program.id)
         change = replace(self._change, old=past.program if past else new, new=new, reworded=stale, limits=limits)
-        return Replayer(change, input, self.tape, self._past, role, name)
+        return Replayer(change, input, self.tape, self._past, self._past_answers, role, name)
 
     def _before_playing(self, child: Child) -> None:
         assert isinstance(child.player, Replayer)

@@ -12,6 +12,7 @@ from spectre.program.program import Program
 from spectre.rehearsal.recordings import (
     Call,
     Computation,
+    Decision,
     Intervention,
     RecordedChild,
     RecordedSignal,
@@ -78,6 +79,7 @@ class Tape:
         )
         self._child_ids: set[str] = set()
         self._waits: dict[tuple[Owner, str], deque[RecordedSignal | Timeout]] = defaultdict(deque)
+        self._decisions: dict[Owner, deque[Decision]] = defaultdict(deque)
         self._interventions: dict[tuple[Owner, Place], deque[Intervention]] = defaultdict(deque)
         self._computations: dict[tuple[Owner, str, int, int | None], Computation] = {}
         for recording in sorted(self._recordings, key=_queue_order):
@@ -117,6 +119,9 @@ class Tape:
             if endings := list(filter(None, firsts)):
                 return min(endings, key=lambda ending: (_queue_order(ending), self._positions[id(ending)]))
         return None
+
+    def decision(self, owners: Iterable[Owner]) -> Decision | None:
+        return next((each for owner in owners for each in self._unused(self._decisions.get(owner))), None)
 
     def computation(self, owner: Owner, node: str, arrival: int, item: int | None) -> Computation | None:
         return self._computations.get((owner, node, arrival, item))
@@ -162,6 +167,8 @@ class Tape:
                 if self._computations.setdefault(place, recording) is not recording:
                     message = f"several are for one computation at {quote(recording.node)}; give each an `arrival`"
                     raise self.fault(recording, message, _AMBIGUOUS)
+            case Decision():
+                self._decisions[owner].append(recording)
             case Start():
                 self._starts[owner].append(recording)
             case _:
@@ -217,6 +224,8 @@ def _describe(recording: Recording) -> str:
             return describe_signals(_signals(recording))
         case RecordedChild():
             return f"a child of {quote(recording.work)} with the input digest {recording.input_digest}"
+        case Decision():
+            return "an approval"
         case Start():
             return "a second start" if recording.within is None else f"this start of {quote(recording.within)}"
         case _:

@@ -11,9 +11,8 @@ from heapq import heappop, heappush
 
 from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Limits
-from spectre.contracts.operations import Registry
 from spectre.engine.children import checked_for_room, report_of
-from spectre.engine.events import Dismissed, Event, Parentage, Refused, Spawned, Stopped, Unfunded
+from spectre.engine.events import Dismissed, Event, Parentage, Refused, Requested, Spawned, Stopped, Unfunded
 from spectre.engine.funding import Grant, grant_again
 from spectre.engine.state import mark
 from spectre.engine.transitions import Command
@@ -21,6 +20,7 @@ from spectre.engine.visits import target_of
 from spectre.errors import Invalid
 from spectre.program.nodes import EachWork, StepWork
 from spectre.program.program import Program
+from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import ChildWorks
 from spectre.rehearsal.player import CONTROL, DISPATCH, FAILURE, LAST, RESULT, Move, Player, Role
 from spectre.rehearsal.recordings import RecordedChild, Start
@@ -53,13 +53,13 @@ class TreePlayer(Player):
         limits: Limits,
         max_value_bytes: int | None,
         tape: Tape,
-        registry: Registry | None,
+        host: Host,
         role: Role,
         works: ChildWorks | None,
         name: WorkName = "",
     ) -> None:
         """`works` is None for a Program that runs none. `name` is the loop's among them, if it is not their root."""
-        super().__init__(program, input, limits, max_value_bytes, tape, registry, role)
+        super().__init__(program, input, limits, max_value_bytes, tape, host, role)
         self._works, self._name = works, name or (works.root if works else "")
         self._children: dict[int, Child] = {}
         self._turns: list[tuple[float, int]] = []
@@ -116,7 +116,7 @@ class TreePlayer(Player):
         return self._works.funding(self._name).callee(written)
 
     def _spawn(self, item: int, recording: RecordedChild | None) -> list[Event]:
-        if isinstance(input := self._first_fault() or self._checked_input(item), Refused):
+        if isinstance(input := self._first_obstacle() or self._checked_input(item), Refused | Requested):
             return [input]
         nonce = self.loop.child_nonce(item)
         id = recording.id if recording else f"{NAME}~child-{mark(nonce)}"
@@ -153,7 +153,7 @@ class TreePlayer(Player):
         assert self._works is not None
         name = self._callee(item)
         program, value_limit = self._works.works.programs[name], self.loop.max_value_bytes
-        return TreePlayer(program, input, limits, value_limit, self.tape, self.registry, role, self._works, name)
+        return TreePlayer(program, input, limits, value_limit, self.tape, self.host, role, self._works, name)
 
     def _before_playing(self, child: Child) -> None:
         pass

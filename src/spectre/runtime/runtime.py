@@ -22,7 +22,7 @@ from spectre.runtime.backend import Backend, Drive
 from spectre.runtime.installing import Publishable, publication_of
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.reading import list_loops
-from spectre.runtime.replaying import replay_loops
+from spectre.runtime.replaying import Replay, replay_loops
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
@@ -234,8 +234,9 @@ class AsyncRuntime:
 
     async def replay(
         self,
-        candidate: Candidate | str | Publishable | Sequence[Publishable],
+        candidate: Candidate | str | Publishable | Sequence[Publishable] | None = None,
         *,
+        authority: Authority | None = None,
         instance: str | None = None,
         work: str | None = None,
         status: Status | Sequence[Status] | None = None,
@@ -243,15 +244,21 @@ class AsyncRuntime:
         limit: int | None = None,
         progress: Callable[[ReplayReport], object] | None = None,
     ) -> ReplayReport:
-        """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing."""
-        if isinstance(candidate, Candidate | str):
+        """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing.
+
+        `authority` adds rules and limits. With no Candidate, each loop is judged on the Definition that it ran.
+        """
+        if candidate is None:
+            definition = None
+        elif isinstance(candidate, Candidate | str):
             ref = (await self.candidate(candidate) if isinstance(candidate, str) else candidate).definition_ref
             definition = await self._backend.loader.definition(ref)
         else:
             definition = await self._mount(
                 [candidate] if isinstance(candidate, Skill | Program | type) else candidate, None
             )
-        return await replay_loops(self._backend, definition, instance, work, status, since, limit, progress)
+        replay = Replay(self._backend, definition, authority)
+        return await replay_loops(replay, instance, work, status, since, limit, progress)
 
     async def _mount(self, documents: Iterable[Publishable], authority: Authority | None) -> Definition:
         backend, given = self._backend, list(documents)

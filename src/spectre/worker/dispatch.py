@@ -18,6 +18,7 @@ from spectre.engine.approvals import Unapproved, held_call
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.controls import journal_full
 from spectre.engine.events import Computed, Intent, Refused, Requested, Spawned, Unfunded
+from spectre.engine.input_checks import InputCheck
 from spectre.engine.state import Failure, Joining, Loop
 from spectre.engine.transitions import argument_for, input_of, propose
 from spectre.engine.visits import call_node, target_of
@@ -30,7 +31,6 @@ from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value
 from spectre.worker.children import Spawner
-from spectre.worker.input_checks import InputCheck
 from spectre.worker.input_types import fits_only_another
 from spectre.worker.observers import Observer
 from spectre.worker.sidelane import Account, Sidelane
