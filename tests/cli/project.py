@@ -56,6 +56,7 @@ PROGRAMS = {
     "picky": program(call("try", "picky")),
     "noisy": program(call("shout", "noisy")),
     "gated": program(call("first", "gated", "second", save_as="first"), call("second", "core.value")),
+    "ask": program(WAIT | {"payload": "boolean", "save_as": "answer"}),
     "hold": program(WAIT, mutable_paths=["note"]),
 }
 
@@ -73,8 +74,8 @@ def order(id):
     return "--input", json.dumps({"order_id": id})
 
 
-def write_version_2(threshold=10_000):
-    text = Path("support.yaml").read_text().replace("version: 1", "version: 2").replace("> 10000", f"> {threshold}")
+def write_version_2(limit=100_000):
+    text = Path("support.yaml").read_text().replace("version: 1", "version: 2").replace("> 100000", f"> {limit}")
     Path("support2.yaml").write_text(text)
 
 

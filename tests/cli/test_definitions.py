@@ -124,8 +124,8 @@ def test_a_revoked_definitions_loop_says_how_to_end_it(spectre, published):
     spectre("activate", "support@1")
     spectre("send", "refund order A-20", "--id", "big", status=3)
     spectre("revoke", published[0]["definition_ref"][:12])
-    spectre("signal", "big", "approval", "--payload", '{"approved": true}')
-    out = spectre("worker", "--until-idle").out
+    out = spectre("approve", "big").out
+    spectre("worker", "--until-idle")
     assert payments() == []
     assert "definition_revoked" in out
     assert spectre(*advised(out, "stop"), "--json").data["status"] == "stopped"

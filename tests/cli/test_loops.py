@@ -35,7 +35,7 @@ def test_an_id_that_is_run_again_is_the_same_loop(spectre):
 
 def test_run_drives_only_its_own_loop_and_a_worker_drives_the_rest(spectre):
     spectre("run", "support.yaml", "--work", "refund_order", *order("A-20"), "--id", "big", status=3)
-    spectre("signal", "big", "approval", "--payload", "-", stdin=b'{"approved": true}')
+    spectre("approve", "big")
     spectre("run", "refund.yaml", *order("A-17"))
     assert payments() == ["A-17"]
     assert spectre("worker", "--until-idle", "--json").data == {"loops": {"completed": 1}, "interrupted": False}
@@ -80,12 +80,22 @@ def test_a_resolution_must_meet_the_operations_contract(spectre):
 
 
 def test_a_waiting_loop_prints_the_signal_that_answers_it(spectre):
-    out = spectre("run", "support.yaml", "--work", "refund_order", *order("A-20"), "--id", "big", status=3).out
-    assert "approved" in spectre(*advised(out, "signal", {"approved": "yes"}), status=2).err
-    out = spectre(*advised(out, "signal", {"approved": False}), "--by", "support-lead").out
-    assert "not_approved" in spectre(*advised(out, "worker")).out
-    assert '{"approved": false} by support-lead' in spectre("history", "big").out
+    out = spectre("run", "ask.json", "--id", "asks", status=3).out
+    assert "boolean" in spectre(*advised(out, "signal", "yes"), status=2).err
+    out = spectre(*advised(out, "signal", False), "--payload", "-", "--by", "support-lead", stdin=b"false").out
+    assert "asks completed" in spectre(*advised(out, "worker")).out
+    assert "false by support-lead" in spectre("history", "asks").out
+
+
+def test_the_shop_pays_a_large_refund_only_once_a_person_has_approved_it(spectre):
+    out = spectre("run", "refund.py", *order("A-20"), "--id", "big", status=3).out
+    spectre(*advised(out, "reject"))
+    assert "approval_denied" in spectre("worker", "--until-idle").out
+    out = spectre("run", "refund.yaml", *order("A-25"), status=3).out
     assert payments() == []
+    spectre(*advised(out, "approve"))
+    spectre("worker", "--until-idle")
+    assert payments() == ["A-25"]
 
 
 def test_a_loop_is_paused_amended_and_resumed_with_no_agent(spectre, monkeypatch):

@@ -62,7 +62,7 @@ def test_an_interrupted_run_keeps_the_result_in_flight_and_gives_its_lease_back(
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_worker_gives_back_the_lease_of_a_call_that_never_ends(spawn, spectre, number):
     spectre("run", "support.yaml", "--work", "refund_order", *order("A-20"), "--id", "big", status=3)
-    spectre("signal", "big", "approval", "--payload", '{"approved": true}')
+    spectre("approve", "big")
     process = spawn("worker", *A_DAY, "--json", env={"SHOP_STALL": "600"})
     eventually(payments)
     process.send_signal(number)
@@ -127,6 +127,7 @@ def test_the_demo_kills_a_worker_pays_once_and_leaves_nothing_behind(spawn, proj
     assert [report["refund"]["status"], report["crash"]["loop"]["status"], report["message"]["status"]] == [
         "completed"
     ] * 3
+    assert report["approved"]["output"]["amount_cents"] == 10_001
     assert report["triage"] is None
     assert [(each["status"], each["state"]["refunds"]) for each in report["branches"]] == [
         ("active", 1),

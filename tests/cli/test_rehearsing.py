@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ SUPPORT = "support.yaml", "--work", "refund_order"
 
 def test_rehearse_takes_what_recordings_prints_and_calls_nothing(spectre, monkeypatch):
     spectre("run", *SUPPORT, *order("A-20"), "--id", "big", status=3)
-    spectre("signal", "big", "approval", "--payload", '{"approved": true}')
+    spectre("approve", "big")
     view = spectre("run", *SUPPORT, "--id", "big", "--json").data
     monkeypatch.delenv("SPECTRE_AGENT")
     printed = spectre("recordings", "big").out
@@ -36,24 +35,24 @@ def test_a_rehearsed_failure_exits_as_the_loop_did(spectre):
     )
 
 
-def test_a_lower_threshold_reports_exactly_the_loops_between_the_two(spectre):
+def test_a_lower_limit_reports_exactly_the_loops_above_it(spectre):
     spectre("activate", spectre("publish", "support.yaml", "--json").data["ref"], "--init", "support:support/1={}")
     for id, _, cents in ORDERS:
         spectre("send", f"refund order {id}", "--id", id, status=3 if cents > 10_000 else 0)
         if cents > 10_000:
-            spectre("signal", id, "approval", "--payload", json.dumps({"approved": id != "A-28"}))
+            spectre("approve", id)
     spectre("worker", "--until-idle")
     paid = payments()
     assert spectre("replay", "support.yaml", "--json").data["same"] == len(ORDERS)
 
-    write_version_2(threshold=5_000)
+    write_version_2(limit=5_000)
     report = spectre("replay", "support2.yaml", "--json", status=1).data
-    between = sorted(id for id, _, cents in ORDERS if 5_000 < cents <= 10_000)
-    assert sorted(loop["id"] for loop in report["changed"] + report["needs_live"]) == between
-    assert len(between) == len(ORDERS) - report["same"] == 4
+    above = sorted(id for id, _, cents in ORDERS if cents > 5_000)
+    assert sorted(loop["id"] for loop in report["changed"] + report["needs_live"]) == above
+    assert len(above) == len(ORDERS) - report["same"] == 7
     out = spectre("replay", "support2.yaml", status=1).out
-    assert "needs_live: 4 loops of refund_order" in out
-    assert "was to 'pay', now to 'approval'" in out
+    assert "changed: 7 loops of refund_order" in out
+    assert "was to 'pay', now to 'refer'" in out
     assert payments() == paid
 
 

@@ -35,7 +35,7 @@ def test_an_editor_knows_the_operations_and_fields_of_a_new_project(spectre, pro
     spectre("init", "new")
     script = Path("new/refund.py").read_text()
     assert Path("new/stubs.py").read_text() == spectre("schema", "--stubs", "--agent", "new/app.py:agent").out
-    Path("new/misspelt.py").write_text(script.replace("order.total_cents >", "order.total_cent >"))
+    Path("new/misspelt.py").write_text(script.replace("order.total_cents", "order.total_cent"))
     (said,) = type_check(project / "new", "--allow-incomplete-defs", "--allow-untyped-defs", "refund.py", "misspelt.py")
     assert said.startswith('misspelt.py:9: error: "Order" has no attribute "total_cent"; maybe "total_cents"?')
 
@@ -48,14 +48,14 @@ def test_every_command_takes_a_script(spectre, any_store):
     checked = spectre("check", "refund.py", "--json").data
     assert (checked["warnings"], checked["bounds"]["calls"]) == ([], {"find_order": 1, "refund": 1})
     assert '"line 4<br>if order.refunded#58;"' in spectre("graph", "refund.py").out
-    assert "r completed at line 8 in" in spectre("run", "refund.py", *order("A-17"), "--id", "r").out
+    assert "r completed at line 6 in" in spectre("run", "refund.py", *order("A-17"), "--id", "r").out
     assert payments() == ["A-17"]
     assert spectre("publish", "refund.py", "--json").data["skills"] == {"refund": 1}
     spectre("recordings", "r", "--output", "r.json")
     assert "line 3" in spectre("rehearse", "refund.py", *order("A-17"), "--recordings", "r.json").out
     assert spectre("replay", "refund.py", "--json").data["same"] == 1
-    Path("refund.py").write_text(Path("refund.py").read_text().replace("10_000", "1_000"))
-    assert "now to 'wait_approval'" in spectre("replay", "refund.py", status=1).out
+    Path("refund.py").write_text(Path("refund.py").read_text().replace("if order", "if not order"))
+    assert "now failed (not_refundable)" in spectre("replay", "refund.py", status=1).out
 
 
 def test_a_script_may_come_on_standard_input(spectre):

@@ -1,7 +1,6 @@
 import shutil
 import socket
 import threading
-from pathlib import Path
 
 import pytest
 import uvicorn
@@ -9,9 +8,8 @@ from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
 from spectre import Runtime, Skill
-from spectre.cli.shop import app as shop
 from spectre.server import create_app
-from tests.server.desk import TOKEN, fill, make_agent
+from tests.server.desk import SKILL, TOKEN, fill, make_agent
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
 expect.set_options(timeout=60_000)
@@ -58,13 +56,11 @@ def status(page):
     return expect(page.locator("h1 .badge"))
 
 
-def test_an_operator_signs_in_approves_a_refund_and_sees_it_paid(open_console, store, tmp_path):
-    books = shop.Shop(tmp_path / "shop.db")
-    with Runtime(shop.agent, store, deps=books, drive="none") as web:
+def test_an_operator_signs_in_approves_a_refund_and_sees_it_paid(open_console, store):
+    with Runtime(make_agent(), store, drive="none") as web:
         acme = web.instance("acme")
-        acme.activate(web.publish(Skill.load(Path(shop.__file__).with_name("support.yaml"))))
-        with Runtime(shop.agent, store, deps=books) as worker:
-            worker.instance("acme").run("refund_order", {"order_id": "A-20"}, id="refunds/A-20?")
+        with Runtime(make_agent(), store) as worker:
+            worker.instance("acme").run(Skill.from_data(SKILL), work_id="approve", id="refunds/A-20?")
         page = open_console(web)
         sign_in(page, "wrong")
         expect(page.get_by_role("alert")).to_contain_text("not the access token")
@@ -75,13 +71,12 @@ def test_an_operator_signs_in_approves_a_refund_and_sees_it_paid(open_console, s
         page.get_by_role("button", name="Approve").click()
         status(page).to_have_text("running")
 
-        with Runtime(shop.agent, store, deps=books):  # the page follows by itself
+        with Runtime(make_agent(), store):  # the page follows by itself
             status(page).to_have_text("completed")
         expect(page.locator(".node.current .id")).to_have_text("done")
         expect(page.locator(".timeline")).to_contain_text("by operator")
-        assert acme.loop("refunds/A-20?").state["approval"] == {"approved": True, "note": "a regular"}
-    with books.transaction() as db:
-        assert [tuple(row) for row in db.execute("SELECT order_id, amount_cents FROM payments")] == [("A-20", 24_900)]
+        assert acme.loop("refunds/A-20?").state["first"] == {"approved": True, "note": "a regular"}
+        assert [entry.operation for entry in acme.history("refunds/A-20?") if entry.kind == "result"] == ["pay"]
 
 
 def test_an_operator_resolves_an_unknown_outcome_and_sees_the_loop_finish(open_console, runtime, acme):

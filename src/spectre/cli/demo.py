@@ -29,7 +29,7 @@ from spectre.views.text import count
 _AGENT = "spectre.cli.shop.app:agent"
 _INDENT = "   "
 _PATIENCE_SECONDS = 60
-_THRESHOLD, _LOWER_THRESHOLD = 10_000, 5_000
+_LIMIT, _LOWER_LIMIT = 100_000, 5_000
 
 
 def demo(
@@ -37,7 +37,7 @@ def demo(
     serve: Annotated[bool, Option("--serve", help="Then open the console, with an approval waiting.")] = False,
     port: Port = PORT,
 ) -> int:
-    """See a refund survive kill -9, and a Skill upgraded and rolled back. Needs no key or network."""
+    """See refunds survive kill -9 and wait for approval, and a Skill upgraded. Needs no key or network."""
     if serve:
         import_module("spectre.server")  # fail now, and not after the tour, if the extra is missing
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, to kill the child and remove the folder
@@ -45,6 +45,7 @@ def demo(
         tour = _Tour(out, Path(folder))
         tour.refund()
         paid_once = tour.crash()
+        tour.approve()
         tour.route()
         tour.upgrade()
         if serve:
@@ -103,6 +104,16 @@ class _Tour:
         self.report["crash"] = {"worker_status": child.returncode, "loop": view, "payments": payments}
         return paid_once
 
+    def approve(self) -> None:
+        self._heading("Refund order A-25. The script asks nobody, but the shop's Authority holds large refunds")
+        with self._runtime() as runtime:
+            instance = runtime.instance()
+            view = instance.run(self.script, {"order_id": "A-25"}, id="refund-A-25")
+            self._say("It is ", coloured(view.status), f" {remark(view)}, with ", self._paid("A-25"), ".")
+            instance.approve_loop(view.id, by="manager")
+            self.report["approved"] = view = instance.wait_loop(view.id)
+            self._say("The manager approves. It is ", coloured(view.status), ", with ", self._paid("A-25"), ".")
+
     def route(self) -> None:
         self._heading("Publish the Skill in support.yaml, and send it a message")
         with self._runtime() as runtime:
@@ -117,8 +128,8 @@ class _Tour:
                 self._say("No model is configured (SHOP_MODEL), so triage of other messages is left out.")
 
     def upgrade(self) -> None:
-        self._heading(f"Upgrade the Skill, so that approval starts above {_LOWER_THRESHOLD:,} cents, and roll it back")
-        text = self.support.replace("version: 1", "version: 2").replace(f"> {_THRESHOLD}", f"> {_LOWER_THRESHOLD}")
+        self._heading(f"Upgrade the Skill, so that it refunds at most {_LOWER_LIMIT:,} cents, and roll it back")
+        text = self.support.replace("version: 1", "version: 2").replace(f"> {_LIMIT}", f"> {_LOWER_LIMIT}")
         with self._runtime() as runtime:
             instance, second = runtime.instance(), runtime.publish(Skill.parse(text))
             self._say("First, what would version 2 have done differently?")
@@ -155,6 +166,9 @@ class _Tour:
     def _payments(self, order_id: str) -> list[dict[str, Value]]:
         with self.shop.transaction() as db:
             return [dict(row) for row in db.execute("SELECT * FROM payments WHERE order_id = ?", [order_id])]
+
+    def _paid(self, order_id: str) -> str:
+        return count(len(self._payments(order_id)), "payment")
 
     def _send(self, runtime: Runtime, text: str) -> LoopView:
         instance = runtime.instance()

@@ -66,7 +66,12 @@ def profiles() -> list[Profile]:
     return [Profile("shop", model, base_url=os.environ.get("SHOP_MODEL_URL"), api_key=os.environ.get("SHOP_MODEL_KEY"))]
 
 
-agent = Agent("shop", authority=Authority(budget={"cost": 10}), lifespan=open_shop, builtins=True, profiles=profiles())
+authority = Authority(
+    budget={"cost": 10},
+    require_approval={"refund": "= input.amount_cents > 10_000"},  # whatever a workflow says
+    max_calls={"refund": 1},  # or a large refund could be paid in small parts
+)
+agent = Agent("shop", authority=authority, lifespan=open_shop, builtins=True, profiles=profiles())
 
 
 class Order(BaseModel):

@@ -19,25 +19,11 @@ programs:
     version: 1
     entry: lookup
     input: {type: object, required: [order_id], properties: {order_id: {type: string}}}
-    budget: {steps: 7, attempts: 12, cost: 3}
+    budget: {steps: 5, attempts: 12, cost: 3}
     nodes:
       - {id: lookup, kind: step, operation_ref: find_order, input: input.order_id, save_as: order, next: eligible}
       - {id: eligible, kind: decide, predicate_ref: refundable, input: state.order, on_true: large, on_false: denied}
-      - {id: large, kind: decide, when: "= state.order.total_cents > 10000", on_true: approval, on_false: pay}
-      - id: approval
-        kind: wait
-        description: A person approves a large refund.
-        signal: approval
-        payload:
-          type: object
-          required: [approved]
-          properties: {approved: {type: boolean}, note: {type: string}}
-          additionalProperties: false
-        timeout_ms: "= timedelta(days=2)"
-        save_as: approval
-        next: approved
-        on_timeout: unanswered
-      - {id: approved, kind: decide, when: state.approval.approved, on_true: pay, on_false: rejected}
+      - {id: large, kind: decide, when: "= state.order.total_cents > 100000", on_true: refer, on_false: pay}
       - id: pay
         kind: step
         operation_ref: refund
@@ -47,8 +33,7 @@ programs:
       - {id: count, kind: step, operation_ref: tally, input: state.receipt, next: done}
       - {id: done, kind: complete, output: state.receipt}
       - {id: denied, kind: fail, reason: not_refundable}
-      - {id: rejected, kind: fail, reason: not_approved}
-      - {id: unanswered, kind: fail, reason: approval_timed_out}
+      - {id: refer, kind: fail, reason: over_support_limit}
 
   - id: triage
     version: 1
