@@ -90,6 +90,7 @@ FORMS = {
     "int": """
         <int> <arithmetic> <int> ; -<int> ; +<int> ; <int> ** <small> ; <int> <&|^> <int> ; <int> | <int> ; abs(<int>)
         len(<sized>) ; int(<number>) ; int(<str>) ; int(<str>, 16) ; round(<number>) ; round(<int>, <small>)
+        next((<int> for _ in <ints>), <int>)
         math.<floor|ceil>(<number>) ; sum(<iterable>) ; sum(<ints>, <int>) ; <min|max>(<int>, <int>)
         <min|max>(<iterable>, default=<int>) ; <min|max>(<ints>) ; <min|max>(*<ints>, 1, key=abs) ; <ints>[<small>]
         <str>.<find|rfind|index|rindex|count>(<str>) ; <str>.find(<str>, <small>) ; <ints>.<count|index>(<number>)

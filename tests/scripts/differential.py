@@ -14,7 +14,7 @@ from tests.scripts.generator import INPUT, Generator
 from tests.scripts.support import Run, assert_in_script_terms, make_agent, run_in_python
 
 AGENT = make_agent()
-REFUSALS = {"shared_change", "unassigned_variable", "syntax"}
+REFUSALS = {"shared_change", "unassigned_variable", "syntax", "too_costly"}
 CERTAIN_FAILURES = {"wrong_type", "path_missing", "unwritable_path", "too_many_items", "formula_failed"}
 """What the check may refuse of a script that compiles. Such a script is run all the same."""
 BATCH = 50

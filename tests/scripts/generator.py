@@ -168,6 +168,7 @@ class Generator:
         self.random = random.Random(seed)
         self.shares = seed % 4 == 0
         self.has_helper = False
+        self.deepest = self.random.choice([1, 1, 2, 2, 2, 3])  # most of a deep script never runs
         self.is_careful = self.random.random() < 0.6  # it catches most errors, and so runs to its end
 
     def expand(self, template, depth=0):
@@ -203,7 +204,7 @@ class Generator:
             return ["try:", f"    {line}", "except Exception:", "    pass"] if chance.random() < 0.8 else [line]
         if self.shares:
             return [expand("for {shared} in {held}:" if roll < 0.93 else "for _ in range(2):"), *block(True)]
-        if depth >= 3 or roll < 0.5:
+        if depth >= self.deepest or roll < 0.5:
             line = expand("{simple}")
             return ["try:", f"    {line}", "except Exception:", "    b = 1"] if chance.random() < 0.3 else [line]
         if roll < 0.58 and depth:

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import re
+import warnings
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -50,7 +51,7 @@ class World:
         self.calls = []
 
     def call(self, name, value):
-        self.calls.append([name, value])
+        self.calls.append([name, dict(sorted(value.items())) if name == "add" else value])  # keywords have no order
         count = len(self.calls)
         record = {"n": count % 4, "tags": [count % 3], "inner": {"k": 1}, "$py:set": [1]}
         if name == "flaky" and count % 3 == 0:
@@ -111,7 +112,7 @@ class _Fields:
 
 def _forms(world):
     def operation(name):
-        return lambda *given, **named: world.call(name, as_json(dict(sorted(named.items())) or (*given, None)[0]))
+        return lambda *given, **named: world.call(name, as_json(named or (*given, None)[0]))
 
     def at_most(most, items):
         if len(items := list(items)) > most:
@@ -162,7 +163,8 @@ def run_in_python(source, arguments):
     """The calls and the outcome."""
     world = World()
     names = _forms(world)
-    exec(compile(ast.fix_missing_locations(_AsPython().visit(ast.parse(source))), "script", "exec"), names)
+    with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+        exec(compile(ast.fix_missing_locations(_AsPython().visit(ast.parse(source))), "script", "exec"), names)
     try:
         return world.calls, ["completed", as_json(names["main"](**arguments))]
     except OperationError as error:
