@@ -1,6 +1,7 @@
 """A small Agent with a loop in each situation that an operator meets."""
 
 from html.parser import HTMLParser
+from importlib.util import find_spec
 from typing import get_args
 
 from pydantic import BaseModel
@@ -11,7 +12,8 @@ from tests.support.building import call, program
 
 TOKEN = "the-access-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
-OPT_INS = get_args(OptIn)
+OPT_INS = [action for action in get_args(OptIn) if action != "mcp" or find_spec("mcp")]
+"""The first round of `make test-lowest` has no `mcp` extra."""
 VERDICT = {
     "type": "object",
     "required": ["approved"],
