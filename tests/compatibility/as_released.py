@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import runpy
 import sys
 import threading
 from pathlib import Path
 
-from spectre import AsyncRuntime, Carry, Init, Runtime, SpectreError
+from spectre import AsyncRuntime, Carry, Init, Runtime, Skill, SpectreError
 from spectre.store import loops
 from spectre.testing import Clock
 from tests.compatibility import depot, shop
@@ -44,6 +45,18 @@ def open_store(store):
         answer(error.code)
     else:
         answer("opened")
+
+
+def leave_cheats(store, vault_file, cheats_file):
+    """Run half of these Skills as far as they go under no rule, and only start the others."""
+    vault, statuses = runpy.run_path(vault_file), []
+    cheats = list(json.loads(Path(cheats_file).read_text()).items())
+    for drive, half in (("own", cheats[::2]), ("none", cheats[1::2])):
+        with Runtime(vault["vault"](), store, drive=drive, deps=vault["Warden"]()) as runtime:
+            for name, (document, input) in half:
+                begin = runtime.instance(name).run if drive == "own" else runtime.instance(name).start
+                statuses.append(begin(Skill.from_data(document), input, work_id="main").status)
+    answer(statuses)
 
 
 def keep_working(store):

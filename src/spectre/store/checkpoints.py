@@ -318,4 +318,5 @@ def _halt(loop: Loop, last_commit: int, now: int) -> list[Event]:
         return []
     out = [item for item, visit in loop.visits.items() if visit.is_out]
     events = recovery(out, last_commit, now) if out else []
-    return events if loop.stopping or (loop.paused and loop.restored) else [*events, Paused(now, restored=True)]
+    is_halted = loop.paused and loop.restored and not loop.approved  # the pause is what voids approvals
+    return events if loop.stopping or is_halted else [*events, Paused(now, restored=True)]
