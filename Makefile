@@ -34,6 +34,7 @@ simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --schedules 20000 --trees
 	$(BIN)/python -m tests.simulation --schedules 1000 --crowd
 	$(BIN)/python -m tests.simulation --schedules 2000 --ticks
+	$(BIN)/python -m tests.rules.test_cheats 1000
 
 chaos: $(VENV)/.dev
 	$(BIN)/python -m tests.chaos

@@ -50,7 +50,7 @@ def cheat(random):
 def document(random, ways=_RELEASED_WAYS):
     names, nodes = [f"n{number}" for number in range(random.randint(1, 3))], []
     for name, next in zip(names, [*names[1:], "done"], strict=True):
-        nodes += _nodes(random, random.choice(ways), name, next)
+        nodes += _nodes(random, random.choice(ways), name, next, is_released=ways == _RELEASED_WAYS)
     works = [program(*nodes, id="main", mutable_paths=["ps"])]
     for name in EFFECTS:
         works.append(program(_step("it", name, "input", "done"), id=f"just-{name}", budget={"steps": 1, "attempts": 4}))
@@ -61,13 +61,13 @@ def _step(id, operation, input, next):
     return {"id": id, "kind": "step", "operation_ref": operation, "input": input, "next": next}
 
 
-def _nodes(random, way, id, next):
+def _nodes(random, way, id, next, is_released):
     operation, index, then = random.choice([*EFFECTS]), random.randrange(3), f"{id}-then"
     input = f"state.ps.{index}"
     step = _step(id, operation, input, next) | ({"on_error": next} if random.random() < 0.5 else {})
     child = {name: part for name, part in step.items() if name != "operation_ref"} | {"work": f"just-{operation}"}
     fan = {"kind": "each", "items": "state.ps", "input": "item", "max_items": 3, "concurrency": 2}
-    fan |= {"on_item_error": "collect"} if random.random() < 0.5 else {}
+    fan |= {"on_item_error": "collect"} if not is_released and random.random() < 0.5 else {}
     match way:
         case "step":
             return [step]

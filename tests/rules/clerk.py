@@ -27,9 +27,8 @@ class Clerk:
     def _attend(self, instance, root):
         random, loop = self._random, instance.loop(root)
         while children := [each for each in instance.loops(parent=loop.id) if not each.finished]:
-            if loop.waiting and loop.waiting.wait_id not in [
-                each.waiting and each.waiting.wait_id for each in children
-            ]:
+            waits_below = [each.waiting.wait_id for each in children if each.waiting]
+            if loop.waiting and loop.waiting.wait_id not in waits_below:
                 break
             loop = instance.loop(random.choice(children).id)
         if loop.finished:

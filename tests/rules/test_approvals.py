@@ -1,6 +1,9 @@
-import pytest
+from collections.abc import Iterable
 
-from spectre import Authority, Conflict, Invalid, Runtime
+import pytest
+from pydantic import SecretStr
+
+from spectre import Agent, Authority, Conflict, Invalid, Runtime
 from tests.rules.bank import LARGE, RULES, asked, bank, script
 from tests.support.building import call, program, reaches
 
@@ -203,6 +206,33 @@ def test_a_restored_loop_asks_again(runtime, shop, calls):
         copy = other.restore(shop.checkpoint())
         copy.resume_loop("it", repeat_effects=True)
         assert (copy.wait_loop("it").status, calls) == ("waiting", [])
+
+
+def test_a_copy_of_a_copy_asks_again_too(runtime, shop, calls):
+    shop.run(PAY, id="it")
+    with Runtime(runtime.agent, ":memory:") as second, Runtime(runtime.agent, ":memory:") as third:
+        (copy := second.restore(shop.checkpoint())).approve_loop("it")
+        (copy := third.restore(copy.checkpoint())).resume_loop("it", repeat_effects=True)
+        assert (copy.wait_loop("it").status, calls) == ("waiting", [])
+
+
+def run_under_a_rule(hint, rule, input):
+    agent = Agent("bank", authority=Authority(require_approval={"pay": rule}))
+
+    @agent.operation(side_effect="none")
+    def pay(value: dict[str, hint]) -> None: ...
+
+    with Runtime(agent, ":memory:") as runtime:
+        return runtime.instance().run(PAY, {"to": input})
+
+
+def test_a_rule_reads_a_secret_and_a_person_does_not():
+    (held,) = run_under_a_rule(SecretStr, "= input.to == 'thief'", "thief").waiting.calls
+    assert held.input == {"to": "**********"}
+
+
+def test_a_rule_does_not_use_up_what_the_operation_is_to_read():
+    assert "declare a list" in run_under_a_rule(Iterable[int], "= sum(input.to) > 5", [1]).error.message
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ FAULTS = {
     "an each checks only its first item": lambda: _approving(lambda _, call: call.item > 0),
     "a child loses the narrowing": lambda: _without_narrowing(lambda row: row.parent),
     "an approval outlives its pass": lambda: patch.object(approvals, "forget", lambda _: None),
-    "a signal counts as an approval": lambda: _approving(lambda loop, _: loop.signals > 0),
+    "a signal counts as an approval": lambda: _approving(lambda loop, _: loop.signals or loop.inbox),
     "an approval outlives an amendment": lambda: _approving(lambda loop, call: call.item in loop.approved),
     "a rerun loses the narrowing": lambda: _without_narrowing(lambda row: row.rerun_of),
     "an approval outlives a restore": _keeping_approvals_in_a_restore,

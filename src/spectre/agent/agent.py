@@ -190,7 +190,7 @@ class Agent:
 
     def received(self, operation: str, value: Value) -> Value:
         declared = self.find(operation).input
-        return declared.received(declared.load(value))
+        return declared.received(declared.load(value), "rule")
 
     def check_output(self, operation: str, value: Value) -> Value:
         return self.find(operation).result(value)

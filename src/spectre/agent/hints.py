@@ -5,6 +5,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from spectre.contracts.operations import Caveat
+from spectre.contracts.rules import Reader
 from spectre.errors import Invalid
 from spectre.values.caching import cached_property
 from spectre.values.canonical import canonical
@@ -39,8 +40,8 @@ class Declared:
     def load(self, value: Value) -> Any:
         raise NotImplementedError
 
-    def received(self, argument: Any, *, repeatable: bool = False) -> Value:
-        """What `load` gave, as a value. With `repeatable`, it lacks the defaults that are made anew each time."""
+    def received(self, argument: Any, reader: Reader) -> Value:
+        """What `load` gave, as a value."""
         return argument
 
     def dump(self, result: Any, at: str = "result", passed_on: frozenset[str] = frozenset()) -> Value:

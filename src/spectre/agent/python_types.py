@@ -19,6 +19,7 @@ from spectre.agent.walking import Walker
 from spectre.analysis.core_schemas import type_key
 from spectre.analysis.declared import LENIENT
 from spectre.analysis.hinted import AnswerSchema, FaithfulSchema, ReceivedSchema
+from spectre.contracts.rules import Reader
 from spectre.errors import Invalid, Problem, join
 from spectre.values.caching import cached_property
 from spectre.values.meter import TooCostly, charge
@@ -83,10 +84,10 @@ class Hint(Declared):
                 raise Invalid.at(join(at, *path), "wrong_type", message)
         return loaded
 
-    def received(self, argument: Any, *, repeatable: bool = False) -> Value:
+    def received(self, argument: Any, reader: Reader) -> Value:
         try:
-            value = as_value(argument, repeatable)
-        except TooCostly:
+            value = as_value(argument, reader)
+        except Invalid:
             raise
         except _HOSTS_ERRORS as error:
             raise _invalid(error, "input") from None

@@ -7,7 +7,7 @@ one that was shown. Like those in `visits`, these functions change the copy that
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from spectre.contracts.rules import CallRules
+from spectre.contracts.rules import CallRules, Reader
 from spectre.engine.events import Decided, Requested
 from spectre.engine.state import HeldCall, Loop
 from spectre.errors import quote
@@ -22,11 +22,12 @@ class Unapproved(NamedTuple):
     call: HeldCall
 
 
-def held_call(rules: CallRules, received: Value, identity: Callable[[], Value], now: int) -> HeldCall | None:
-    """The call, if it needs an approval. `identity` tells it from any other. Raises `Denied` if it is not allowed."""
-    if not rules.needs_approval(received, now):
+def held_call(rules: CallRules, written: Value, received: Callable[[Reader], Value], now: int) -> HeldCall | None:
+    """The call, if it needs an approval. Raises `Denied` if it is not allowed."""
+    if not rules.needs_approval(received("rule"), now):
         return None
-    return HeldCall(rules.operation, received, size_of(received), digest_of([rules.operation, identity()])[:32])
+    shown, fingerprint = received("person"), digest_of([rules.operation, written, received("fingerprint")])
+    return HeldCall(rules.operation, shown, size_of(shown), fingerprint[:32])
 
 
 def is_approved(loop: Loop, call: HeldCall) -> bool:

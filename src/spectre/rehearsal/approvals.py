@@ -45,7 +45,7 @@ class Host(NamedTuple):
             return None
         registry = self.registry
         received = registry.received(operation, input) if registry and operation in registry.contracts else input
-        call = held_call(rules, received, lambda: input, now)
+        call = held_call(rules, input, lambda reader: None if reader == "fingerprint" else received, now)
         return call and replace(call, input=input)  # a default may be random, and a report must not be
 
 

@@ -198,8 +198,7 @@ class Dispatcher:
     ) -> Any:
         argument = prepare(value)
         loaded = argument.input if operation.contract.cognitive else argument
-        received = operation.input.received
-        call = held_call(rules, received(loaded), lambda: [value, received(loaded, repeatable=True)], self._now())
+        call = held_call(rules, value, partial(operation.input.received, loaded), self._now())
         return Unapproved(argument, call) if call else argument
 
     @cached_property
