@@ -24,6 +24,8 @@ def trial(store, names):
 def test_no_loop_of_the_release_gets_round_a_rule(release, tmp_path):
     random, file = Random(0), tmp_path / "cheats.json"
     cheats = {f"tenant{number}": [document(random), {"ps": payments(random)}] for number in range(16)}
+    for _, input in list(cheats.values())[::4]:
+        input["ps"] = [{"amount": 900, "payee": "lost"}] * 3  # so that some are stored with a visit in doubt
     file.write_text(json.dumps(cheats))
     (folder := tmp_path / "sound").mkdir()
     statuses = release.run("leave_cheats", folder / "spectre.db", vault.__file__, file)
