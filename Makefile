@@ -32,6 +32,7 @@ test-model: $(VENV)/.dev
 simulate: $(VENV)/.dev
 	$(BIN)/python -m tests.simulation --schedules 20000
 	$(BIN)/python -m tests.simulation --schedules 20000 --trees
+	$(BIN)/python -m tests.simulation --schedules 5000 --limits
 	$(BIN)/python -m tests.simulation --schedules 1000 --crowd
 	$(BIN)/python -m tests.simulation --schedules 2000 --ticks
 	$(BIN)/python -m tests.rules.test_cheats 1000

@@ -5,6 +5,7 @@ from spectre.agent.context import Context
 from spectre.contracts.authority import Authority
 from spectre.contracts.inference import InferenceRequest, Profile
 from spectre.contracts.operations import NotApplied, Retry
+from spectre.contracts.rates import Quota, Throttle
 from spectre.errors import Conflict, Denied, Invalid, NotFound, OperationError, Problem, SpectreError, StoreUnavailable
 from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, Resume
 from spectre.generations.bindings import StateBinding
@@ -56,6 +57,7 @@ __all__ = [
     "Problem",
     "Profile",
     "Program",
+    "Quota",
     "Resume",
     "Retry",
     "Runtime",
@@ -63,6 +65,7 @@ __all__ = [
     "SpectreError",
     "StateBinding",
     "StoreUnavailable",
+    "Throttle",
     "Work",
     "decide",
     "digest",

@@ -91,13 +91,25 @@ class StoreUnavailable(SpectreError):
 
 
 class OperationError(SpectreError):
-    """Raised by an operation to say that this attempt did not happen. A Program can read its `details`."""
+    """Raised by an operation to say that this attempt did not happen. A Program can read its `details`.
+
+    `retry_after_ms` is the least back-off, and holds the operation's throttle. It makes the error retryable by default.
+    """
+
+    retry_after_ms: float | None = None
 
     def __init__(
-        self, code: str, message: str = "", retryable: bool = False, *, details: dict[str, Any] | None = None
+        self,
+        code: str,
+        message: str = "",
+        retryable: bool | None = None,
+        *,
+        details: dict[str, Any] | None = None,
+        retry_after_ms: float | None = None,
     ) -> None:
         super().__init__(message or code, code=code, details=details)
-        self.retryable = retryable
+        self.retryable = retry_after_ms is not None if retryable is None else retryable
+        self.retry_after_ms = retry_after_ms
 
 
 def missing_extra(extra: str) -> SpectreError:

@@ -7,7 +7,7 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from spectre import AsyncRuntime, Runtime, Skill
+from spectre import AsyncRuntime, Quota, Runtime, Skill
 from spectre.server import create_app
 from spectre.server.urls import to_segment
 from spectre.values.portable import MIB
@@ -224,3 +224,16 @@ def test_schedules_are_read_freely_and_changed_only_where_allowed(runtime, clien
     )
     assert allowed.delete(nightly).json() == {"removed": "night/ly"}
     assert refusal(client.get(nightly)) == (404, "unknown_schedule")
+
+
+def test_a_quota_is_read_by_anyone_who_may_read_and_set_only_once_allowed(runtime, client, acme):
+    quota, limits = f"{ACME}/quota", {"unfinished": 0, "cost": 2.5}
+    assert client.get(quota).json()["quota"] is None
+    assert refusal(client.put(quota, json={"quota": limits})) == (403, "switched_off")
+
+    client = TestClient(create_app(runtime, token=TOKEN, allow=["quota"]), headers=BEARER)
+    assert refusal(client.put(quota, json={"quota": {"running": 0}})) == (422, "invalid_number")
+    assert client.put(quota, json={"quota": limits}).json() == acme.spending().to_data()
+    assert acme.spending().quota == Quota(**limits)
+    assert refusal(client.post(f"{ACME}/loops", json={"work": "echo"})) == (403, "quota_exceeded")
+    assert client.put(quota, json={"quota": None}).json()["quota"] is None

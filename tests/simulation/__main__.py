@@ -10,6 +10,7 @@ from functools import partial
 from tests.simulation.crowd import run_crowd
 from tests.simulation.damage import run_damaged_schedule
 from tests.simulation.forest import run_forest
+from tests.simulation.rationed import run_rationed
 from tests.simulation.schedule import run_schedule
 from tests.simulation.ticking import run_ticking
 
@@ -27,8 +28,10 @@ def main():
     parser.add_argument("--damage", action="store_true", help="also damage a row in each, and mend it later")
     parser.add_argument("--trees", action="store_true", help="run trees of children and parallel branches")
     parser.add_argument("--ticks", action="store_true", help="have the host's schedules start the loops")
+    parser.add_argument("--limits", action="store_true", help="run under throttles and a quota")
     options = parser.parse_args()
     kinds = {"crowd": run_crowd, "damage": run_damaged_schedule, "trees": run_forest, "ticks": run_ticking}
+    kinds["limits"] = run_rationed
     run = next((run for name, run in kinds.items() if getattr(options, name)), run_schedule)
     seeds = range(options.seed, options.seed + options.schedules)
     if options.schedules == 1:

@@ -93,6 +93,7 @@ class _Errors(logging.Handler):
 
 class Schedule:
     most_loops, most_requests = 4, 4
+    agent = agent
 
     def __init__(self, random, image, candidates, definitions):
         self.random, self.definitions = random, definitions
@@ -170,7 +171,9 @@ class Schedule:
     def _boot(self, drive):
         process = self.scheduler.process(drive)
         options = self._options()
-        runtime = AsyncRuntime(agent, self._link(process), drive=drive, lease_ms=LEASE_MS, deps=self.outside, **options)
+        runtime = AsyncRuntime(
+            self.agent, self._link(process), drive=drive, lease_ms=LEASE_MS, deps=self.outside, **options
+        )
         self.workers[process] = runtime
         process.spawn(runtime.__aenter__())
 

@@ -16,7 +16,8 @@ from spectre.agent.threads import Threads
 from spectre.contracts.authority import Authority, SideEffect, check_authority
 from spectre.contracts.inference import InferenceRequest, Plan, Profile, Selector, cheapest, governed
 from spectre.contracts.operations import Contract
-from spectre.errors import Denied, Invalid, NotFound, OperationError, nearest, quote
+from spectre.contracts.rates import NO_QUOTA, Quota, Throttle, check_quota
+from spectre.errors import Denied, Invalid, NotFound, OperationError, join, nearest, quote
 from spectre.program.nodes import Constraints
 from spectre.skills.checking import CheckResult, check, check_script
 from spectre.skills.migrations import Migration, OperationRequest, OperationResult, pure_contract
@@ -32,7 +33,7 @@ class Agent:
     """The only place with code. Workers drive the loops of the Agent that has their Agent's name.
 
     `lifespan` makes a context manager, plain or async, whose value operations see as `ctx.deps`.
-    `builtins` registers the `core.*` operations.
+    `builtins` registers the `core.*` operations. `quota` holds for each Instance that has none of its own.
     """
 
     def __init__(
@@ -44,9 +45,12 @@ class Agent:
         builtins: bool = False,
         profiles: Iterable[Profile] = (),
         selector: Selector | None = None,
+        quota: Quota | None = None,
     ) -> None:
         self.name = check_name(name, "name")
         self.authority = (check_authority(authority) or Authority()).narrowed_by(None)
+        self.quota = check_quota(quota) or NO_QUOTA
+        self.throttles: dict[str, Throttle] = {}
         self.profiles = tuple(profiles)
         if not all(isinstance(profile, Profile) for profile in self.profiles):
             raise Invalid.at("profiles", "wrong_type", "must be a list of Profiles")
@@ -230,5 +234,8 @@ class Agent:
         return name
 
     def _put(self, operation: Operation[P, R]) -> Operation[P, R]:
+        if (throttle := operation.throttle) and self.throttles.setdefault(throttle.name, throttle) != throttle:
+            message = f"another operation has the throttle {quote(throttle.name)} with other limits"
+            raise Invalid.at(join(operation.name, "throttle"), "invalid_operation", message)
         self._operations[operation.name], self._contracts[operation.name] = operation, operation.contract
         return operation

@@ -5,9 +5,11 @@ import inspect
 import logging
 import os
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spectre.agent.callee import Callee
 from spectre.agent.context import Context
@@ -17,6 +19,7 @@ from spectre.agent.hints import to_portable
 from spectre.agent.operation import Operation
 from spectre.agent.threads import Threads
 from spectre.contracts.operations import NotApplied
+from spectre.contracts.rates import MAX_RETRY_AFTER_MS
 from spectre.engine.events import CRASHED, Outcome
 from spectre.errors import Invalid, OperationError
 from spectre.values.portable import MAX_DEPTH, Value, is_name, measure
@@ -114,11 +117,17 @@ def _failure(operation: Operation[..., Any], error: BaseException) -> Outcome:
     if isinstance(error, OperationError):
         code = error.code if is_name(error.code) and error.code != CRASHED else "operation_error"
         message, retryable = _text(error.message), bool(error.retryable)
-        return Outcome(0, "error", code=code, message=message, retryable=retryable, details=details_of(error))
+        outcome = Outcome(0, "error", code=code, message=message, retryable=retryable, details=details_of(error))
+        return replace(outcome, retry_after_ms=_least_back_off(error.retry_after_ms))
     logger.debug("operation %r raised", operation.name, exc_info=error)  # a traceback may hold content
     if isinstance(error, TaskExited) and error.__cause__:
         error = error.__cause__
     return Outcome(0, "unknown", code="exception", message=f"{type(error).__name__}: {_text(error)}")
+
+
+def _least_back_off(asked: object) -> int:
+    """It often comes from a header, so it may be anything."""
+    return ceil(min(asked, MAX_RETRY_AFTER_MS)) if isinstance(asked, int | float) and asked > 0 else 0
 
 
 def _text(message: object) -> str:

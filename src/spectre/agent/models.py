@@ -48,8 +48,9 @@ async def ask(request: InferenceRequest, operation: Operation[..., Any], ctx: Co
         contract.timeout_ms + _GRACE_MS,
     )
     _account(reply, profile, receipt, ctx)
-    if reply.fault:
-        raise OperationError(reply.fault.code, f"{_named(profile)} {reply.fault.reason}", reply.fault.retryable)
+    if fault := reply.fault:
+        message = f"{_named(profile)} {fault.reason}"
+        raise OperationError(fault.code, message, fault.retryable, retry_after_ms=fault.retry_after_ms)
     answer = reply.text if schema is None else _parse(reply.text, wrapped=schema is not output)
     try:
         operation.result(answer)

@@ -12,6 +12,7 @@ from spectre.agent.hints import Domain, Mode, declared_type
 from spectre.analysis.passing import types_passed_on
 from spectre.contracts.authority import SIDE_EFFECTS, SideEffect
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, SKILL_STATE_ACCESS, Contract, Retry, SkillStateAccess
+from spectre.contracts.rates import Throttle
 from spectre.errors import Invalid, join, nearest
 from spectre.program.program import Program
 from spectre.values.caching import cached_property
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
     retry: Retry
     description: str
     skill_state: SkillStateAccess
+    throttle: Throttle
 
 
 class Operation(Generic[P, R]):
@@ -71,6 +73,13 @@ class Operation(Generic[P, R]):
             and side_effect != "none"
         ):
             message = 'a writer of Skill state is run again on a conflict, so it must be side_effect="none"'
+            raise Invalid.at(name, "invalid_operation", message)
+        self.throttle = options.get("throttle")
+        if not isinstance(self.throttle, Throttle | None):
+            message = 'must be a Throttle, such as Throttle("mail", calls=5)'
+            raise Invalid.at(join(name, "throttle"), "wrong_type", message)
+        if self.throttle and access == "write":
+            message = "a writer of Skill state is run again on a conflict, so no throttle could count its calls"
             raise Invalid.at(name, "invalid_operation", message)
         self.contract = Contract(
             name=name,

@@ -15,6 +15,7 @@ class Fault(NamedTuple):
     retryable: bool
     is_free: bool = False
     """The model certainly did no work."""
+    retry_after_ms: float | None = None
 
 
 class Reply(NamedTuple):
@@ -68,6 +69,8 @@ def fault_of(error: Exception) -> Fault:
     # Pydantic-ai gives a redirect's status only through the client's own error.
     status: int = getattr(error, "status_code", 0) or getattr(error.__cause__, "status_code", 0)
     fault = _fault_of(error, status)
+    if fault.retryable and isinstance(error, exceptions.ModelAPIError) and error.retry_after:
+        fault = fault._replace(retry_after_ms=error.retry_after * 1000)
     if getattr(error, "in_stream", False):
         return fault._replace(is_free=False)
     return fault._replace(reason=f"{fault.reason} (HTTP {status})") if status >= 300 else fault

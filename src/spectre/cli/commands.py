@@ -24,6 +24,7 @@ from spectre.cli import (
     driving,
     loops,
     mcp,
+    quotas,
     rehearsing,
     schedules,
     serving,
@@ -43,7 +44,7 @@ _PANELS: dict[str, list[Command]] = {
     "Run": [driving.run, driving.send, driving.worker, serving.serve],
     "Read": [loops.list_loops, loops.show, loops.history],
     "Control": [loops.pause, loops.resume, loops.stop, loops.amend, loops.resolve, loops.signal, loops.rerun],
-    "The host's rules": [approvals.approve, approvals.reject],
+    "The host's rules": [approvals.approve, approvals.reject, quotas.quota],
     "Try without effects": [rehearsing.recordings, rehearsing.rehearse, rehearsing.replay],
     "Upkeep": [upkeep.checkpoint, upkeep.restore, upkeep.prune],
     "Definitions and state": [

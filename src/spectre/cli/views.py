@@ -43,7 +43,7 @@ def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
     if out.json:
         return
     out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {place(view)} in {view.work}")
-    facts = {"waiting" if view.waiting and not view.error else "reason": clipped(remark(view), 2_000)}
+    facts = {"waiting" if (view.waiting or view.queued) and not view.error else "reason": clipped(remark(view), 2_000)}
     if view.error and view.error.details is not None and view.status != "blocked":
         facts["details"] = brief(view.error.details, _VALUE_WIDTH)
     is_tagged = view.variables is not None and view.work.startswith("_")  # a `def` that runs as a child
@@ -105,6 +105,10 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
         case "approve":
             assert loop.waiting is not None
             yield from _approvals(cli, loop.id, loop.waiting)
+        case "permit":
+            yield "A worker takes it on when its turn at the throttle comes.", ""
+        case "quota":
+            yield "It goes on when the quota has room. To see or change that:", cli.command("quota")
         case "worker":
             flags = ("--until-idle",) if loop.status == "running" else ()
             yield "It needs a worker. If none is running:", cli.command("worker", options=flags, needs_agent=True)

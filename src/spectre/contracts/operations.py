@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import SIDE_EFFECTS, Authority, SideEffect
 from spectre.contracts.inference import Profile
+from spectre.contracts.rates import Quota
 from spectre.program.nodes import CallNode, Infer
 from spectre.values.cost import ZERO
 from spectre.values.portable import Value, check_integer
@@ -106,6 +107,9 @@ class Registry(Protocol):
 
     @property
     def authority(self) -> Authority: ...
+
+    @property
+    def quota(self) -> Quota: ...
 
     @property
     def contracts(self) -> Mapping[str, Contract]: ...

@@ -151,6 +151,8 @@ class Outcome(_Event, frozen=True, tag="outcome"):
     details: Value = None
     noticed_at: int | None = None
     """When a lost attempt was found. `at` is then its worker's last commit, from which its timeout is counted."""
+    retry_after_ms: int = 0
+    """The least back-off. What it adds is a wait for the provider, which spends no budget."""
 
 
 class Spawned(_Event, frozen=True, tag="spawned"):

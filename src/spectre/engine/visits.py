@@ -209,7 +209,8 @@ def _try_again(program: Program, loop: Loop, visit: Visit, outcome: Outcome, may
         _give_up(program, loop, item, Failure(BUDGET_EXHAUSTED, message, loop.node), fatal=True)
     elif again:
         loop.duration_ms = max(loop.duration_ms, resumes)
-        put(loop, item, replace(visit, phase="due", ready_at=outcome.at + delay, retrying=True))
+        ready_at = outcome.at + max(delay, outcome.retry_after_ms)
+        put(loop, item, replace(visit, phase="due", ready_at=ready_at, retrying=True))
     else:
         _give_up(program, loop, item, error, fatal=False)
 

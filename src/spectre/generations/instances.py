@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spectre.contracts.rates import Quota
 from spectre.errors import Conflict, Denied, NotFound, quote
 from spectre.generations.bindings import StateBinding, refuse_if_held, unpurged
 from spectre.values.portable import Record, Value, check_integer
@@ -54,6 +55,8 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
     fencing_token: int = 0
     held_until: int = 0
     """When the lease of `own()` ends. Without a lease, the next claimant simply becomes the owner."""
+    quota: Quota | None = None
+    """In place of its Agent's."""
 
     @property
     def generation(self) -> int:

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias, TypeVar
 from spectre.agent.agent import Agent
 from spectre.agent.forks import call_in_children, inherited_runtime
 from spectre.analysis.rules import require_sound_rules
+from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
 from spectre.runtime.gates import Gates
@@ -68,6 +69,10 @@ class Backend:
         if self.registered is None:
             raise Invalid("this needs the Agent, and the Runtime was opened without one", code="agent_required")
         return self.registered
+
+    @property
+    def default_quota(self) -> Quota:
+        return self.registered.quota if self.registered else NO_QUOTA
 
     async def open(self) -> None:
         if self.state == "inherited":

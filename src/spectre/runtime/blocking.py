@@ -67,6 +67,8 @@ class Instance:
     pause_schedule = _blocking(AsyncInstance.pause_schedule)
     resume_schedule = _blocking(AsyncInstance.resume_schedule)
     remove_schedule = _blocking(AsyncInstance.remove_schedule)
+    set_quota = _blocking(AsyncInstance.set_quota)
+    spending = _blocking(AsyncInstance.spending)
     activate = _blocking(AsyncInstance.activate)
     install = _blocking(AsyncInstance.install)
     works = _blocking(AsyncInstance.works)

@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Self
 
 from spectre.contracts.authority import Authority, check_authority
+from spectre.contracts.rates import Quota, check_quota
 from spectre.engine.state import Status
 from spectre.generations.activation import Transition
 from spectre.generations.bindings import Retention, StateBinding, unpurged
@@ -34,14 +35,14 @@ from spectre.skills.definitions import Candidate
 from spectre.skills.handoffs import FlowEvent, Handoff
 from spectre.skills.materialization import Materialization
 from spectre.skills.works import WorkView
-from spectre.store import instances
+from spectre.store import instances, quotas
 from spectre.store.records import StoredLoop
 from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
 from spectre.views.filters import LoopFilter
 from spectre.views.history import HistoryEntry
-from spectre.views.summaries import LoopSummary, LoopView
+from spectre.views.summaries import LoopSummary, LoopView, Spending
 
 
 class AsyncInstance:
@@ -337,6 +338,20 @@ class AsyncInstance:
     async def remove_schedule(self, id: str) -> None:
         """Remove a schedule and its record. Its loops stay."""
         await scheduling.remove(self._backend, key_of(self.id, id))
+
+    # The quota.
+
+    async def set_quota(self, quota: Quota | None) -> None:
+        """Give the Instance a quota in place of its Agent's. With None it has the Agent's again."""
+        own, backend = check_quota(quota), self._backend
+        await backend.write(lambda tx: quotas.set_own(tx, self.id, own, backend.default_quota))
+        if backend.worker:
+            backend.worker.resources.quotas.forget()
+            backend.worker.wake()
+
+    async def spending(self) -> Spending:
+        """The quota in force, the loops that count against it, and the cost of the present window."""
+        return await self._backend.read(lambda tx: quotas.spending(tx, self.id, self._backend.default_quota), long=True)
 
     # Activations and Skill state.
 

@@ -263,7 +263,7 @@ def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: boo
         raise answer
     if answer.created_us != row.created_us or answer.input_digest != row.input_digest or answer.work != row.work:
         return _existing(backend, answer, row.work, row.input_digest)
-    if not leased:  # otherwise the worker does this, before it drives the loop
+    if not (leased and answer.epoch):  # otherwise the worker does this, before it drives the loop
         announce_start(backend.observers, first.after)
         backend.notice(answer)
     return first.after

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request
 from starlette.concurrency import run_in_threadpool
 
+from spectre.contracts.rates import Quota
 from spectre.engine.state import Status
 from spectre.errors import Invalid, NotFound, quote
 from spectre.generations.bindings import StateBinding
@@ -24,7 +25,7 @@ from spectre.skills.skill import Skill, is_skill
 from spectre.skills.works import WorkView
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
 from spectre.values.portable import Value
-from spectre.views.summaries import LoopView
+from spectre.views.summaries import LoopView, Spending
 
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
@@ -294,6 +295,21 @@ async def list_works(grant: Reader) -> structs.Works:
 async def show_work(grant: Reader, work: Segment) -> WorkView:
     """One Work with its source, by `skill/work` or by an id that no other has."""
     return (await grant.instance.works(work))[0]
+
+
+@api.route("GET", _INSTANCE + "/quota")
+async def show_quota(grant: Reader) -> Spending:
+    """The quota in force, and what counts against it."""
+    return await grant.instance.spending()
+
+
+@api.route("PUT", _INSTANCE + "/quota")
+async def set_quota(
+    grant: Annotated[Grant, may("quota")], body: Annotated[structs.OwnQuota, json_body(structs.OwnQuota)]
+) -> Spending:
+    """Give the Instance a quota of its own or, with null, the Agent's. It is off unless the host turns it on."""
+    await grant.instance.set_quota(Quota(**body.quota.given()) if body.quota else None)
+    return await grant.instance.spending()
 
 
 @api.route("GET", _INSTANCE + "/definitions")

@@ -53,6 +53,17 @@ class Message(Body):
     expected_generation: int | None = None
 
 
+class QuotaLimits(Body):
+    running: int | None = None
+    unfinished: int | None = None
+    cost: float | int | str | None = None
+    per_ms: int | UnsetType = UNSET
+
+
+class OwnQuota(Body):
+    quota: QuotaLimits | None
+
+
 class Control(Body, kw_only=True):
     expected_revision: int | None = None
 

@@ -1,15 +1,18 @@
 """Writing loops: starting them, and fenced commits. Any number share a transaction, and each has its own answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from math import inf
 from operator import itemgetter
 from typing import TypeAlias
 
 from msgspec.structs import astuple, replace
 
+from spectre.contracts.rates import QUOTA_EXCEEDED
 from spectre.engine.state import FINISHED
-from spectre.errors import Denied
+from spectre.errors import Denied, quote
 from spectre.generations.instances import InstanceRecord
-from spectre.store import instances, loops, trees
+from spectre.store import instances, loops, quotas, trees
 from spectre.store.database import Batch, Row, Transaction, marks
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
 from spectre.store.side_writes import Refusal
@@ -82,6 +85,7 @@ def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRec
     }
     seen.update(records)
     answers = [_admit(records[each.before.instance], each) for each in starts]
+    _hold_to_quotas(tx, starts, records, answers)
     firsts: dict[Key, tuple[LoopRow, Commit]] = {}
     for answer, each in zip(answers, starts, strict=True):
         if isinstance(answer, LoopRow):
@@ -95,14 +99,44 @@ def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRec
     ]
 
 
+def _hold_to_quotas(
+    tx: Transaction, starts: Sequence[Commit], records: Mapping[str, InstanceRecord], answers: list[LoopRow | Denied]
+) -> None:
+    """Refuse the starts that pass `unfinished`. Under `running` a loop begins unleased, since claims count that."""
+    counted = [(each.before.instance, index) for index, each in enumerate(starts) if is_counted(each, records)]
+    for instance, own in groupby(sorted(counted), itemgetter(0)):
+        indexes = [index for _, index in own]
+        quota = records[instance].quota or starts[indexes[0]].quota
+        quotas.take_turn(tx, instance, quota)
+        room = inf if quota.unfinished is None else quota.unfinished - quotas.unfinished(tx, instance)
+        new: set[Key] = set()
+        for index in indexes:
+            if isinstance(row := answers[index], Denied):
+                continue
+            if len(new) >= room and row.key not in new:
+                message = f"{quote(instance)} has its quota of {quota.unfinished} unfinished loops"
+                answers[index] = Denied(message, code=QUOTA_EXCEEDED)
+            elif not loops.find(tx, row.key):
+                new.add(row.key)
+                if quota.running is not None and row.worker:
+                    answers[index] = replace(row, worker=None, epoch=0, due_at=0)
+
+
+def is_counted(start: Commit, records: Mapping[str, InstanceRecord]) -> bool:
+    """Whether the start must be made under locks: a quota counts it, or nothing is known of its Instance."""
+    record = records.get(start.before.instance)
+    return record is None or (record.quota or start.quota).counts_loops
+
+
 def start_without_locks(
     starts: Sequence[Commit], seen: Mapping[str, InstanceRecord]
 ) -> tuple[list[Batch], list[LoopRow]] | None:
     """The batch that makes each of these loops if its Instance is still as it was seen, and the rows it would make."""
     rows = {}
     for each in starts:
-        record = seen.get(each.before.instance)
-        if not (record and isinstance(row := _admit(record, each), LoopRow)) or row.key in rows:
+        if is_counted(each, seen):
+            return None
+        if not isinstance(row := _admit(seen[each.before.instance], each), LoopRow) or row.key in rows:
             return None
         rows[row.key] = row
     bodies = {name: encode(seen[name]) for name in {instance for instance, _ in rows}}

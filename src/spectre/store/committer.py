@@ -41,7 +41,7 @@ class Committer:
         """Commit a loop's first revision, and answer as `commits.start` does."""
         if self.database.is_remote and first.is_large:
             return cast(LoopRow | Denied, await self.commit_apart(first))
-        is_apart = self.database.is_remote and (first.needs_transaction or first.before.instance not in self._seen)
+        is_apart = self.database.is_remote and (first.needs_transaction or commits.is_counted(first, self._seen))
         answer: LoopRow | Denied | None = None if is_apart else await self._shared.add(first)
         if answer is None:
             return cast(LoopRow | Denied, await self._locked_starts.add(first))

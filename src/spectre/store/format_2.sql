@@ -128,3 +128,22 @@ CREATE TABLE spectre.schedules (
 );
 CREATE INDEX spectre_schedules_by_time ON spectre.schedules (agent, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX spectre_schedules_queued ON spectre.schedules (agent, instance, next_at) WHERE due_at = 0;
+
+-- A throttle's permits or a cost quota's spending, with whose turn it is. `instance` is empty for a shared throttle.
+-- `look_at` is when there may be room for the loops that stand in line, and NULL if none does.
+CREATE TABLE spectre.lines (
+    agent TEXT COLLATE "C" NOT NULL,
+    tag TEXT COLLATE "C" NOT NULL,
+    instance TEXT COLLATE "C" NOT NULL,
+    look_at BIGINT,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (instance, tag, agent)
+);
+CREATE INDEX spectre_lines_due ON spectre.lines (agent, look_at) WHERE look_at IS NOT NULL;
+
+-- The row that is locked to count an Instance's loops against its quota.
+CREATE TABLE spectre.quota_turns (
+    instance TEXT COLLATE "C" PRIMARY KEY,
+    running BIGINT
+);
+CREATE INDEX spectre_loops_leased ON spectre.loops (instance) WHERE worker IS NOT NULL;

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
 
+from msgspec.structs import replace
+
 from spectre.engine.events import ENGINE
 from spectre.store import reports, schedules
 from spectre.store.database import Transaction, marks
@@ -77,6 +79,25 @@ def ready(tx: Transaction, agent: str, needs: str, instance: str, since_us: int,
     query = f"""SELECT {COLUMNS} {_READY} AND needs = ? AND instance = ? AND created_us >= ?
                 {_IN_ORDER} LIMIT ? FOR UPDATE SKIP LOCKED"""
     return list(starmap(LoopRow, tx.rows(query, agent, needs, instance, since_us, most)))
+
+
+def queue_length(tx: Transaction, agent: str, needs: str, instance: str) -> int:
+    """Counted up to 100."""
+    query = f"SELECT COUNT(*) FROM ({_INSTANCE} = ? {_IN_ORDER} LIMIT {_MOST_COUNTED}) AS due"
+    return int(tx.rows(query, agent, needs, instance)[0][0])
+
+
+def first_in_queue(tx: Transaction, agent: str, instance: str, most: int) -> list[Key]:
+    """An Instance's oldest loops that wait for nothing but a worker."""
+    query = f"SELECT instance, id {_READY} AND needs = '' AND instance = ? {_IN_ORDER} LIMIT ?"
+    return [(instance, id) for instance, id in tx.rows(query, agent, instance, most)]
+
+
+def leave_line(tx: Transaction, agent: str, needs: str, instance: str, most: int) -> list[Key]:
+    """Move an Instance's oldest loops with these needs to the queue that workers serve."""
+    rows = ready(tx, agent, needs, instance, 0, most)
+    pass_over(tx, [replace(row, needs="") for row in rows])
+    return [row.key for row in rows]
 
 
 def is_busy(tx: Transaction, agent: str, can_meet: Callable[[str], bool], lease_ms: int) -> bool:

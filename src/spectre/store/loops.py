@@ -14,17 +14,27 @@ from spectre.engine.state import Failure, Status
 from spectre.engine.transitions import advance_all, begin, newer_engine
 from spectre.errors import Invalid, NotFound, quote
 from spectre.skills.definitions import Definition
-from spectre.store import catalog, lists, trees
+from spectre.store import catalog, lines, lists, quotas, trees
 from spectre.store.damage import CORRUPT, Corrupt, corrupt, reading
 from spectre.store.database import Transaction
 from spectre.store.recent import RecentLoops
-from spectre.store.records import COLUMNS, JOINING, PRUNED, Key, LoopRow, StoredLoop, decode_events, progress_of
+from spectre.store.records import (
+    COLUMNS,
+    IN_LINE,
+    JOINING,
+    PRUNED,
+    Key,
+    LoopRow,
+    StoredLoop,
+    decode_events,
+    progress_of,
+)
 from spectre.values.footprint import footprint
 from spectre.values.meter import meter_in_use, pace
 from spectre.values.moments import moment
 from spectre.values.portable import Value, decode
 from spectre.views.history import HistoryEntry
-from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
+from spectre.views.summaries import CHILD_BLOCKED, LoopSummary, Queued
 
 View = TypeVar("View", bound=LoopSummary)
 _JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
@@ -232,6 +242,7 @@ class Notes(Struct, frozen=True):
     """The fields of its view that come from its descendants."""
     waiter: str | None = None
     """The one descendant that waits for a person, if that is all that the tree waits for."""
+    queued: Queued | None = None
 
 
 def notes_on(tx: Transaction, row: LoopRow) -> Notes:
@@ -240,6 +251,10 @@ def notes_on(tx: Transaction, row: LoopRow) -> Notes:
         return Notes(tree=tree | {"waiting": progress_of(waiters[0]).waiting}, waiter=waiters[0].id)
     if row.status == "blocked":
         return Notes(late=evidence(tx, row), tree=tree)
+    if row.needs.startswith(IN_LINE):
+        return Notes(tree=tree, queued=lines.queued(tx, row))
+    if row.due_at == 0 and quotas.has_all_it_may_run(tx, row.instance):
+        return Notes(tree=tree, queued=Queued("running"))
     query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
     found = tx.row(query, row.agent, row.program) if row.due_at == 0 else None
     return Notes(lacking=decode(found[0]) if found else (), tree=tree)
@@ -259,6 +274,8 @@ def _from_below(tx: Transaction, row: LoopRow) -> dict[str, Any]:
 
 def annotated(view: View, row: LoopRow, notes: Notes) -> View:
     view = replace(view, **notes.tree) if notes.tree else view
+    if notes.queued:
+        return replace(view, queued=notes.queued)
     if row.status == "blocked" and view.error and (details := view.error.details):
         late = [each for each in notes.late if each["attempt_id"] in details["attempt_ids"]]
         return replace(view, error=replace(view.error, details=details | {"late_results": late}))

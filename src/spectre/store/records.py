@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Authority
+from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.engine.children import report_of
 from spectre.engine.events import ENGINE, Event, Reported, Started
 from spectre.engine.snapshots import to_snapshot
@@ -37,6 +38,8 @@ JOINING: Final = "joining"
 """The two statuses that only rows have."""
 APPROVAL: Final = ""
 """The `signal` of a row that waits for an approval. No signal has this name."""
+IN_LINE: Final = "line:"
+"""How the `needs` begin of a loop that waits for a permit or a cost quota."""
 LIVE = (*UNFINISHED, JOINING)
 SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
@@ -249,6 +252,8 @@ class Commit(Struct, frozen=True):
     snapshot: bytes | None
     release: bool
     side_writes: Sequence[SideWrite] = ()
+    quota: Quota = NO_QUOTA
+    """For a start, that of an Instance which has none of its own."""
 
     @property
     def moves(self) -> bool:

@@ -9,6 +9,7 @@ from spectre.store.side_writes import SideWrite
 from spectre.values.portable import MIB
 
 _MOST_AT_ONCE, _BYTES_AT_ONCE = 1_000, 16 * MIB
+_IS_IN_LINE = "substr(needs, 1, 5) = 'line:'"
 
 
 class Report(NamedTuple):
@@ -61,13 +62,14 @@ def addressees(tx: Transaction, agent: str) -> list[Addressee]:
                CROSS JOIN spectre.loops AS loops
                WHERE loops.instance = found.instance AND loops.id = found.addressee
                  AND loops.damage IS NULL AND loops.engine <= {ENGINE}
-                 AND NOT (found.has_ended AND COALESCE(loops.due_at, -1) = 0)"""
+                 AND NOT (found.has_ended AND COALESCE(loops.due_at, -1) = 0 AND NOT {_IS_IN_LINE})"""
     return [Addressee(*row) for row in tx.rows(query, agent)]
 
 
 def wake_parents(tx: Transaction, keys: Sequence[tuple[str, str]]) -> None:
     """Make ready those that no worker holds. One that is locked just now is found again at the next look."""
-    query = """UPDATE spectre.loops SET due_at = 0 WHERE (instance, id) IN (
+    query = f"""UPDATE spectre.loops SET due_at = 0, needs = CASE WHEN {_IS_IN_LINE} THEN '' ELSE needs END
+               WHERE (instance, id) IN (
                    SELECT loops.instance, loops.id FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
                    WHERE loops.instance = batch.instance AND loops.id = batch.id AND loops.worker IS NULL
                      AND loops.status IN ('running', 'joining', 'waiting', 'paused', 'blocked') AND loops.damage IS NULL

@@ -1,7 +1,7 @@
 """What a commit writes beside its own loop. All of it lands with the commit, or none does.
 
-Locks are taken in this order: the Instance, then loops. A worker's batch of commits takes its loops in any order, so
-whatever else takes several does not wait for one while it holds another.
+Locks are taken in this order: the Instance, loops, then lines. A worker's batch of commits takes its loops in any
+order, so whatever else takes several does not wait for one while it holds another.
 """
 
 from abc import ABC, abstractmethod
@@ -20,18 +20,21 @@ class Refusal(Struct, frozen=True):
     """Why a side write kept its commit from landing, and what the driver does about it.
 
     `wait`: send the commit again later. `repeat`: run the item's attempt again, under the same intent.
-    `hold`: record that the loop can go no further.
+    `hold`: record that the loop can go no further. `queue`: drop the intent, and ask for its permit later.
     """
 
-    remedy: Literal["wait", "repeat", "hold"]
+    remedy: Literal["wait", "repeat", "hold", "queue"]
     item: int
     code: str
     message: str
 
 
 class SideWrite(ABC):
+    has_readied = False
+    """Whether it has made other loops ready for a worker."""
+
     def prepare(self, tx: Transaction) -> Refusal | None:
-        """Take the locks that come before the loop's, and say whether the write is refused. It writes nothing."""
+        """Take the locks that come before the loop's, and say whether the write is refused. It may yet not land."""
         return None
 
     @abstractmethod

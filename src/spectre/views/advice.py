@@ -6,7 +6,10 @@ from spectre.engine.events import REVOKED
 from spectre.views.summaries import CHILD_BLOCKED, LoopSummary
 from spectre.views.text import when
 
-Remedy: TypeAlias = Literal["resolve", "child", "stop", "mend", "resume", "signal", "approve", "worker"]
+Remedy: TypeAlias = Literal[
+    "resolve", "child", "stop", "mend", "resume", "signal", "approve", "permit", "quota", "worker"
+]
+_QUOTAS = {"cost": "for its Instance's quota of cost", "running": "for its Instance's quota of running loops"}
 
 
 def remark(loop: LoopSummary) -> str:
@@ -21,6 +24,9 @@ def remark(loop: LoopSummary) -> str:
     if waiting:
         cause = f"for the signal {' or '.join(waiting.wait_ids)}" if waiting.signal else "on a timer"
         return f"{cause}, until {when(waiting.deadline)}" if waiting.deadline else cause
+    if queued := loop.queued:
+        cause = f"for a permit of the throttle {queued.name}" if queued.name else _QUOTAS[queued.reason]
+        return f"{cause}, until {when(queued.until)}" if queued.until else cause
     return "stopping once its visits are settled" if loop.stopping and not loop.finished else ""
 
 
@@ -40,4 +46,6 @@ def remedy(loop: LoopSummary) -> Remedy | None:
         return "resume"
     if loop.waiting and loop.waiting.is_approval:
         return "approve"
+    if loop.queued:
+        return "permit" if loop.queued.reason == "throttle" else "quota"
     return "signal" if loop.waiting and loop.waiting.signal else "worker"

@@ -3,9 +3,11 @@
 from datetime import datetime
 from decimal import Decimal
 from math import inf
+from typing import Literal
 
 from msgspec.structs import replace
 
+from spectre.contracts.rates import Quota
 from spectre.engine.controls import open_attempts
 from spectre.engine.fans import item_outcomes
 from spectre.engine.state import FINISHED, Failure, Loop, Status
@@ -58,6 +60,25 @@ class WaitingFor(Record, frozen=True, omit_defaults=True):
         return self.signals or ({self.signal: self.wait_id} if self.signal else {})
 
 
+class Queued(Record, frozen=True):
+    """What a running loop waits for: a permit of the throttle `name`, or room in its Instance's quota."""
+
+    reason: Literal["throttle", "cost", "running"]
+    name: str | None = None
+    until: datetime | None = None
+    """It goes on no sooner, unless the limit is changed."""
+
+
+class Spending(Record, frozen=True):
+    """What an Instance has and has spent. Cost is counted only under a quota that limits it."""
+
+    quota: Quota | None
+    running: int
+    unfinished: int
+    cost: Decimal
+    window_ends_at: datetime | None
+
+
 class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     """A loop without its three values."""
 
@@ -81,6 +102,7 @@ class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     children: dict[str, int] = {}
     """How many it has had, by their present status."""
     labels: dict[str, str] = {}
+    queued: Queued | None = None
 
     @property
     def finished(self) -> bool:

@@ -40,7 +40,7 @@ class Admission:
     def __init__(
         self, occupants: Mapping[Key, Occupant], concurrency: int, memory: int, wake: Callable[[], None]
     ) -> None:
-        self._clock, self._wake = asyncio.get_running_loop().time, wake
+        self._clock, self.wake = asyncio.get_running_loop().time, wake
         self.seats: dict[Key, Seat] = {}
         self.slots = Slots(concurrency)
         self.memory = Memory(memory, concurrency)
@@ -103,7 +103,7 @@ class Admission:
         self.free_slot(seat)
         self.memory.leave(seat, seat.definition_ref)
         if self.memory.room.waiting:
-            self._wake()
+            self.wake()
 
     def free_slot(self, seat: Seat) -> None:
         if seat.is_running:
@@ -112,7 +112,7 @@ class Admission:
             self.slots.free(seat.key[0])
             self.memory.count(seat)
             if self.slots.waiting:
-                self._wake()
+                self.wake()
 
     def may_step(self, seat: Seat, is_idle: bool) -> bool:
         """Whether a loop may do what is due. If not, and it has no attempt out, it is now `leaving`."""

@@ -70,7 +70,8 @@ class Attempt:
         self.asking = visit.phase == "asking"
         self.callee = operation.reconcile if self.asking else operation.callee
         terms = visit.terms
-        is_paid = terms.cost or operation.contract.cognitive  # a model's price is known only afterwards
+        # A model's price is known only afterwards.
+        is_paid = terms.cost or operation.contract.cognitive or operation.throttle
         self.is_free = not (
             terms.has_effect or is_paid or terms.writes_skill_state or loop.commit_intent_first or visit.crashes
         )
@@ -83,6 +84,11 @@ class Attempt:
     @property
     def id(self) -> str:
         return self.loop.attempt_id(self.item, self.visit.attempt)
+
+    @property
+    def permit(self) -> str:
+        """What a throttle knows it by."""
+        return f"{self.loop.idempotency_key(self.item)}.{self.visit.attempt}"
 
     def is_current(self, loop: Loop) -> bool:
         """Whether its visit is unsettled and has had no later attempt."""

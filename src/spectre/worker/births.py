@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Registry
+from spectre.contracts.rates import NO_QUOTA
 from spectre.engine.computing import compute_initial, first_surroundings, identity
 from spectre.engine.events import ENGINE, Origin, Parentage, Started
 from spectre.engine.state import MARK, derive, mark
@@ -108,4 +109,5 @@ def first_commit(
     if value_limit:
         measure(sealed.input, "input", limit=value_limit)
         measure(unborn.loop.state.value, "the initial state", limit=value_limit)
-    return commit_of(unborn, [started], unborn.loop, now, release=True)
+    first = commit_of(unborn, [started], unborn.loop, now, release=True)
+    return first if registry.quota is NO_QUOTA else replace(first, quota=registry.quota)

@@ -1,15 +1,17 @@
 """Finding the loops that wait for a worker, and claiming those that it has room for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from spectre.contracts.rates import Quota
 from spectre.engine.events import ENGINE
 from spectre.skills.definitions import Definition
-from spectre.store import catalog, leases
+from spectre.store import catalog, leases, lines, quotas
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow
 from spectre.worker.admission import Admission
@@ -46,6 +48,11 @@ class Claims:
         self.agent, self._database = resources.agent.name, resources.store.database
         self._queues: list[Queue] = []
         self._last_instance = ""
+        self._has_lines = False
+        """Whether the last look found a loop that stands in line."""
+        self._limited: dict[str, Quota] = {}
+        self.held_back: set[str] = set()
+        """The Instances that had more loops due than their quota of `running` leaves room for."""
         self._orphans = Orphans(resources.lease_ms, wake)
         self.next_tick: int | None = None
         """When a schedule falls due, as of the last survey."""
@@ -65,10 +72,36 @@ class Claims:
         """Tell admission who waits, even if there is no room, and say when the next timer falls due."""
         queues, due_at = await self._find_queues()
         self._orphans.look_again()
+        if self._has_lines and (look_at := await self._tend_lines()) is not None:
+            due_at = look_at if due_at is None else min(due_at, look_at)
+        queues = await self._within_quotas(queues)
         # Instances come in turn, and of each the loops that have been passed over come first.
         self._queues = sorted(queues, key=lambda q: (q.instance <= self._last_instance, q.instance, not q.needs))
         self.admission.expect((needs_of(needs), instance, length) for needs, instance, length in self._queues)
         return due_at
+
+    async def _tend_lines(self) -> int | None:
+        """Call the loops whose turn has come, and say when to look again."""
+        look_at = await self._database.run(partial(lines.next_look, agent=self.agent), write=False, urgent=True)
+        if look_at is None or look_at > (now := self.resources.store.now()):
+            return look_at
+        tend = partial(lines.tend, agent=self.agent, limit_at=self.resources.quotas.limit_at)
+        await self._database.run(tend, write=True, urgent=True)
+        return now + 1
+
+    async def _within_quotas(self, queues: list[Queue]) -> list[Queue]:
+        """Loops that a quota holds back do not wait for a slot, so nobody gives one up for them."""
+        known = await self.resources.quotas.of_all({each.instance for each in queues})
+        self._limited = {each.instance: known[each.instance] for each in queues if known[each.instance].running}
+        self.held_back = set()
+        if not self._limited:
+            return queues
+        room = await self._database.run(partial(_room_to_run, self._limited), write=False, urgent=True)
+        self.held_back = {each.instance for each in queues if each.length > room.get(each.instance, each.length)}
+        shortened = [each._replace(length=min(each.length, room.get(each.instance, each.length))) for each in queues]
+        if not any(each.length for each in shortened):  # other Instances may lie beyond those that were looked at
+            self._last_instance = max((each.instance <= self._last_instance, each.instance) for each in queues)[1]
+        return [each for each in shortened if each.length]
 
     async def take(self) -> tuple[list[Claim], bool]:
         """Claim loops for the free slots, and say whether the queues moved. The caller seats them at once."""
@@ -105,6 +138,8 @@ class Claims:
 
     def _claim(self, choice: "_Choice", queues: list[Queue], shares: Counter[str]) -> "_Choice":
         wanted = shares.copy()
+        for instance in sorted(self._limited.keys() & wanted.keys()):
+            wanted[instance] = min(wanted[instance], quotas.room_to_claim(choice.tx, instance, self._limited[instance]))
         for queue in queues:
             for row in self._lock_due(choice.tx, queue, wanted[queue.instance]):
                 if choice.consider(row):
@@ -122,9 +157,12 @@ class Claims:
         most = len(self.admission.slots.held) + _POOR_INSTANCES_AT_A_TIME
 
         def look(tx: Transaction) -> list[Queue]:
+            found_needs = leases.needs_in_queue(tx, self.agent)
+            self._has_lines = any(needs_of(needs).line for needs in found_needs)
             return [
                 Queue(needs, *found)
-                for needs in filter(self.can_meet, leases.needs_in_queue(tx, self.agent))
+                for needs in found_needs
+                if self.can_meet(needs) and not needs_of(needs).line
                 for found in leases.instances_in_queue(tx, self.agent, needs, self._last_instance, most).items()
             ]
 
@@ -167,7 +205,7 @@ class _Choice:
         """Whether the loop is claimed."""
         if self._admission.holds(row.key):
             return False
-        needs, ref = needs_of(row.needs), row.definition_ref
+        needs, ref = needs_of(row.needs)._replace(line=""), row.definition_ref
         if row.engine > ENGINE:
             return self._pass_over(row, replace(row, needs=needs._replace(engine=row.engine).to_text()))
         if row.program not in self.missing:
@@ -191,6 +229,10 @@ class _Choice:
         if after.needs != before.needs:
             self.passed_over.append(after)
         return False
+
+
+def _room_to_run(limited: Mapping[str, Quota], tx: Transaction) -> dict[str, int]:
+    return {name: max((quota.running or 0) - quotas.running(tx, name), 0) for name, quota in limited.items()}
 
 
 def lacking(resources: Resources, definition: Definition | None, row: LoopRow) -> list[str]:

@@ -19,8 +19,10 @@ from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
 from spectre.store import input_types, reports
 from spectre.store.damage import Corrupt
+from spectre.store.permits import Limits
 from spectre.store.records import StoredLoop, commit_of
 from spectre.store.side_writes import Refusal, SideWrite
+from spectre.values.cost import EXACT
 from spectre.values.meter import SLICE
 from spectre.worker import trees
 from spectre.worker.admission import UNITS_PER_BYTE, Admission, NoRoom, Seat
@@ -29,6 +31,7 @@ from spectre.worker.attempts import Attempt, Ending
 from spectre.worker.dispatch import Dispatcher
 from spectre.worker.needs import Needs, version_of
 from spectre.worker.observers import announce, log
+from spectre.worker.permits import Permits
 from spectre.worker.reports import read_report
 from spectre.worker.resources import Resources
 from spectre.worker.sidelane import UNLIMITED, Account
@@ -59,6 +62,10 @@ class Driver:
         self._woken: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._ring)
         self._writer_turn: WriterTurn | None = None
+        self._permits = Permits(resources.quotas, stored.row)
+        self._limits: Limits = {}
+        """The throttle and the quota on the call that is about to be made."""
+        self._joining: list[SideWrite] = []
 
         self._running: dict[Attempt, None] = {}
         self._intended: list[Attempt] = []
@@ -135,6 +142,8 @@ class Driver:
                 self._writer_turn.settle(self._is_writing())
             if self.is_stale:  # it was changed while the driver waited for the side lane
                 continue
+            if self._permits.has_been_refused and self.seat.leaving is None and not self._has_work_in_flight():
+                await self._stand_in_line(now)
             resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
             if (resting or self.seat.leaving is not None) and not self._has_work_in_flight():
                 await self._commit(now, release=True)
@@ -145,6 +154,14 @@ class Driver:
                     wake_at = self._commit_by
                 await self._sleep(wake_at and wake_at - now)
         await self._leave()
+
+    async def _stand_in_line(self, now: int) -> None:
+        """Give the loop back to wait for its turn, if it has nothing to do but calls that were refused."""
+        pending = commands(self.program, self._loop)
+        if any(each.ready_at <= now for each in pending) and all(each.kind == "call" for each in pending):
+            operations = {self._dispatcher.operation(self._loop, each.item) for each in pending}
+            if joining := self._permits.line_to_join([await self._permits.limits_on(each) for each in operations]):
+                self.seat.leaving, self._joining = Needs(line=joining.place.tag), [joining]
 
     def _has_work_in_flight(self) -> bool:
         for attempt in self._running:
@@ -168,6 +185,7 @@ class Driver:
         self._events: list[Event] = []
         self._transitions: list[Transition] = []
         self._side_writes: list[SideWrite] = []
+        self._permits.asking = None
         self._urgent = False
         self._commit_by = self._units = 0
         self.admission.weigh(self.seat, self.stored.row.memory)
@@ -218,8 +236,12 @@ class Driver:
                     check = partial(checked_for_room, self.program, self._loop, outcome)
                     outcome = await self.resources.sidelane.run(self._dispatcher.account(is_settling=True), check)
                 self._applied.append(replace(ending, outcome=outcome))
+                cost = self._loop.cost
                 await self._apply(outcome, urgent=not (attempt.is_free and outcome.status == "ok" and not outcome.cost))
                 self.admission.note_result(self.seat, attempt.operation.name, self._units - units)
+                if outcome.cost is not None or attempt.operation.throttle:
+                    surcharge = EXACT.subtract(self._loop.cost, cost)
+                    self._side_writes += await self._permits.settlement(attempt, outcome, surcharge)
             elif ending.late:
                 attempt.keep_evidence(ending)
 
@@ -241,7 +263,7 @@ class Driver:
 
     async def _obey(self) -> int | None:
         """Carry out the commands that are due, and say when to look at the others."""
-        while not (self.resources.closing or self.is_stale):
+        while not (self.resources.closing or self.is_stale or self._permits.asking):
             now, later = self.resources.store.now(), []
             for command in commands(self.program, self._loop):
                 if command.ready_at > now:
@@ -279,13 +301,23 @@ class Driver:
         if command.kind == "spawn":
             return 0
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
-        contract = self._dispatcher.operation(self._loop, command.item).contract
+        operation = self._dispatcher.operation(self._loop, command.item)
+        contract = operation.contract
+        self._limits = await self._permits.limits_on(operation) if command.kind == "call" else {}
+        if self._limits and (wait_ms := self._wait_for_permit_ms()):
+            return wait_ms
         if not self.admission.may_attempt(self.seat, contract.name, suspect, is_idle, len(self._intended)):
             return _TURN_MS
         if contract.skill_state != "write":
             return 0
         self._writer_turn = self._writer_turn or WriterTurn(self.resources.writers, self.stored.row, self.wake)
         return self._writer_turn.wait_ms(contract.timeout_ms)
+
+    def _wait_for_permit_ms(self) -> int:
+        wait_ms = self._permits.wait_ms(self._limits, self.resources.store.now())
+        if not wait_ms and (self._events or self._intended):  # what came before is committed first
+            self._urgent, wait_ms = True, 1
+        return wait_ms
 
     async def _try(self, command: Command, now: int) -> int:
         """Carry out a command, or say how long to put it off because its work is large and memory is short."""
@@ -343,6 +375,8 @@ class Driver:
         event, argument = await self._dispatcher.propose(self._loop, item, now, self.stored.journal_bytes, account)
         if event is None:
             return
+        if self._limits and isinstance(event, Intent):
+            event = self._permits.objection(self._limits, self._loop, event) or event
         if not isinstance(event, Intent):
             if (
                 isinstance(event, Refused)
@@ -355,6 +389,8 @@ class Driver:
             self._note(event, urgent=False)
             attempt = self._attempt(item, argument)
             attempt.size = self.admission.plan(self.seat, attempt.operation.name, account.spent)
+            if self._limits:
+                self._side_writes.append(self._permits.ask(self._limits, attempt))
             if attempt.is_free and not self._urgent and now < self._commit_by:
                 self._launch(attempt)
             else:
@@ -439,7 +475,7 @@ class Driver:
             self._loop,
             now,
             release=release,
-            side_writes=writes + self._side_writes,
+            side_writes=writes + self._side_writes + self._joining,
             units=self._units,
             needs=self.seat.leaving.to_text() if self.seat.leaving else "",
         )
@@ -454,9 +490,12 @@ class Driver:
         if isinstance(at, Refusal):
             await self._remedy(at)
         self.is_committing = False
+        if any(write.has_readied for write in commit.side_writes):
+            self.admission.wake()
         if not isinstance(at, int):
-            self.is_stale = True
+            self.is_stale |= at is None or at.remedy != "queue"
             return
+        self._permits.granted()
         before, transitions = self.stored.row, self._transitions
         self.stored = commit.after if at == now else replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []
@@ -475,6 +514,11 @@ class Driver:
         self._answer_waiters()
 
     async def _remedy(self, refusal: Refusal) -> None:
+        if refusal.remedy == "queue":
+            self._permits.refused(self.resources.store.now())
+            self._intended.clear()
+            self._rewind()
+            return
         ending = next(each for each in reversed(self._applied) if each.attempt.item == refusal.item)
         attempt = ending.attempt
         match refusal.remedy:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from spectre.contracts.operations import Contract
 from spectre.engine.events import ENGINE
+from spectre.store.records import IN_LINE
 from spectre.values.portable import encode
 
 
@@ -24,8 +25,12 @@ class Needs(NamedTuple):
     """The `tag` of an operation that had too many overdue calls."""
     refusals: frozenset[str] = frozenset()
     """The `version_of` each operation that refused an input which was meant for another version."""
+    line: str = ""
+    """The tag of the line in which it stands. No worker takes it until the line calls it."""
 
     def to_text(self) -> str:
+        if self.line:
+            return IN_LINE + self.line
         words = [f"operation:{name}" for name in sorted(self.operations)]
         words += [f"refusal:{version}" for version in sorted(self.refusals)]
         if self.engine:
@@ -53,6 +58,8 @@ def needs_of(text: str) -> Needs:
                 needs = needs._replace(memory=int(number))
             case "threads", name:
                 needs = needs._replace(threads=name)
+            case "line", name:
+                needs = needs._replace(line=name)
     return needs
 
 

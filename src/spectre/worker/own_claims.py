@@ -10,6 +10,7 @@ from spectre.store.database import Transaction
 from spectre.store.records import LIVE, Key, LoopRow
 from spectre.worker.admission import Admission
 from spectre.worker.claims import Claim, Claims, Queue
+from spectre.worker.needs import needs_of
 from spectre.worker.resources import Resources
 
 _AT_A_TIME = 200
@@ -26,6 +27,7 @@ class OwnClaims(Claims):
         """By their needs and their Instance."""
         self._queue_of: dict[Key, tuple[str, str]] = {}
         self._tried: list[Key] = []
+        self._in_line: set[Key] = set()
 
     def adopt(self, key: Key) -> None:
         self._fresh[key] = None
@@ -45,7 +47,9 @@ class OwnClaims(Claims):
         return claims, bool(claims) or (bool(self._tried) and bool(self._due))
 
     async def _find_queues(self) -> tuple[list[Queue], int | None]:
-        keys = list(dict.fromkeys([*islice(self._fresh, _AT_A_TIME), *islice(self._resting, _AT_A_TIME)]))
+        called = await self._database.run(self._called, write=False, urgent=True) if self._in_line else []
+        keys = list(dict.fromkeys([*called, *islice(self._fresh, _AT_A_TIME), *islice(self._resting, _AT_A_TIME)]))
+        self._in_line.difference_update(keys)
         for key in keys:  # to the back of the line, before the read, so that a control during it is not missed
             self._fresh.pop(key, None)
             self._resting.pop(key, None)
@@ -64,13 +68,22 @@ class OwnClaims(Claims):
                 continue
             elif not self._is_due(row, now):
                 timers.append(row.due_at if row.due_at > now else now + self._database.poll_ms)
+            elif needs_of(row.needs).line:
+                self._in_line.add(row.key)
             elif self.can_meet(row.needs):
                 del self._resting[row.key]
                 self._queue_of[row.key] = (row.needs, row.instance)
                 self._due.setdefault((row.needs, row.instance), {})[row.key] = None
+        self._has_lines = bool(self._in_line)
         if self._fresh:
             self.wake()
         return [Queue(*which, len(due)) for which, due in self._due.items()], min(timers, default=None)
+
+    def _called(self, tx: Transaction) -> list[Key]:
+        """Those that have left their line, which would otherwise wait for their turn to be looked at."""
+        instances = {instance for instance, _ in self._in_line}
+        found = [key for name in instances for key in leases.first_in_queue(tx, self.agent, name, _AT_A_TIME)]
+        return [key for key in found if key in self._in_line]
 
     def _lock_due(self, tx: Transaction, queue: Queue, wanted: int) -> Iterator[LoopRow]:
         keys = list(islice(self._due[queue.needs, queue.instance], wanted))

@@ -24,6 +24,7 @@ from spectre.worker.controls import Controls
 from spectre.worker.health import Health
 from spectre.worker.loading import Loader
 from spectre.worker.observers import Observer, log, logger
+from spectre.worker.quotas import Quotas
 from spectre.worker.sidelane import Sidelane
 from spectre.worker.waiters import Waiters
 from spectre.worker.writers import Queues
@@ -59,6 +60,7 @@ class Resources:
     def __post_init__(self) -> None:
         self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False), self.block)
         self._driver_failures: Counter[Key] = Counter()
+        self.quotas = Quotas(self.agent, self.store.now, partial(self.transact, write=False))
         self.health = Health(self.lease_ms)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

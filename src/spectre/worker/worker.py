@@ -163,7 +163,7 @@ class Worker:
                 self._mail.wake()
             if not driver.stored.loop.end:
                 self.claims.adopt(row.key)
-            if row.due_at is not None or driver.is_stale:
+            if row.due_at is not None or driver.is_stale or row.instance in self.claims.held_back:
                 self.wake()
 
     async def _claim_until_closed(self) -> None:

@@ -1,0 +1,86 @@
+"""One loop's way through throttles and its Instance's cost quota.
+
+An intent that needs a permit is committed alone, so that a refusal undoes nothing else.
+"""
+
+from decimal import Decimal
+from typing import Any
+
+from spectre.agent.operation import Operation
+from spectre.contracts.rates import QUOTA_EXCEEDED, Quota
+from spectre.engine.events import Intent, Outcome, Refused
+from spectre.engine.state import Loop
+from spectre.store.lines import Place
+from spectre.store.permits import Limits, TakePermit, UseLine
+from spectre.store.records import LoopRow
+from spectre.worker.attempts import Attempt
+from spectre.worker.quotas import Quotas
+
+_ASK_AGAIN_MS = 250
+"""Another loop may give a permit back, or the quota may change, before the time that a refusal names."""
+
+
+class Permits:
+    def __init__(self, quotas: Quotas, row: LoopRow) -> None:
+        self._quotas, self._agent, self._instance = quotas, row.agent, row.instance
+        self.asking: TakePermit | None = None
+        """What the next commit asks for."""
+        self._closed_until: dict[Place, int] = {}
+
+    @property
+    def has_been_refused(self) -> bool:
+        return bool(self._closed_until)
+
+    async def limits_on(self, operation: Operation[..., Any]) -> Limits:
+        limits: Limits = {}
+        if throttle := operation.throttle:
+            limits[Place.of(self._agent, self._instance, throttle)] = throttle
+        contract = operation.contract
+        if (contract.cost or contract.cognitive) and (quota := await self._quotas.of(self._instance)).cost is not None:
+            limits[Place.of(self._agent, self._instance, quota)] = quota
+        return limits
+
+    def wait_ms(self, limits: Limits, now: int) -> int:
+        """How long until it is worth asking."""
+        return max(0, *(self._closed_until.get(place, 0) - now for place in limits))
+
+    def objection(self, limits: Limits, loop: Loop, intent: Intent) -> Refused | None:
+        """No window would ever pay for the call."""
+        cost = (intent.terms or loop.visits[intent.item].terms).cost
+        for quota in limits.values():
+            if isinstance(quota, Quota) and quota.cost is not None and (cost > quota.cost or not quota.cost):
+                message = f"the call costs {cost}, and the Instance's quota is {quota.cost} for a whole window"
+                return Refused(intent.at, QUOTA_EXCEEDED, message, intent.item)
+        return None
+
+    def ask(self, limits: Limits, attempt: Attempt) -> TakePermit:
+        cost, timeout_ms = attempt.visit.terms.cost, attempt.timeout_ms
+        self.asking = TakePermit(attempt.row, limits, attempt.item, attempt.permit, cost, timeout_ms)
+        return self.asking
+
+    def refused(self, now: int) -> None:
+        assert self.asking and self.asking.refused_at
+        self._closed_until[self.asking.refused_at] = min(max(self.asking.opens_at, now + 1), now + _ASK_AGAIN_MS)
+        self._refusal = UseLine(self.asking.refused_at, self.asking.limits[self.asking.refused_at], joins=True)
+
+    def line_to_join(self, wanted: list[Limits]) -> UseLine | None:
+        """Where to wait without a lease, if all that the loop has to do needs a permit that was refused."""
+        if all(self._closed_until.keys() & limits.keys() for limits in wanted):
+            return self._refusal if any(self._refusal.place in limits for limits in wanted) else None
+        return None
+
+    def granted(self) -> None:
+        for place in self.asking.limits if self.asking else ():
+            self._closed_until.pop(place, None)
+
+    async def settlement(self, attempt: Attempt, outcome: Outcome, surcharge: Decimal) -> list[UseLine]:
+        """What is committed with an outcome. A reconciler took no permit, but its answer may tell of a cost."""
+        writes, throttle = [], attempt.operation.throttle
+        if throttle and (outcome.retry_after_ms or (throttle.concurrency and not attempt.asking)):
+            place = Place.of(self._agent, self._instance, throttle)
+            writes.append(UseLine(place, throttle, attempt.permit, outcome.retry_after_ms))
+            self._closed_until.pop(place, None)
+        if surcharge and (quota := await self._quotas.of(self._instance)).cost is not None:
+            place, began = Place.of(self._agent, self._instance, quota), outcome.at - outcome.elapsed_ms
+            writes.append(UseLine(place, quota, surcharge=surcharge, began=began))
+        return writes

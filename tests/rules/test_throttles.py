@@ -1,0 +1,194 @@
+import sqlite3
+from contextlib import ExitStack, closing
+
+import pytest
+
+from spectre import Agent, Invalid, OperationError, Runtime, Skill, Throttle
+from spectre.store.records import LoopRow
+from spectre.testing import Clock
+from tests.rules.provider import LOOK, SEND, Provider, each_of, queued
+from tests.support.building import eventually, reaches
+
+A_MINUTE = Throttle("psp", calls=5, per_ms=60_000)
+ONE_AN_HOUR = Throttle("psp", calls=1, per_ms=3_600_000)
+
+
+def test_three_workers_and_a_restart_keep_to_five_calls_a_minute_and_retries_count(store):
+    provider, clock = Provider(A_MINUTE), Clock()
+
+    def workers(stack):
+        return [stack.enter_context(Runtime(provider.agent, store, clock=clock, lease_ms=10**7)) for _ in range(3)]
+
+    with ExitStack() as stack:
+        runtimes = workers(stack)
+        for number in range(20):
+            runtimes[number % 3].instance().start(SEND, "busy")
+        queued(runtimes[0])
+        assert len(provider.calls) == 5
+    with ExitStack() as stack:
+        runtime = workers(stack)[0]
+        clock.advance(seconds=30)
+        assert runtime.instance().run(LOOK, 1).output == 1 and len(provider.calls) == 5
+        for minute in range(2, 9):
+            clock.advance(seconds=61)
+            eventually(lambda minute=minute: len(provider.calls) >= 5 * minute)
+            queued(runtime)
+            assert len(provider.calls) == 5 * minute
+        done = runtime.loops(work="work", status="completed")
+        assert len(done) == 21 and sum(each.usage.attempts for each in done) == 41
+        assert max(each.usage.duration_ms for each in done) < 60_000
+
+
+@pytest.mark.parametrize("drive", ["all", "own"])
+def test_an_each_keeps_to_the_concurrency_and_an_instance_gets_its_turn_beside_it(store, drive):
+    provider = Provider(Throttle("psp", concurrency=2))
+    with Runtime(provider.agent, store, drive=drive) as runtime:
+        for id in "abc":
+            runtime.instance("noisy").start(each_of("send", 10), ["hang"] + [1] * 20, id=id)
+        eventually(lambda: provider.in_flight == 2 and provider.calls[-1][2] == "hang")
+        runtime.instance("quiet").start(SEND, 2, id="it")
+        eventually(lambda: runtime.instance("quiet").loop("it").queued)
+        before, provider.gate_is_open = len(provider.calls), True
+        assert [runtime.instance("noisy").wait_loop(id).status for id in "abc"] == ["completed"] * 3
+    assert provider.most_in_flight == 2 and len(provider.calls) == 64
+    assert provider.calls.index(("quiet", "it", 2)) < before + 4
+
+
+def test_each_instance_may_have_its_own(store):
+    provider = Provider(Throttle("psp", calls=1, per_ms=60_000, scope="instance"))
+    with Runtime(provider.agent, store) as runtime:
+        for name in "aabb":
+            runtime.instance(name).start(SEND, 1)
+        waiting = queued(runtime, 2)
+    assert sorted(name for name, *_ in provider.calls) == ["a", "b"]
+    assert {(each.instance, each.queued.reason, each.queued.name) for each in waiting} == {
+        ("a", "throttle", "psp"),
+        ("b", "throttle", "psp"),
+    }
+
+
+def test_a_refusal_undoes_nothing_that_came_before_it_and_controls_reach_a_loop_in_line(store):
+    provider, looked = Provider(ONE_AN_HOUR), []
+    provider.agent.operation("peek", side_effect="none")(looked.append)
+    script = Skill.from_script("def it():\n    send(1)\n    peek(1)\n    peek(2)\n    send(2)\n", id="it")
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.start(script, id="it")
+        (waiting,) = queued(runtime, 1)
+        assert looked == [1, 2] and waiting.usage.attempts == 3
+        assert shop.pause_loop("it").queued is None
+        shop.resume_loop("it")
+        queued(runtime, 1)
+        assert shop.stop_loop("it").status == "stopped" and len(provider.calls) == 1
+
+
+def test_a_parent_in_line_hears_of_its_child(store):
+    provider = Provider(ONE_AN_HOUR)
+    text = "def _quick():\n    wait('go', int)\n\ndef it():\n    send(1)\n    return first(_quick(), send(2))[0]\n"
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.start(Skill.from_script(text, id="it"), id="it")
+        eventually(lambda: shop.loop("it").queued and shop.loops(awaiting_signal=True))
+        shop.signal_loop("it", "go", 1)
+        assert reaches(shop, "it", "completed").output == 0 and len(provider.calls) == 1
+
+
+def test_retry_after_is_the_least_back_off_up_to_a_cap_and_holds_the_throttle(store):
+    provider, clock = Provider(Throttle("psp", calls=1_000)), Clock()
+    with Runtime(provider.agent, store, clock=clock) as runtime:
+        shop = runtime.instance()
+        shop.start(SEND, "later", id="first")
+        eventually(lambda: any(entry.code == "rate_limited" for entry in shop.history("first")))
+        shop.start(SEND, 1, id="second")
+        assert eventually(lambda: shop.loop("second").queued).until is not None
+        clock.advance(minutes=9)
+        assert shop.run(LOOK, 1).output == 1 and len(provider.calls) == 1
+        clock.advance(minutes=1)
+        assert [shop.wait_loop(id).status for id in ("first", "second")] == ["completed"] * 2
+        assert shop.loop("first").usage.duration_ms < 60_000
+
+
+@pytest.mark.parametrize("asked", [float("nan"), -1, "soon"])
+def test_a_retry_after_that_is_no_time_is_no_wait(asked):
+    agent = Agent("shop")
+
+    @agent.operation(side_effect="idempotent")
+    def send(value, ctx):
+        if ctx.attempt == 1:
+            raise OperationError("busy", retry_after_ms=asked)
+
+    with Runtime(agent, ":memory:") as runtime:
+        assert runtime.instance().run(SEND, 1).status == "completed"
+
+
+def test_loops_in_line_go_on_once_a_deploy_has_removed_the_throttle(store):
+    clock = Clock()
+    with Runtime(Provider(ONE_AN_HOUR).agent, store, clock=clock) as runtime:
+        for _ in range(4):
+            runtime.instance().start(SEND, 1)
+        queued(runtime, 3)
+    clock.advance(minutes=1)
+    with Runtime(Provider().agent, store, clock=clock) as runtime:
+        runtime.wait_idle()
+        assert len(runtime.loops(status="completed")) == 4
+
+
+def copy_the_loop_in_line(runtime, times):
+    """As many rows as real loops would have. They have no journals, so a worker that took one would fail."""
+    changed = {"id": "'copy-' || number", "created_us": "created_us + number"}
+    columns = ", ".join(changed.get(name, name) for name in LoopRow.__struct_fields__)
+    query = f"""WITH RECURSIVE copies(number) AS (
+                    SELECT 1 UNION ALL SELECT number + 1 FROM copies WHERE number < {times})
+                INSERT INTO spectre.loops SELECT {columns} FROM spectre.loops, copies WHERE id = 'waiter'"""
+    runtime._portal.call(runtime._inner._backend.write(lambda tx: tx.rows(query), long=True))
+
+
+def test_a_loop_that_needs_no_permit_passes_100_000_that_wait_for_one(store, monkeypatch):
+    provider, instructions = Provider(ONE_AN_HOUR), []
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.run(SEND, 1)
+        shop.start(SEND, 1, id="waiter")
+        queued(runtime, 1)
+    with Runtime(provider.agent, store, drive="none") as runtime:
+        copy_the_loop_in_line(runtime, 100_000)
+        runtime.instance().start(LOOK, 1, id="free")
+
+    def counting(*arguments, connect=sqlite3.connect, **options):
+        connection = connect(*arguments, **options)
+        connection.set_progress_handler(lambda: instructions.append(1_000), 1_000)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", counting)
+    with Runtime(provider.agent, store) as runtime:
+        assert runtime.instance().wait_loop("free").status == "completed"
+        assert sum(instructions) < 100_000  # fewer than one for each loop in line
+        assert not runtime.loops(status="blocked") and len(provider.calls) == 1
+
+
+def test_a_damaged_line_is_begun_anew(sqlite_store):
+    provider, clock = Provider(ONE_AN_HOUR), Clock()
+    with Runtime(provider.agent, sqlite_store, clock=clock) as runtime:
+        shop = runtime.instance()
+        shop.run(SEND, 1)
+        shop.start(SEND, 2, id="it")
+        queued(runtime, 1)
+        with closing(sqlite3.connect(sqlite_store)) as connection, connection:
+            connection.execute("UPDATE spectre_lines SET body = x'00'")
+        clock.advance(hours=2)
+        assert shop.wait_loop("it").status == "completed"
+
+
+@pytest.mark.parametrize(
+    ("limits", "place"),
+    [({}, "calls"), ({"calls": 0}, "calls"), ({"concurrency": 10**6}, "concurrency"), ({"scope": "loop"}, "scope")],
+)
+def test_a_throttle_that_makes_no_sense_is_refused(limits, place):
+    with pytest.raises(Invalid, match=place):
+        Throttle("psp", **limits)
+
+
+def test_operations_that_name_one_throttle_must_agree_on_it():
+    agent = Provider(A_MINUTE).agent
+    with pytest.raises(Invalid, match="other limits"):
+        agent.operation("other", side_effect="none", throttle=ONE_AN_HOUR)(lambda value: value)
