@@ -25,7 +25,7 @@ class WithPublished:
 
     def __init__(self, own: Registry, published: Declarations) -> None:
         self._own, self._published = own, published
-        self.name, self.authority, self.profiles = own.name, own.authority, own.profiles
+        self.name, self.authority, self.profiles, self.quota = own.name, own.authority, own.profiles, own.quota
         self.contracts = {**published.contracts, **own.contracts}
         self.has_reconciler, self.received = own.has_reconciler, own.received
         self.check_input, self.check_output = own.check_input, own.check_output

@@ -5,11 +5,12 @@ from typing import Literal
 
 import msgspec
 
+from spectre.contracts.rates import Quota
 from spectre.errors import Invalid
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation, InstanceRecord
 from spectre.skills.handoffs import FlowEvent
-from spectre.store.damage import corrupt, reading
+from spectre.store.damage import Corrupt, corrupt, reading
 from spectre.store.database import Transaction
 from spectre.values.moments import moment
 from spectre.values.portable import Value, decoder, encode
@@ -31,6 +32,14 @@ def _read_record(instance: str, body: bytes) -> InstanceRecord:
 
 def read(tx: Transaction, instance: str) -> InstanceRecord:
     return find(tx, instance) or InstanceRecord(instance)
+
+
+def quota(tx: Transaction, instance: str, default: Quota) -> Quota:
+    """The one in force."""
+    try:
+        return read(tx, instance).quota or default
+    except Corrupt:  # that is reported wherever the record is needed, and must not stop a worker's claims
+        return default
 
 
 def lock(tx: Transaction, instance: str, lock: Literal["FOR SHARE", "FOR UPDATE"] = "FOR UPDATE") -> InstanceRecord:

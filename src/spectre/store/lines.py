@@ -4,7 +4,7 @@ A loop in line is ready, with `needs` that no claim serves. Calling it clears th
 that uses it, and its holder waits for no other loop.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import msgspec
 
 from spectre.contracts.rates import Quota, Throttle
 from spectre.engine.lines import MOST_CALLED, Call, Line, Permits, Purse
-from spectre.store import leases
+from spectre.store import instances, leases
 from spectre.store.database import Transaction
 from spectre.store.records import IN_LINE, LoopRow
 from spectre.values.moments import moment
@@ -58,20 +58,17 @@ def _read(body: bytes) -> Line | None:
 
 
 def lock(tx: Transaction, place: Place, limit: Throttle | Quota) -> Line:
-    """The line, under the limit as this process knows it."""
-    if line := find(tx, place, "FOR UPDATE"):
-        return _under(limit, line)
-    tx.rows("INSERT INTO spectre.lines VALUES (?, ?, ?, NULL, ?) ON CONFLICT DO NOTHING", *place, b"")
-    new = Line(Purse(limit) if isinstance(limit, Quota) else Permits(limit), has_waiters=True)
-    return _under(limit, find(tx, place, "FOR UPDATE") or new)
-
-
-def _under(limit: Throttle | Quota, line: Line) -> Line:
-    source = line.source
-    if isinstance(source, Permits) and isinstance(limit, Throttle):
-        source.throttle = limit
-    elif isinstance(source, Purse) and isinstance(limit, Quota) and source.quota != limit:
-        source.quota, source.is_short = limit, False
+    """The line under this process's throttle, or under the quota in force, for which `limit` is the Agent's."""
+    if (line := find(tx, place, "FOR UPDATE")) is None:
+        tx.rows("INSERT INTO spectre.lines VALUES (?, ?, ?, NULL, ?) ON CONFLICT DO NOTHING", *place, b"")
+        new = Line(Purse(limit) if isinstance(limit, Quota) else Permits(limit), has_waiters=True)
+        line = find(tx, place, "FOR UPDATE") or new
+    match line.source, limit:
+        case Permits() as permits, Throttle() as throttle:
+            permits.throttle = throttle
+        case Purse() as purse, Quota() as default:
+            if (quota := instances.quota(tx, place.instance, default)) != purse.quota:
+                purse.quota, purse.is_short = quota, False
     return line
 
 
@@ -81,17 +78,18 @@ def call_up(tx: Transaction, place: Place, line: Line) -> bool:
     if not line.has_waiters or room <= 0:
         return False
     late, called = line.late_instances(tx.now), []
-    waiting = {name: count for name, count in _waiting(tx, place, line, room + len(late)).items() if name not in late}
+    found = _waiting(tx, place, line.last_instance, room + len(late))
+    waiting = {name: count for name, count in found.items() if name not in late}
     for instance, share in line.share_out(room, waiting).items():
         called += leases.leave_line(tx, place.agent, place.needs, instance, share)
     line.called += [Call(*key, tx.now) for key in called]
-    line.has_waiters = bool(_waiting(tx, place, line, 1))
+    line.has_waiters = bool(_waiting(tx, place, "", 1))
     return bool(called)
 
 
-def _waiting(tx: Transaction, place: Place, line: Line, most: int) -> dict[str, int]:
+def _waiting(tx: Transaction, place: Place, after: str, most: int) -> dict[str, int]:
     if not place.instance:
-        return leases.instances_in_queue(tx, place.agent, place.needs, line.last_instance, most)
+        return leases.instances_in_queue(tx, place.agent, place.needs, after, most)
     count = leases.queue_length(tx, place.agent, place.needs, place.instance)
     return {place.instance: count} if count else {}
 
@@ -112,27 +110,23 @@ def next_look(tx: Transaction, agent: str) -> int | None:
     return look_at
 
 
-def tend(tx: Transaction, agent: str, limit_at: Callable[[Transaction, Place], Throttle | Quota | None]) -> None:
+def tend(tx: Transaction, agent: str, limits: Sequence[Throttle | Quota]) -> None:
     """Look at the lines whose time has come. One whose throttle is no longer declared is let go."""
     query = f"""SELECT agent, tag, instance FROM spectre.lines WHERE agent = ? AND look_at <= ?
                 ORDER BY look_at LIMIT {_LINES_AT_A_TIME} FOR UPDATE SKIP LOCKED"""
     for place in map(Place._make, tx.rows(query, agent, tx.now)):
-        if limit := limit_at(tx, place):
+        if limit := next((each for each in limits if Place.of(agent, place.instance, each) == place), None):
             save(tx, place, lock(tx, place, limit))
-        elif waiting := _waiting(tx, place, Line(Purse(Quota())), MOST_CALLED):
+        elif waiting := _waiting(tx, place, "", MOST_CALLED):
             for instance, count in waiting.items():
                 leases.leave_line(tx, agent, place.needs, instance, count)
         else:
             tx.rows(f"UPDATE spectre.lines SET look_at = NULL WHERE {_KEY}", *place)
 
 
-def is_cost(place: Place) -> bool:
-    return place.tag == _COST
-
-
 def look_again(tx: Transaction, instance: str) -> None:
     """The Instance's quota has changed."""
-    query = "UPDATE spectre.lines SET look_at = 0 WHERE tag = ? AND instance = ? AND look_at IS NOT NULL"
+    query = "UPDATE spectre.lines SET look_at = 0 WHERE tag = ? AND instance = ?"
     tx.rows(query, _COST, instance)
     tx.announce()
 

@@ -4,19 +4,11 @@ from msgspec.structs import replace
 
 from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.store import instances, lines
-from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction, marks
 from spectre.store.records import LIVE
 from spectre.values.cost import EXACT, ZERO
 from spectre.values.moments import moment
 from spectre.views.summaries import Spending
-
-
-def in_force(tx: Transaction, instance: str, default: Quota) -> Quota:
-    try:
-        return instances.read(tx, instance).quota or default
-    except Corrupt:  # that is reported wherever the record is needed, and must not stop a worker's claims
-        return default
 
 
 def set_own(tx: Transaction, instance: str, quota: Quota | None, default: Quota) -> None:
@@ -58,7 +50,7 @@ def has_all_it_may_run(tx: Transaction, instance: str) -> bool:
 
 
 def spending(tx: Transaction, instance: str, default: Quota) -> Spending:
-    quota, spent, ends_at = in_force(tx, instance, default), ZERO, None
+    quota, spent, ends_at = instances.quota(tx, instance, default), ZERO, None
     for purse in lines.purses(tx, instance):
         purse.quota = quota if quota.cost is not None else purse.quota
         purse.turn_to(tx.now)

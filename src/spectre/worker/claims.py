@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spectre.contracts.rates import Quota
+from spectre.contracts.rates import Quota, Throttle
 from spectre.engine.events import ENGINE
 from spectre.skills.definitions import Definition
 from spectre.store import catalog, leases, lines, quotas
@@ -85,7 +85,8 @@ class Claims:
         look_at = await self._database.run(partial(lines.next_look, agent=self.agent), write=False, urgent=True)
         if look_at is None or look_at > (now := self.resources.store.now()):
             return look_at
-        tend = partial(lines.tend, agent=self.agent, limit_at=self.resources.quotas.limit_at)
+        limits: list[Quota | Throttle] = [self.resources.agent.quota, *self.resources.agent.throttles.values()]
+        tend = partial(lines.tend, agent=self.agent, limits=limits)
         await self._database.run(tend, write=True, urgent=True)
         return now + 1
 

@@ -376,7 +376,7 @@ class Driver:
         if event is None:
             return
         if self._limits and isinstance(event, Intent):
-            event = self._permits.objection(self._limits, self._loop, event) or event
+            event = await self._permits.objection(self._limits, self._loop, event) or event
         if not isinstance(event, Intent):
             if (
                 isinstance(event, Refused)

@@ -37,19 +37,20 @@ class Permits:
             limits[Place.of(self._agent, self._instance, throttle)] = throttle
         contract = operation.contract
         if (contract.cost or contract.cognitive) and (quota := await self._quotas.of(self._instance)).cost is not None:
-            limits[Place.of(self._agent, self._instance, quota)] = quota
+            limits[Place.of(self._agent, self._instance, quota)] = self._quotas.default
         return limits
 
     def wait_ms(self, limits: Limits, now: int) -> int:
         """How long until it is worth asking."""
         return max(0, *(self._closed_until.get(place, 0) - now for place in limits))
 
-    def objection(self, limits: Limits, loop: Loop, intent: Intent) -> Refused | None:
+    async def objection(self, limits: Limits, loop: Loop, intent: Intent) -> Refused | None:
         """No window would ever pay for the call."""
-        cost = (intent.terms or loop.visits[intent.item].terms).cost
-        for quota in limits.values():
-            if isinstance(quota, Quota) and quota.cost is not None and (cost > quota.cost or not quota.cost):
-                message = f"the call costs {cost}, and the Instance's quota is {quota.cost} for a whole window"
+        if any(isinstance(limit, Quota) for limit in limits.values()):
+            cost = (intent.terms or loop.visits[intent.item].terms).cost
+            most = (await self._quotas.of(self._instance)).cost
+            if most is not None and (cost > most or not most):
+                message = f"the call costs {cost}, and the Instance's quota is {most} for a whole window"
                 return Refused(intent.at, QUOTA_EXCEEDED, message, intent.item)
         return None
 
@@ -82,5 +83,5 @@ class Permits:
             self._closed_until.pop(place, None)
         if surcharge and (quota := await self._quotas.of(self._instance)).cost is not None:
             place, began = Place.of(self._agent, self._instance, quota), outcome.at - outcome.elapsed_ms
-            writes.append(UseLine(place, quota, surcharge=surcharge, began=began))
+            writes.append(UseLine(place, self._quotas.default, surcharge=surcharge, began=began))
         return writes

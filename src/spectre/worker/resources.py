@@ -60,7 +60,7 @@ class Resources:
     def __post_init__(self) -> None:
         self.loader = Loader(self.store.database, self.sidelane, partial(self.transact, write=False), self.block)
         self._driver_failures: Counter[Key] = Counter()
-        self.quotas = Quotas(self.agent, self.store.now, partial(self.transact, write=False))
+        self.quotas = Quotas(self.agent.quota, self.store.now, partial(self.transact, write=False))
         self.health = Health(self.lease_ms)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
