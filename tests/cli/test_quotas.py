@@ -28,4 +28,4 @@ def test_show_says_what_a_loop_queues_for_and_quota_changes_only_what_is_given(s
         assert (quota["running"], quota["cost"], quota["per_ms"]) == (4, 10, 10**10)
         eventually(lambda: "for a permit of the throttle psp" in spectre("show", "it").out)
     assert spectre("quota", "--clear", "--json").data["quota"]["running"] is None
-    assert "running" in spectre("quota", "--running", "0", status=2).out
+    assert "running" in spectre("quota", "--running", "0", status=2).err

@@ -164,6 +164,6 @@ def test_a_fallback_model_is_refused_inside_a_wrapper_too():
 
 
 def test_a_retry_after_header_is_the_least_back_off(server, local):
-    server.script = [Raw(429, headers={"Retry-After": "0.3"}), Says("All of it")]
+    server.script = [Raw(429, headers={"Retry-After": "1"}), Says("All of it")]
     view, (refusal, answer) = run(agent_with(local, output=str))
-    assert view.output == "All of it" and (answer.at - refusal.at).total_seconds() >= 0.3
+    assert view.output == "All of it" and (answer.at - refusal.at).total_seconds() >= 1
