@@ -21,6 +21,14 @@ def exactly(value):
     return json.dumps(value, indent=1)
 
 
+def as_pinned(instance):
+    """Since the release, views also name their origins and reruns."""
+    seen = observe(instance)
+    assert seen["loops"]["rerun"]["view"].pop("rerun_of") == "failed"
+    assert seen["loops"]["failed"]["view"].pop("reruns") == ["rerun"]
+    return seen
+
+
 @pytest.fixture
 def golden(tmp_path):
     return shutil.copy(FIXTURES / "store.sqlite", tmp_path)
@@ -36,7 +44,7 @@ def test_the_golden_store_holds_every_kind_of_record(golden):
 
 def test_the_golden_store_reads_as_it_did(golden):
     with Runtime(agent, golden, drive="none") as runtime:
-        assert exactly(observe(runtime.instance("acme"))) == exactly(fixture("observed.json"))
+        assert exactly(as_pinned(runtime.instance("acme"))) == exactly(fixture("observed.json"))
 
 
 def test_the_golden_stores_loops_finish_and_repeat_only_what_is_safe(golden):
@@ -52,7 +60,7 @@ def test_a_checkpoint_of_each_schema_restores_and_is_written_as_the_newest(store
     pinned = fixture("observed.json")
     with Runtime(agent, store, deps=World()) as runtime:
         acme = runtime.restore((FIXTURES / f"checkpoint-{version}.json").read_bytes())
-        seen = observe(acme)
+        seen = as_pinned(acme)
         assert list(seen["loops"]) == list(pinned["loops"])
         for id in pinned["loops"].keys() - OUTCOMES.keys():
             assert exactly(seen["loops"][id]) == exactly(pinned["loops"][id])

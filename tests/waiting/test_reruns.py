@@ -3,6 +3,7 @@ from contextlib import suppress
 from threading import Barrier
 
 import pytest
+from msgspec.structs import replace
 
 from spectre import Conflict, Init, Invalid, OperationError, Runtime, Skill
 from tests.support.building import call, program
@@ -49,7 +50,7 @@ def test_a_rerun_is_a_new_loop_from_the_step_that_failed(shop, calls, outage):
     assert (view.id, view.input, view.output["paid"], view.output["shipped"]["value"]) == ("again", {"order": 7}, 2, 2)
     assert calls == [("look", 1), ("pay", 2)]
     assert shop.history("again")[0].value == {"rerun_of": "it", "from_step": 3}
-    assert shop.loop("it") == failed
+    assert shop.loop("it") == replace(failed, reruns=["again"])
 
 
 @pytest.mark.parametrize("from_step", [1, 2, "find", "pay"])
@@ -67,8 +68,10 @@ def test_a_repeated_effect_has_a_new_idempotency_key(shop, outage):
 
 
 def test_the_items_of_an_each_that_took_effect_are_listed(shop):
-    shop.run(program(each("pay")), {"items": [1, "declined", 3]}, id="it")
-    assert repeated(shop) == [(1, "pay", 0), (1, "pay", 2)]
+    shop.run(program(call("find", "look", "all"), each("pay")), {"items": [1, "declined", 3]}, id="it")
+    assert repeated(shop, from_step=1) == [(2, "pay", 0), (2, "pay", 2)]
+    with pytest.raises(Conflict, match=r"'pay' at step 2 \(items 0, 2\)"):
+        shop.rerun_loop("it", from_step=1)
 
 
 @pytest.mark.parametrize("resolution", [{"result": "paid"}, {"error": "never_sent"}])

@@ -74,7 +74,7 @@ def unreserved(loop: Loop, limits: Limits) -> Limits:
 
 def spawn(loop: Loop, event: Spawned) -> None:
     assert loop.fan is not None
-    loop.activity = replace(loop.fan, started=loop.fan.started + 1)
+    loop.activity = loop.fan.past_next_item()
     loop.children = loop.children | {event.item: Child(event.id, event.share, loop.duration_ms)}
     loop.reserved = loop.reserved.plus(event.share)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine.state import Counter, Failure, HeldCall, Share, Signal
+from spectre.engine.state import Counter, Failure, HeldCall, Kept, Share, Signal
 from spectre.engine.verdicts import Verdict
 from spectre.values.paths import Path
 from spectre.values.portable import Value
@@ -23,8 +23,16 @@ REDECLARED = "effect_redeclared"
 OutcomeStatus: TypeAlias = Literal["ok", "error", "unknown", "invalid", "not_applied"]
 
 
-class Origin(Struct, frozen=True):
-    """Where a rerun begins: another loop, as it stood before one of its steps."""
+class Supplied(Struct, frozen=True):
+    """A step's result, as a person gave it."""
+
+    value: Value
+    operations: tuple[str, ...]
+    """Those whose calls it stands for."""
+
+
+class Origin(Struct, frozen=True, omit_defaults=True):
+    """Where a rerun begins: another loop, as it stood before one of its steps or, if that is `supplied`, after it."""
 
     loop_id: str
     step: int
@@ -33,6 +41,8 @@ class Origin(Struct, frozen=True):
     last_result: Value
     counters: dict[str, Counter]
     signals: tuple[Signal, ...]
+    kept: Kept | None = None
+    supplied: Supplied | None = None
 
 
 class Parentage(Struct, frozen=True):
@@ -77,6 +87,7 @@ class Started(_Event, frozen=True, tag="started"):
     labels: dict[str, str] = {}
     scheduled_at: int | None = None
     """The tick for which a schedule started it, its root, or the loop that it reruns."""
+    by: str | None = None
 
 
 class Proceeded(_Event, frozen=True, tag="proceeded"):
@@ -212,18 +223,22 @@ class Held(_Event, frozen=True, tag="held"):
 
 class Paused(_Event, frozen=True, tag="paused"):
     restored: bool = False
+    by: str | None = None
 
 
 class Resumed(_Event, frozen=True, tag="resumed"):
-    pass
+    by: str | None = None
 
 
 class Stopped(_Event, frozen=True, tag="stopped"):
     """A stop was asked for. The loop ends once its visits are settled."""
 
+    by: str | None = None
+
 
 class Amended(_Event, frozen=True, tag="amended"):
     changes: tuple[tuple[Path, Value], ...]
+    by: str | None = None
 
 
 class Resolved(_Event, frozen=True, tag="resolved"):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from spectre.engine.events import BUDGET_EXHAUSTED, FORMULA_FAILED, Computed
 from spectre.engine.moving import fail_node, keep, summary
-from spectre.engine.state import Failure, Fan, Joining, Loop, Visit
+from spectre.engine.state import Chain, Failure, Fan, Joining, Kept, Loop, Visit
 from spectre.engine.wide import with_visit
 from spectre.errors import Invalid, quote
 from spectre.program.nodes import Each, EachWork, Parallel, StepWork
@@ -15,6 +15,18 @@ from spectre.program.program import Program
 from spectre.values.portable import MAX_DEPTH, MIB, Value, measure, size_of, too_large, value_limit
 
 MAX_INPUTS_BYTES = 64 * MIB
+
+
+def with_kept(loop: Loop, fan: Fan, kept: Kept) -> Fan:
+    """A rerun's first fan. It keeps nothing if, as in a replay, the node is no longer the one that gave the results."""
+    results, indexes = dict(kept.results), range(len(fan.items))
+    left = [index for index in indexes if index not in results]
+    if fan.is_race or fan.items != kept.items or not left or len(left) + len(results) != len(indexes):
+        return fan
+    pairs = [[index, as_result(fan, value)] for index, value in results.items()]
+    with loop.judge:
+        size = fan.size + sum(size_of(result) + 1 for _, result in pairs)
+    return replace(fan, results=Chain(pairs), size=size, kept=frozenset(results), first=left[0], started=left[0])
 
 
 def take_input(program: Program, loop: Loop, item: int, event: Computed) -> None:

@@ -9,6 +9,7 @@ from typing import assert_never
 
 from spectre.engine.computing import read_plainly
 from spectre.engine.events import FORMULA_FAILED
+from spectre.engine.fans import with_kept
 from spectre.engine.moving import fail, fail_node, keep, leave, read, take_steps, written
 from spectre.engine.state import CALLING, Chain, Counter, Failure, Fan, Joining, Loop
 from spectre.engine.verdicts import authored
@@ -103,8 +104,7 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
             take_steps(loop, 1)
             loop.activity = Joining([node.work], Chain())
         case Parallel():
-            take_steps(loop, len(node.branches))
-            loop.activity = Joining(list(node.branches), Chain(), takes_first=node.join == "first")
+            _open(loop, Joining(list(node.branches), Chain(), takes_first=node.join == "first"))
         case Set():
             take_steps(loop, 1)
             _set(program, loop, node)
@@ -130,12 +130,22 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
 
 def _fan_out(program: Program, loop: Loop, node: Each | EachWork) -> None:
     items = _list(node.items, loop, node.max_items, "max_items")
-    take_steps(loop, max(len(items), 1))
+    if loop.kept and len(loop.kept.items) <= node.max_items:
+        items = loop.kept.items
     if items:
         inputs = Chain() if node.id in program.item_formulas else None
-        loop.activity, loop.computed = Fan(items, Chain(), collects=bool(node.on_item_error), inputs=inputs), None
+        _open(loop, Fan(items, Chain(), collects=bool(node.on_item_error), inputs=inputs))
+        loop.computed = None
     else:
+        take_steps(loop, 1)
         keep(program, loop, node.save_as, [], node.next)
+
+
+def _open(loop: Loop, fan: Fan) -> None:
+    if loop.kept:
+        fan = with_kept(loop, fan, loop.kept)
+    take_steps(loop, len(fan.items) - len(fan.kept))
+    loop.activity, loop.kept = fan, None
 
 
 def _set(program: Program, loop: Loop, node: Set) -> None:

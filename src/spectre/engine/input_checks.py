@@ -39,11 +39,11 @@ class InputCheck:
         """It changes nothing until its work is done, so the side lane may begin it again."""
         assert loop.fan is not None
         item, visit = self.checked, loop.visits.get(self.checked)
-        if item >= loop.fan.started or (visit and visit.phase == "due"):
+        if (item >= loop.fan.started and item not in loop.fan.kept) or (visit and visit.phase == "due"):
             argument = argument_for(program, loop, item, now, self.measuring(prepare))
             if isinstance(argument, Unapproved):
                 self._hold(argument.call, now)
-            elif isinstance(argument, Refused) and not loop.fan.started and stops_all(loop.fan, argument):
+            elif isinstance(argument, Refused) and not loop.fan.has_begun and stops_all(loop.fan, argument):
                 self.fault = argument
         if not self.fault:
             self.checked += 1

@@ -57,7 +57,7 @@ def keep(program: Program, loop: Loop, path: Path | None, value: Value, target: 
 
 
 def leave(loop: Loop, target: str) -> None:
-    loop.node, loop.activity, loop.visits, loop.computed = target, None, {}, None
+    loop.node, loop.activity, loop.visits, loop.computed, loop.kept = target, None, {}, None, None
     if loop.requests:
         approvals.forget(loop)
 

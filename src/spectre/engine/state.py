@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from hashlib import sha256
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
@@ -103,6 +104,16 @@ class Calling(_Part, frozen=True, tag="calling"):
     """The loop is at a node that makes one visit."""
 
 
+class Kept(_Part, frozen=True):
+    """What a rerun takes over from an `each` or a `parallel` of which only a part succeeded."""
+
+    items: list[Value]
+    """All of them, since a formula could give others the second time."""
+    results: tuple[tuple[int, Value], ...]
+    effects: tuple[tuple[int, str], ...] = ()
+    """The item and the operation of each effect that those results stand for."""
+
+
 class Fan(_Part, frozen=True, tag="fanning_out"):
     """An `each` under way. Its items are visits or children."""
 
@@ -110,6 +121,7 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     results: Chain
     """Pairs of index and result, in the order they came."""
     started: int = 0
+    """The next item to start."""
     size: int = 1
     failures: dict[int, Failure] = {}
     fatal: int | None = None
@@ -123,6 +135,20 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     """Nothing more can be paid for until a child returns what it has left."""
     is_dismissed: bool = False
     """Its children have all been told to stop."""
+    kept: frozenset[int] = frozenset()
+    """The items whose results a rerun took over. They are never started."""
+    first: int = 0
+    """The first item that is not kept."""
+
+    @property
+    def has_begun(self) -> bool:
+        return self.started > self.first
+
+    def past_next_item(self) -> Self:
+        following = self.started + 1
+        while following in self.kept:
+            following += 1
+        return replace(self, started=following)
 
     @property
     def is_race(self) -> bool:
@@ -231,6 +257,8 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """What it is doing at `node`. None between nodes, where an amendment still changes what `node` will read."""
     last_result: Value = None
     counters: dict[str, Counter] = {}
+    kept: Kept | None = None
+    """For a rerun, until it arrives at its first node."""
     visit: int = 0
     """How many nodes that count as steps have been reached."""
     visits: Mapping[int, Visit] = {}

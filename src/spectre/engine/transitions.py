@@ -6,6 +6,7 @@ Commands follow from the state alone, so a recovered loop asks for just what an 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from typing import Any, Literal, TypeAlias, assert_never
 
 from msgspec import Struct
@@ -97,6 +98,7 @@ def begin(program: Program, started: Started) -> Loop:
     )
     if origin:
         loop.last_result, loop.counters, loop.signals = origin.last_result, origin.counters, origin.signals
+        loop.kept = origin.kept
     if started.parent:
         loop.is_child, loop.signals = True, started.parent.signals
     return loop
@@ -383,8 +385,8 @@ def propose(
         if is_in_doubt and terms.side_effect != visit.terms.side_effect:
             message = f"an attempt's outcome is unknown, and the operation is now declared {terms.side_effect}"
             return Refused(now, REDECLARED, message, item), None
-    if (fan := loop.fan) and not fan.started and type(fan) is Fan:
-        for index in range(checked, len(fan.items)):
+    if (fan := loop.fan) and not fan.has_begun and type(fan) is Fan:
+        for index in filterfalse(fan.kept.__contains__, range(checked, len(fan.items))):
             if isinstance(early := argument_for(program, loop, index, now, prepare), Refused) and stops_all(fan, early):
                 return early, None
     if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):

@@ -58,7 +58,7 @@ def dispatch(loop: Loop, intent: Intent) -> None:
         assert intent.terms is not None
         visit = Visit(intent.terms)
         if loop.fan:
-            loop.activity = replace(loop.fan, started=loop.fan.started + 1)
+            loop.activity = loop.fan.past_next_item()
     loop.attempts += 1
     if visit.retrying:
         loop.retries += 1
@@ -80,7 +80,7 @@ def dispatch(loop: Loop, intent: Intent) -> None:
 
 def refuse(program: Program, loop: Loop, event: Refused) -> None:
     if (fan := loop.fan) and event.item == fan.started and (fan.is_race or (fan.collects and not event.fatal)):
-        loop.activity = replace(fan, started=fan.started + 1)
+        loop.activity = fan.past_next_item()
     _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node, event.details), event.fatal)
 
 

@@ -367,7 +367,7 @@ class Player:
         fan, error = self.loop.fan, refusal.error
         refused = Refused(0, error.code, error.text, refusal.item, refusal.fatal, error.details)
         # An `each` checks every item's input before it starts one, so until then any item may be refused.
-        unchecked = fan and not fan.started and refusal.item < len(fan.items) and stops_all(fan, refused)
+        unchecked = fan and not fan.has_begun and refusal.item < len(fan.items) and stops_all(fan, refused)
         if not (unchecked or self._call_command(refusal.item)):
             raise Invalid("there is no such dispatch to refuse")
         return [refused]
@@ -403,7 +403,7 @@ class Player:
 
     def _first_obstacle(self) -> Refused | Requested | None:
         """What keeps all the items from starting."""
-        return self._check_items() if self.loop.fan and not self.loop.fan.started else None
+        return self._check_items() if self.loop.fan and not self.loop.fan.has_begun else None
 
     def _check_items(self) -> Refused | Requested | None:
         """Each has its own allowance."""

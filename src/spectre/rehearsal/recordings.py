@@ -287,6 +287,9 @@ def _check_start(start: Start) -> None:
     if origin := start.origin:
         measure(origin.state, "origin.state")
         measure(origin.last_result, "origin.last_result")
+        for _, result in origin.kept.results if origin.kept else ():
+            measure(result, "origin.kept")
+        measure(origin.kept and origin.kept.items, "origin.kept")
         for counter in origin.counters.values():
             check_integer(counter.passes, "origin.counters", least=0)
 

@@ -6,8 +6,8 @@ from spectre.engine import controls
 from spectre.engine.events import Decided, Event
 from spectre.engine.state import WAIT_MARK
 from spectre.errors import Invalid
-from spectre.runtime.backend import Backend
-from spectre.runtime.controlling import HasChildren, optional_name, require_revision
+from spectre.runtime.backend import Backend, optional_name
+from spectre.runtime.controlling import HasChildren, require_revision
 from spectre.runtime.reading import annotated_view, view
 from spectre.store import loops
 from spectre.store import trees as stored_trees

@@ -170,3 +170,7 @@ class Backend:
 
 def key_of(instance: str, id: str) -> Key:
     return instance, check_name(id, "id")
+
+
+def optional_name(name: str | None, what: str) -> str | None:
+    return None if name is None else check_name(name, what)

@@ -6,6 +6,8 @@ from datetime import datetime
 from functools import partial
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from spectre.agent.calling import details_of
 from spectre.agent.hints import to_portable
 from spectre.contracts.authority import MAX_JOURNAL_BYTES
@@ -14,7 +16,7 @@ from spectre.engine.events import Event, Resolved
 from spectre.engine.state import FINISHED, Failure, Signal, Status
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, OperationError, quote
-from spectre.runtime.backend import Backend
+from spectre.runtime.backend import Backend, optional_name
 from spectre.runtime.reading import annotated_view, view
 from spectre.store import commits, loops
 from spectre.store import trees as stored_trees
@@ -36,16 +38,18 @@ class HasChildren(Exception):
     """The request may be for a descendant, which cannot be looked for with the loop locked."""
 
 
-async def pause(backend: Backend, key: Key, revision: int | None) -> LoopView:
-    return await _whole_tree(backend, key, revision, lambda stored, now: controls.pause(stored.loop, now), trees.pause)
+async def pause(backend: Backend, key: Key, revision: int | None, by: str | None) -> LoopView:
+    control = _signed(by, lambda stored, now: controls.pause(stored.loop, now))
+    return await _whole_tree(backend, key, revision, control, trees.pause)
 
 
-async def stop(backend: Backend, key: Key, revision: int | None) -> LoopView:
-    return await _whole_tree(backend, key, revision, lambda stored, now: controls.stop(stored.loop, now), trees.stop)
+async def stop(backend: Backend, key: Key, revision: int | None, by: str | None) -> LoopView:
+    control = _signed(by, lambda stored, now: controls.stop(stored.loop, now))
+    return await _whole_tree(backend, key, revision, control, trees.stop)
 
 
 async def resume(
-    backend: Backend, key: Key, revision: int | None, repeat_effects: bool, changes: Value = MISSING
+    backend: Backend, key: Key, revision: int | None, repeat_effects: bool, by: str | None, changes: Value = MISSING
 ) -> LoopView:
     """With `changes`, it amends the loop first."""
 
@@ -56,7 +60,12 @@ async def resume(
     def require_parent_goes_on(tx: Transaction) -> None:
         trees.require_parent_goes_on(tx, loops.row_of(tx, key))
 
-    return await _whole_tree(backend, key, revision, control, trees.resume, require_parent_goes_on)
+    return await _whole_tree(backend, key, revision, _signed(by, control), trees.resume, require_parent_goes_on)
+
+
+def _signed(by: str | None, control: Control) -> Control:
+    by = optional_name(by, "by")
+    return lambda stored, now: [replace(event, by=by) for event in control(stored, now)]
 
 
 async def _whole_tree(
@@ -233,10 +242,6 @@ async def prune(
         return commits.prune(tx, instance, statuses, cutoff, **which)
 
     return await backend.write(write, long=True)
-
-
-def optional_name(name: str | None, what: str) -> str | None:
-    return None if name is None else check_name(name, what)
 
 
 def _failure(error: WrittenError) -> tuple[str, str]:

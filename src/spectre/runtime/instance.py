@@ -1,9 +1,9 @@
 """The asynchronous Instance. Its methods are the public surface; the modules beside it do the work."""
 
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Self
+from typing import Self, Unpack
 
 from spectre.contracts.authority import Authority, check_authority
 from spectre.contracts.rates import Quota, check_quota
@@ -18,14 +18,17 @@ from spectre.runtime import (
     installing,
     mending,
     reading,
+    repairing,
     rerunning,
     scheduling,
     scripting,
     starting,
 )
-from spectre.runtime.backend import Backend, key_of
+from spectre.runtime.backend import Backend, key_of, optional_name
 from spectre.runtime.controlling import WrittenError
+from spectre.runtime.erasing import Erasure
 from spectre.runtime.installing import Publishable
+from spectre.runtime.rerunning import Rerun
 from spectre.runtime.starting import Startable
 from spectre.schedules.rules import Overlap, Plan
 from spectre.schedules.timing import Timing
@@ -40,8 +43,9 @@ from spectre.store.records import StoredLoop
 from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
-from spectre.views.filters import LoopFilter
+from spectre.views.filters import Filters, LoopFilter
 from spectre.views.history import HistoryEntry
+from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.summaries import LoopSummary, LoopView, Spending
 
 
@@ -68,13 +72,14 @@ class AsyncInstance:
         work_id: str | None = None,
         context: Mapping[str, Value] | None = None,
         labels: Mapping[str, str] | None = None,
+        by: str | None = None,
     ) -> LoopView:
         """Start `"skill/work"` from the active Definition or, as the trusted shortcut, a Program, Work class or Skill.
 
         The input is `{}` unless given. An id that was started before, with the same Work and input, gives that loop.
         """
         begun = await starting.start(
-            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels
+            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels, by=by
         )
         return await starting.shown(self._backend, begun)
 
@@ -88,24 +93,31 @@ class AsyncInstance:
         work_id: str | None = None,
         context: Mapping[str, Value] | None = None,
         labels: Mapping[str, str] | None = None,
+        by: str | None = None,
         timeout: float | None = None,
     ) -> LoopView:
         """`start`, then `wait_loop`."""
         reading.check_timeout(timeout)
         begun = await starting.start(
-            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels
+            self._backend, self.id, work, input, id, authority, work_id, context, labels=labels, by=by
         )
         return await reading.wait(self._backend, begun.row.key if isinstance(begun, StoredLoop) else begun, timeout)
 
     async def start_script(
-        self, text: str, input: Value = MISSING, *, id: str | None = None, work_id: str | None = None
+        self,
+        text: str,
+        input: Value = MISSING,
+        *,
+        id: str | None = None,
+        work_id: str | None = None,
+        by: str | None = None,
     ) -> LoopView:
         """Start a script once, under the active Authority or, with no Activation, the Agent's. Nothing is installed.
 
         An id that was started before gives its loop only for the same script and input.
         """
         return await starting.shown(
-            self._backend, await scripting.start(self._backend, self.id, text, input, id, work_id)
+            self._backend, await scripting.start(self._backend, self.id, text, input, id, work_id, by)
         )
 
     async def check_script(self, text: str) -> CheckResult:
@@ -129,22 +141,54 @@ class AsyncInstance:
         return await starting.route_message(self._backend, self.id, text, meta, context, scope, expected_generation)
 
     async def start_execution(
-        self, materialization: Materialization, *, id: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        materialization: Materialization,
+        *,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        by: str | None = None,
     ) -> LoopView:
         """Verify a Materialization against its stored Definition, and start it."""
-        begun = await starting.start_materialized(self._backend, self.id, materialization, id, labels)
+        begun = await starting.start_materialized(self._backend, self.id, materialization, id, labels, by)
         return await starting.shown(self._backend, begun)
 
     async def rerun_loop(
-        self, id: str, *, from_step: int | str | None = None, new_id: str | None = None, repeat_effects: bool = False
+        self,
+        id: str,
+        *,
+        from_step: int | str | None = None,
+        new_id: str | None = None,
+        repeat_effects: bool = False,
+        result: object = MISSING,
+        by: str | None = None,
     ) -> LoopView:
-        """A new loop from the state before a step of a finished one: a step's number, or a node's last visit."""
-        begun = await rerunning.rerun(self._backend, key_of(self.id, id), from_step, new_id, repeat_effects)
-        return await starting.shown(self._backend, begun)
+        """A new loop from the state before a step of a finished one: a step's number, or a node's last visit.
 
-    async def admit(self, handoff: Handoff, *, context: Mapping[str, Value] | None = None) -> LoopView | FlowEvent:
+        With a `result` for that step, it begins after it.
+        """
+        asked = Rerun(from_step=from_step, new_id=new_id, repeat_effects=repeat_effects, result=result, by=by)
+        return await starting.shown(self._backend, await rerunning.rerun(self._backend, key_of(self.id, id), asked))
+
+    async def rerun_loops(
+        self,
+        *,
+        dry_run: bool = False,
+        repeat_effects: bool = False,
+        limit: int | None = None,
+        by: str | None = None,
+        progress: Callable[[RerunReport], object] | None = None,
+        **filters: Unpack[Filters],
+    ) -> RerunReport:
+        """Rerun the failed loops that `loops(**filters)` lists, but for those that have a rerun. It can be repeated."""
+        wanted = LoopFilter.of(**filters | Filters(status=filters.get("status") or "failed"))
+        asked = Rerun(repeat_effects=repeat_effects, by=optional_name(by, "by"))
+        return await repairing.rerun_loops(self._backend, self.id, wanted, asked, dry_run, limit, progress)
+
+    async def admit(
+        self, handoff: Handoff, *, context: Mapping[str, Value] | None = None, by: str | None = None
+    ) -> LoopView | FlowEvent:
         """Act on a handoff, once for each digest: start its Work, or append the event for its Flow."""
-        return await starting.admit(self._backend, self.id, handoff, context)
+        return await starting.admit(self._backend, self.id, handoff, context, by)
 
     # Reading.
 
@@ -209,19 +253,19 @@ class AsyncInstance:
 
     # Controlling loops.
 
-    async def pause_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
+    async def pause_loop(self, id: str, *, by: str | None = None, expected_revision: int | None = None) -> LoopView:
         """Record no new intent until the loop is resumed. An operation in flight finishes, and its result is kept."""
-        return await controlling.pause(self._backend, key_of(self.id, id), expected_revision)
+        return await controlling.pause(self._backend, key_of(self.id, id), expected_revision, by)
 
     async def resume_loop(
-        self, id: str, *, expected_revision: int | None = None, repeat_effects: bool = False
+        self, id: str, *, expected_revision: int | None = None, repeat_effects: bool = False, by: str | None = None
     ) -> LoopView:
         """`repeat_effects` is needed for a restored loop that can reach a non-idempotent operation."""
-        return await mending.resume(self._backend, key_of(self.id, id), expected_revision, repeat_effects)
+        return await mending.resume(self._backend, key_of(self.id, id), expected_revision, repeat_effects, by)
 
-    async def stop_loop(self, id: str, *, expected_revision: int | None = None) -> LoopView:
+    async def stop_loop(self, id: str, *, by: str | None = None, expected_revision: int | None = None) -> LoopView:
         """Record no new intent, and end the loop as `stopped` once its visits are settled."""
-        return await mending.stop(self._backend, key_of(self.id, id), expected_revision)
+        return await mending.stop(self._backend, key_of(self.id, id), expected_revision, by)
 
     async def update_and_resume_loop(
         self,
@@ -230,9 +274,12 @@ class AsyncInstance:
         *,
         expected_revision: int | None = None,
         repeat_effects: bool = False,
+        by: str | None = None,
     ) -> LoopView:
         """Write values at or below the Program's `mutable_paths`, all or none, and resume."""
-        return await controlling.resume(self._backend, key_of(self.id, id), expected_revision, repeat_effects, changes)
+        return await controlling.resume(
+            self._backend, key_of(self.id, id), expected_revision, repeat_effects, by, changes
+        )
 
     async def resolve_loop(
         self,
@@ -294,6 +341,22 @@ class AsyncInstance:
     ) -> int:
         """Remove finished loops, all of them unless narrowed, and say how many. Their ids stay taken."""
         return await controlling.prune(self._backend, self.id, before, status, definition_ref, id)
+
+    async def erase_loops(
+        self,
+        *,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+        by: str | None = None,
+        timeout: float = 10,
+    ) -> ErasureReport:
+        """Stop and remove a loop, or all with these labels, with their descendants and reruns. Their ids stay taken.
+
+        It waits up to `timeout` seconds for attempts in flight. Whatever it leaves is in the report's `kept`.
+        """
+        erasure = Erasure(self._backend, self.id, id, check_labels(labels, to_set=False), dry_run, by)
+        return await erasure.carry_out(reading.check_timeout(timeout))
 
     # Schedules.
 

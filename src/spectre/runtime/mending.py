@@ -17,10 +17,10 @@ from spectre.worker import trees
 from spectre.worker.sidelane import UNLIMITED, Account
 
 
-async def stop(backend: Backend, key: Key, expected_revision: int | None) -> LoopView:
+async def stop(backend: Backend, key: Key, expected_revision: int | None, by: str | None) -> LoopView:
     while True:
         try:
-            return await controlling.stop(backend, key, expected_revision)
+            return await controlling.stop(backend, key, expected_revision, by)
         except Corrupt as error:
             reason = error.message
         row = await backend.read(partial(loops.row_of, key=key))
@@ -32,10 +32,12 @@ async def stop(backend: Backend, key: Key, expected_revision: int | None) -> Loo
             return await reading.view(backend, key)
 
 
-async def resume(backend: Backend, key: Key, expected_revision: int | None, repeat_effects: bool) -> LoopView:
+async def resume(
+    backend: Backend, key: Key, expected_revision: int | None, repeat_effects: bool, by: str | None
+) -> LoopView:
     while True:
         try:
-            return await controlling.resume(backend, key, expected_revision, repeat_effects)
+            return await controlling.resume(backend, key, expected_revision, repeat_effects, by)
         except Corrupt:
             row = await backend.read(partial(loops.row_of, key=key))
             _require_open(row, expected_revision)

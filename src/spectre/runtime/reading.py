@@ -8,7 +8,7 @@ from heapq import merge
 import msgspec
 from msgspec.structs import replace
 
-from spectre.engine.state import STATUSES
+from spectre.engine.state import FINISHED, STATUSES
 from spectre.errors import Invalid, NotFound, quote
 from spectre.rehearsal.export import export
 from spectre.runtime.backend import Backend
@@ -33,15 +33,16 @@ _ENTRY = 2_000  # units of work
 
 
 async def view(backend: Backend, key: Key) -> LoopView:
-    def read(tx: Transaction) -> tuple[Fetched, Notes]:
+    def read(tx: Transaction) -> tuple[Fetched, Notes, list[LoopRow]]:
         row = loops.row_of(tx, key)
-        return loops.fetch(tx, row), loops.notes_on(tx, row)
+        return loops.fetch(tx, row), loops.notes_on(tx, row), loops.reruns(tx, key) if row.status in FINISHED else []
 
-    fetched, notes = await backend.read(read)
+    fetched, notes, reruns = await backend.read(read)
     try:
-        return await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
+        found = await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
     except Corrupt as error:
-        return damaged_view(fetched.row, error.message)
+        found = damaged_view(fetched.row, error.message)
+    return replace(found, reruns=[each.id for each in reruns]) if reruns else found
 
 
 async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> LoopView:

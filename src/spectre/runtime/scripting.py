@@ -31,7 +31,7 @@ async def check(backend: Backend, instance: str, text: str) -> CheckResult:
 
 
 async def start(
-    backend: Backend, instance: str, text: str, input: Value, id: str | None, work_id: str | None
+    backend: Backend, instance: str, text: str, input: Value, id: str | None, work_id: str | None, by: str | None
 ) -> starting.Begun:
     authority = await _authority(backend, instance)
 
@@ -44,7 +44,7 @@ async def start(
             raise Invalid("the script has problems", problems=problems) from None
 
     skill = await _aside(backend, instance, compile_script)
-    begun = await starting.start(backend, instance, skill, input, id, authority, work_id, None)
+    begun = await starting.start(backend, instance, skill, input, id, authority, work_id, None, by=by)
     if not isinstance(begun, StoredLoop):
         row = await backend.read(partial(loops.find, key=begun))
         if row and row.skill_id != skill.id:

@@ -15,7 +15,7 @@ from spectre.formulas.surroundings import Surroundings
 from spectre.generations.instances import InstanceRecord
 from spectre.program.dsl import Work
 from spectre.program.program import Program
-from spectre.runtime.backend import Backend, key_of
+from spectre.runtime.backend import Backend, key_of, optional_name
 from spectre.runtime.reading import view, view_of
 from spectre.schedules.rules import TICK_ID
 from spectre.skills.definitions import Definition, mount, require_allowed
@@ -60,9 +60,10 @@ async def start(
     context: Mapping[str, Value] | None,
     *,
     labels: Mapping[str, str] | None = None,
+    by: str | None = None,
 ) -> Begun:
     input, authority = {} if input is MISSING else input, check_authority(authority)
-    labels = check_labels(labels)
+    labels, by = check_labels(labels), optional_name(by, "by")
     for races_left in reversed(range(_RACES)):
         try:
             if isinstance(work, str):
@@ -82,7 +83,7 @@ async def start(
                 definition = await _shortcut(backend, instance, work, authority)
                 route = {"kind": "selection"}
                 seal = partial(materialize, definition, *definition.find_only(work_id), input, route, context)
-            return await _launch(backend, instance, definition, seal, id, labels)
+            return await _launch(backend, instance, definition, seal, id, labels, by)
         except StoreUnavailable:
             raise
         except SpectreError as error:
@@ -119,7 +120,12 @@ async def route_message(
 
 
 async def start_materialized(
-    backend: Backend, instance: str, sealed: Materialization, id: str | None, labels: Mapping[str, str] | None
+    backend: Backend,
+    instance: str,
+    sealed: Materialization,
+    id: str | None,
+    labels: Mapping[str, str] | None,
+    by: str | None,
 ) -> Begun:
     if not isinstance(sealed, Materialization):
         raise Invalid.at("materialization", "wrong_type", "must be a Materialization; load data with from_data")
@@ -136,11 +142,11 @@ async def start_materialized(
         check_start(own.program, own.input)
         return own
 
-    return await _launch(backend, instance, definition, own_copy, id, check_labels(labels))
+    return await _launch(backend, instance, definition, own_copy, id, check_labels(labels), by)
 
 
 async def admit(
-    backend: Backend, instance: str, handoff: Handoff, context: Mapping[str, Value] | None
+    backend: Backend, instance: str, handoff: Handoff, context: Mapping[str, Value] | None, by: str | None
 ) -> LoopView | FlowEvent:
     if not isinstance(handoff, Handoff):
         raise Invalid.at("handoff", "wrong_type", "must be a Handoff; load data with from_data")
@@ -162,7 +168,8 @@ async def admit(
         handoff.validate_target(sealed)
         return sealed
 
-    return await shown(backend, await _launch(backend, instance, definition, seal, f"handoff-{handoff.digest[:32]}"))
+    id = f"handoff-{handoff.digest[:32]}"
+    return await shown(backend, await _launch(backend, instance, definition, seal, id, by=by))
 
 
 async def shown(backend: Backend, begun: Begun) -> LoopView:
@@ -214,12 +221,14 @@ async def _launch(
     seal: Callable[[], Materialization],
     id: str | None,
     labels: Labels | None = None,
+    by: str | None = None,
 ) -> Begun:
     """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
     starter = await backend.input_types.starter(backend.agent, definition)
     async with backend.starts.of(instance):
         first = await backend.sidelane.run(
-            Account(instance), lambda: first_commit(backend, starter, instance, definition, seal(), id, labels=labels)
+            Account(instance),
+            lambda: first_commit(backend, starter, instance, definition, seal(), id, labels=labels, by=by),
         )
         if backend.worker and backend.worker.has_room_for(first.after):
             return begun(backend, first, await backend.worker.start(first), leased=True)
@@ -237,6 +246,7 @@ def first_commit(
     *,
     labels: Labels | None = None,
     scheduled_at: int | None = None,
+    by: str | None = None,
 ) -> Commit:
     key = key_of(instance, secrets.token_hex(8) if id is None else id)
     _require_host_id(id)
@@ -253,6 +263,7 @@ def first_commit(
         labels=labels,
         input_types=starter.input_types,
         scheduled_at=scheduled_at,
+        by=optional_name(by, "by"),
     )
 
 

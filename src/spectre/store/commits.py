@@ -84,7 +84,7 @@ def start(tx: Transaction, starts: Sequence[Commit], seen: dict[str, InstanceRec
         name: instances.lock(tx, name, "FOR SHARE") for name in sorted({each.before.instance for each in starts})
     }
     seen.update(records)
-    answers = [_admit(records[each.before.instance], each) for each in starts]
+    answers = [admit(records[each.before.instance], each) for each in starts]
     _hold_to_quotas(tx, starts, records, answers)
     firsts: dict[Key, tuple[LoopRow, Commit]] = {}
     for answer, each in zip(answers, starts, strict=True):
@@ -136,7 +136,7 @@ def start_without_locks(
     for each in starts:
         if is_counted(each, seen):
             return None
-        if not isinstance(row := _admit(seen[each.before.instance], each), LoopRow) or row.key in rows:
+        if not isinstance(row := admit(seen[each.before.instance], each), LoopRow) or row.key in rows:
             return None
         rows[row.key] = row
     bodies = {name: encode(seen[name]) for name in {instance for instance, _ in rows}}
@@ -155,7 +155,7 @@ def _insertion(firsts: Iterable[tuple[LoopRow, Commit]], expected: Mapping[str, 
     return _INSERT, sorted(rows, key=_KEY), [_APPEND]
 
 
-def _admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
+def admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
     """The new loop's row, pinned to its Skill's selected branch."""
     row = start.after.row
     try:

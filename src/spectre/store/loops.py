@@ -58,15 +58,20 @@ def row_of(tx: Transaction, key: Key, lock: bool = False) -> LoopRow:
     return row
 
 
+def reruns(tx: Transaction, key: Key) -> list[LoopRow]:
+    """A loop's own, oldest first, with those that were pruned."""
+    rows = tx.rows(f"SELECT {COLUMNS} FROM spectre.loops AS loops WHERE instance = ? AND rerun_of = ?", *key)
+    return sorted(starmap(LoopRow, rows), key=lambda row: row.created_us)
+
+
 def other_reruns(tx: Transaction, row: LoopRow) -> Iterator[LoopRow]:
     """The reruns that stem from the same first loop as this one, but for itself and those that it stems from."""
     line = {row.id}
     while row.rerun_of and row.rerun_of not in line and (origin := find(tx, (row.instance, row.rerun_of))):
         line.add((row := origin).id)
-    query = f"SELECT {COLUMNS} FROM spectre.loops AS loops WHERE instance = ? AND rerun_of = ?"
     pending = sorted(line)
     while pending:
-        for rerun in starmap(LoopRow, tx.rows(query, row.instance, pending.pop())):
+        for rerun in reruns(tx, (row.instance, pending.pop())):
             if rerun.id not in line:
                 pending.append(rerun.id)
                 yield rerun

@@ -232,6 +232,7 @@ def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
         "waiting": progress.waiting,
         "usage": progress.usage,
         "stopping": progress.stopping,
+        "rerun_of": row.rerun_of,
         "parent": row.parent,
         "labels": labels_of(row),
         "id": row.id,

@@ -15,6 +15,7 @@ from spectre.engine.events import (
     Forwarded,
     Held,
     Intent,
+    Origin,
     Outcome,
     Paused,
     Proceeded,
@@ -97,7 +98,7 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
     """The kind and the particulars of an event's own entry, if it has one."""
     match event:
         case Started(origin=origin):
-            return {"kind": "started", "value": origin and {"rerun_of": origin.loop_id, "from_step": origin.step}}
+            return {"kind": "started", "value": origin and _of_origin(origin), "by": event.by}
         case Proceeded():
             return None
         case Computed(error=error):
@@ -135,7 +136,7 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
             visit = _of_visit(program, before, event.item)
             return {"kind": kind, **visit, **_cause(event), "value": event.value, "by": event.by}
         case Amended():
-            return {"kind": "amended", "value": {join(*path): value for path, value in event.changes}}
+            return {"kind": "amended", "value": {join(*path): value for path, value in event.changes}, "by": event.by}
         case Signalled(signal=signal):
             return {"kind": "signalled", "code": signal.name, "value": signal.payload, "by": signal.by}
         case Held():
@@ -161,13 +162,20 @@ def _told(program: Program, before: Loop, event: Event, after: Loop) -> dict[str
         case Recovered():
             return {"kind": "recovered"}
         case Paused():
-            return {"kind": "paused"}
+            return {"kind": "paused", "by": event.by}
         case Resumed():
-            return {"kind": "resumed"}
+            return {"kind": "resumed", "by": event.by}
         case Stopped():
-            return {"kind": "stop_requested"}
+            return {"kind": "stop_requested", "by": event.by}
         case _:
             assert_never(event)
+
+
+def _of_origin(origin: Origin) -> dict[str, Value]:
+    told = {"rerun_of": origin.loop_id, "from_step": origin.step}
+    if origin.kept:
+        told["kept"] = sorted(item for item, _ in origin.kept.results)
+    return told | {"result": origin.supplied.value} if origin.supplied else told
 
 
 def _of_visit(program: Program, loop: Loop, item: int) -> dict[str, Any]:

@@ -6,8 +6,19 @@ from msgspec.structs import replace
 
 from spectre.analysis.trees import WorkName, Works
 from spectre.contracts.operations import Registry, Terms
-from spectre.engine.events import Computed, Event, Origin, Outcome, Proceeded, Refused, Reported, Resolved, Signalled
-from spectre.engine.state import Loop
+from spectre.engine.events import (
+    Computed,
+    Event,
+    Origin,
+    Outcome,
+    Proceeded,
+    Refused,
+    Reported,
+    Resolved,
+    Signalled,
+    Started,
+)
+from spectre.engine.state import Fan, Kept, Loop
 from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, nearest, quote
@@ -15,15 +26,25 @@ from spectre.program.nodes import Fail
 from spectre.program.program import Program
 from spectre.values.portable import Value
 
+_MOST_NAMED = 20
+
 
 def rerun_origin(
-    program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None
+    program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None, keeps_items: bool = False
 ) -> tuple[Origin, list[Value]]:
     """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
     steps: dict[str, int] = {}  # each node's last
-    latest = asked = failed = None  # only these steps' states are kept: all of them could fill the memory
+    # Only these steps' states are kept: all of them could fill the memory.
+    latest: Loop | None = None
+    asked: Loop | None = None
+    failed: Loop | None = None
     effects: dict[tuple[int, int, str], Value] = {}
+    fans: dict[int, tuple[Fan, Event]] = {}  # by step, its last state and the event that followed
     for before, event, loop in walk(program, journal):
+        if before.fan:
+            if before.visit not in fans:
+                fans = {each.visit: fans[each.visit] for each in (asked, failed) if each and each.visit in fans}
+            fans[before.visit] = before.fan, event
         if _begins_with_a_step(program, before, loop):
             latest = replace(before, visit=before.visit + 1)
             steps[latest.node] = latest.visit
@@ -31,23 +52,20 @@ def rerun_origin(
         if _fails_its_step(before, event, loop) or _leaves_by_on_error(program, before, loop):
             failed = latest
         for stood in (*_waits_passed(program, before, event, loop), loop):
-            if stood.arrived and not (stood.visits or (stood.fan and stood.fan.started)):
+            if stood.arrived and not (stood.visits or (stood.fan and stood.fan.has_begun)):
                 latest, steps[stood.node] = stood, stood.visit
                 asked = stood if from_step in (stood.visit, stood.node) else asked
-        for item, operation in _effects_of(program, before, event):
-            effects[before.visit, item, operation] = {
-                "step": before.visit,
-                "node": before.node,
-                "operation": operation,
-                "item": item if before.fan else None,
-            }
+        if isinstance(event, Started) and loop.kept:  # those that its first step takes over
+            effects |= {(1, item, name): _effect(1, loop.node, name, item) for item, name in loop.kept.effects}
+        for item, name in _effects_of(program, before, event):
+            effects[before.visit, item, name] = _effect(before.visit, before.node, name, item if before.fan else None)
     if not loop.end:
         raise Conflict("only a finished loop can be rerun", code="loop_unfinished")
     between_nodes = loop.trail or not before.arrived or before.node != loop.node
     if between_nodes and (loop.end == "stopped" or program.nodes[loop.node].is_step):
         # It ended before this step could begin, or as it did.
         counted = loop.trail and loop.visit - before.visit == sum(program.nodes[node].is_step for node in loop.trail)
-        latest = loop if counted else replace(loop, visit=loop.visit + 1)
+        latest = replace(loop, visit=loop.visit + (not counted), kept=before.kept if before.node == loop.node else None)
         steps[latest.node] = latest.visit
         asked = latest if from_step in (latest.visit, latest.node) else asked
     if from_step is None and loop.end != "completed":
@@ -55,8 +73,44 @@ def rerun_origin(
     if asked is None or not (from_step is None or type(from_step) in (int, str)):
         raise _no_such_step(steps, from_step)
     then, step = asked, asked.visit
-    origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals)
-    return origin, [effect for (visit, *_), effect in sorted(effects.items()) if visit >= step]
+    kept = (_kept(*fans[step]) if step in fans else then.kept) if keeps_items else None
+    done = {(step, item) for item, _ in kept.results} if kept else set()
+    if kept:
+        kept = replace(kept, effects=tuple(key[1:] for key in sorted(effects) if key[:2] in done))
+    origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals, kept)
+    return origin, [effect for key, effect in sorted(effects.items()) if key[0] >= step and key[:2] not in done]
+
+
+def _effect(step: int, node: str, operation: str, item: int | None) -> Value:
+    return {"step": step, "node": node, "operation": operation, "item": item}
+
+
+def _kept(fan: Fan, last: Event) -> Kept | None:
+    """The items that succeeded, unless all did: whoever reruns such a step wants it done again."""
+    results = dict(fan.results.items())
+    if fan.collects:
+        results = {item: result["value"] for item, result in results.items() if result["ok"]}
+    if isinstance(last, Outcome | Resolved | Reported) and last.status in ("ok", "completed"):
+        results[last.item] = last.value
+    is_partly_done = 0 < len(results) < len(fan.items) and not fan.is_race
+    return Kept(fan.items, tuple(sorted(results.items()))) if is_partly_done else None
+
+
+def would_repeat(step: int, effects: list[Value]) -> Conflict:
+    items: dict[tuple[str, int], list[int]] = {}
+    for effect in effects:
+        items.setdefault((effect["operation"], effect["step"]), []).append(effect["item"])
+    named = [f"{quote(operation)} at step {at}{_of_items(own)}" for (operation, at), own in items.items()]
+    message = f"a rerun from step {step} would repeat {_some(named)}; choose a later step, or repeat_effects"
+    return Conflict(message, code="would_repeat_effects", details={"effects": effects})
+
+
+def _of_items(items: list[int]) -> str:
+    return "" if None in items else f" (item{'s' * (len(items) > 1)} {_some(list(map(str, items)))})"
+
+
+def _some(words: list[str]) -> str:
+    return ", ".join(words[:_MOST_NAMED]) + (f" and {len(words) - _MOST_NAMED:,} more" * (len(words) > _MOST_NAMED))
 
 
 def risky_ahead(works: Works, name: WorkName, node: str, registry: Registry) -> set[str]:
@@ -69,6 +123,8 @@ def risky_calls(works: Works, name: WorkName, journal: Iterable[Event], registry
     """The operations by which a loop's tree has had an effect or written Skill state, or still may."""
     called: set[str] = set()
     for before, event, loop in walk(works.programs[name], journal):  # noqa: B007 (its last state is wanted below)
+        if isinstance(event, Started) and event.origin and event.origin.supplied:  # someone made that call by hand
+            called.update(event.origin.supplied.operations)
         called.update(operation for _, operation in _effects_of(works.programs[name], before, event))
     goes_on = not loop.end or loop.restored  # a restored loop's original may not have ended with it
     return called | risky_ahead(works, name, loop.node, registry) if goes_on else called

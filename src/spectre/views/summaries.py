@@ -98,6 +98,7 @@ class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     updated_at: datetime
     line: int | None = None
     """In a script, the line at which it stands, or at which it failed."""
+    rerun_of: str | None = None
     parent: str | None = None
     children: dict[str, int] = {}
     """How many it has had, by their present status."""
@@ -115,6 +116,8 @@ class LoopView(LoopSummary, frozen=True, kw_only=True):
     output: Value
     variables: dict[str, Value] | None = None
     """For a script, the state as the script knows it."""
+    reruns: list[str] = []
+    """The ids of its own, oldest first."""
 
 
 def usage_of(loop: Loop) -> Usage:

@@ -54,6 +54,7 @@ def first_commit(
     input_types: str = "",
     labels: Labels | None = None,
     scheduled_at: int | None = None,
+    by: str | None = None,
 ) -> Commit:
     """`sealed` is one that this Definition would have made, and its input has been checked.
 
@@ -71,7 +72,7 @@ def first_commit(
         skill_id=skill_id,
         work=program.id,
         program=program.digest,
-        input_digest=digest([input_digest, origin.loop_id, origin.step]) if origin else input_digest,
+        input_digest=_rerun_digest(input_digest, origin) if origin else input_digest,
         writes_state=any(name in contracts and contracts[name].skill_state == "write" for name in operations),
         input_types=parent.row.input_types if parent else input_types,
         rerun_of=origin.loop_id if origin else None,
@@ -91,6 +92,7 @@ def first_commit(
         max_value_bytes=value_limit,
         traceparent=traceparent,
         scheduled_at=scheduled_at,
+        by=by,
     )
     if parent:
         row, started = as_child(row, parent.row, nonce), replace(started, parent=parent.parentage)
@@ -111,3 +113,9 @@ def first_commit(
         measure(unborn.loop.state.value, "the initial state", limit=value_limit)
     first = commit_of(unborn, [started], unborn.loop, now, release=True)
     return first if registry.quota is NO_QUOTA else replace(first, quota=registry.quota)
+
+
+def _rerun_digest(input_digest: str, origin: Origin) -> str:
+    """An id that was taken gives its rerun only for the same request."""
+    supplied = [digest(origin.supplied.value)] if origin.supplied else []
+    return digest([input_digest, origin.loop_id, origin.step, *supplied])

@@ -116,7 +116,7 @@ class Dispatcher:
             return None
         if fault := inputs.fault:
             self._inputs = None
-            return replace(fault, at=now, item=item if loop.fan.started else fault.item)
+            return replace(fault, at=now, item=item if loop.fan.has_begun else fault.item)
         return inputs.request(now)
 
     async def compute(self, loop: Loop, item: int | None, now: int, journal_bytes: int, account: Account) -> Computed:
@@ -137,7 +137,7 @@ class Dispatcher:
         assert loop.fan is not None
         if not (self._inputs and self._inputs.is_for(loop)):
             # A loop may change hands between its items, whose inputs were all checked before the first began.
-            self._inputs = InputCheck(loop, is_skipped=loop.fan.started > 0)
+            self._inputs = InputCheck(loop, is_skipped=loop.fan.has_begun)
         inputs, clock = self._inputs, asyncio.get_running_loop().time
         until = clock() + _SLICE_SECONDS
         while not inputs.is_done:

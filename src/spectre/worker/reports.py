@@ -46,5 +46,6 @@ def _possible_effects(stored: StoredLoop, item: int, contracts: Mapping[str, Con
     assert isinstance(target, StepWork | EachWork)
     work = tree.find(stored.name, target.work)
     assert work is not None
-    terms = {name: contracts[name].terms() for name in tree.operations(work)}
-    return tuple(sorted(name for name, each in terms.items() if each.has_effect or each.writes_skill_state))
+    terms = {name: contracts[name].terms() for name in tree.operations(work) if name in contracts}
+    harmless = {name for name, each in terms.items() if not (each.has_effect or each.writes_skill_state)}
+    return tuple(sorted(tree.operations(work) - harmless))
