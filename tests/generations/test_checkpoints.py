@@ -2,11 +2,13 @@ import json
 
 import pytest
 
-from spectre import Conflict, NotFound, Resume, Runtime
+from spectre import Agent, Conflict, Denied, Invalid, NotFound, Quota, Resume, Runtime
 from tests.compatibility import shop
 from tests.compatibility.shop import AWKWARD, OUTCOMES, World, finish, lived_in, observe
 from tests.compatibility.test_fixtures import exactly, fixture
+from tests.compatibility.write_fixtures import resealed
 from tests.generations.planning import activate, agent, init, refused, skill, update
+from tests.support.building import program
 
 
 @pytest.fixture
@@ -110,3 +112,20 @@ def test_a_checkpoint_is_free_of_the_document_limit_and_holds_the_deepest_value(
         moved = target.restore(json.dumps(acme.checkpoint()))
         assert (moved.skill_state("planner"), moved.loop(loop.id)) == (binding, loop)
         assert loop.output == value
+
+
+def test_an_instances_own_quota_is_restored_and_holds(store):
+    quota, asks = (
+        Quota(running=2, unfinished=1, cost="1.50"),
+        program({"id": "w", "kind": "wait", "signal": "go", "next": "done"}),
+    )
+    with Runtime(Agent("shop"), ":memory:") as runtime, Runtime(Agent("shop"), store) as elsewhere:
+        runtime.instance().run(asks)
+        runtime.instance().set_quota(quota)
+        document = runtime.instance().checkpoint()
+        with pytest.raises(Invalid, match="running"):
+            elsewhere.restore(resealed(document | {"quota": document["quota"] | {"running": 0}}))
+        copy = elsewhere.restore(document)
+        assert (document["schema_version"], copy.spending().quota) == (5, quota)
+        with pytest.raises(Denied, match="quota"):
+            copy.start(asks)

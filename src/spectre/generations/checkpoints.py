@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from spectre.contracts.rates import Quota
 from spectre.engine.events import Event
 from spectre.errors import Invalid, Problem, join, quote
 from spectre.generations.bindings import StateBinding
@@ -23,7 +24,7 @@ _ADDED_BY_SCHEMA = {
     2: ["activation"],
     3: ["lifecycle", "events"],
     4: ["skill_states"],
-    5: ["schedules"],
+    5: ["schedules", "quota"],
 }
 _Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**53)]
 
@@ -92,11 +93,13 @@ class Sections(Struct):
     events: list[FlowEvent] = []
     skill_states: list[StateBinding] = []
     schedules: list[SavedSchedule] = []
+    quota: Quota | None = None
+    """The Instance's own. What it has spent in the present window is not saved."""
 
     def to_document(self) -> dict[str, Value]:
         """Schema 4 if that holds it all, since the specification names that one and older readers take it."""
         sections, version = decode(encode(self)), SCHEMA_VERSION
-        if not any(sections[name] for name in _ADDED_BY_SCHEMA[5]):
+        if all(sections[name] in (None, []) for name in _ADDED_BY_SCHEMA[5]):
             sections, version = {name: part for name, part in sections.items() if name not in _ADDED_BY_SCHEMA[5]}, 4
         digests = {name: digest_of(section) for name, section in sections.items()}
         return {"schema_version": version, **sections, "digests": digests}
@@ -132,7 +135,9 @@ class Checkpoint(Struct):
         """The Instance's record. It has no owner, so the first writer raises the fencing token."""
         saved = self.sections
         activation = saved.activation.all()[0] if saved.activation else None
-        return InstanceRecord(saved.instance, activation, saved.lifecycle, fencing_token=saved.fencing_token)
+        return InstanceRecord(
+            saved.instance, activation, saved.lifecycle, fencing_token=saved.fencing_token, quota=saved.quota
+        )
 
     def _upgrade(self, version: int) -> None:
         saved, activation = self.sections, self.sections.activation

@@ -30,7 +30,7 @@ from spectre.schedules.rules import check_id
 from spectre.schedules.views import view_of
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization
-from spectre.store import catalog, commits, instances, loops, schedules
+from spectre.store import catalog, commits, instances, loops, quotas, schedules
 from spectre.store.damage import Corrupt, reading, unreadable_definition
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, LoopRow, StoredLoop, commit_of
@@ -79,6 +79,7 @@ class Rows:
             events=self._events,
             skill_states=self._bindings,
             schedules=list(map(_saved_schedule, self._schedules)),
+            quota=self._record.quota,
         ).to_document()
 
     @contextmanager
@@ -168,6 +169,8 @@ class Restoration:
         for activation in saved.activation.all() if saved.activation else ():
             instances.save_activation(tx, self.instance, activation)
         instances.save_bindings(tx, self.instance, saved.skill_states)
+        if saved.quota:
+            quotas.take_turn(tx, self.instance, saved.quota)
         for event in saved.events:
             instances.save_event(tx, self.instance, event)
         commits.restore(tx, self._rows, self._commits)
