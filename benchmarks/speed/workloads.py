@@ -1,5 +1,6 @@
 """What is run. Every step adds one to a counter, which lies in the state beside a list of records."""
 
+import json
 from random import Random
 from typing import Any, NamedTuple
 
@@ -21,14 +22,30 @@ class Workload(NamedTuple):
     """Timed from the start of a new process."""
 
     def records(self, seed: int) -> Records:
-        """Random text, which no store can compress away or share with the warm-up's."""
+        """Random values, which no store can share with the warm-up's."""
         random = Random(seed)
-        count = self.kilobytes * 1024 // RECORD_BYTES
-        return [{"id": at, "text": random.randbytes((RECORD_BYTES - 20) // 2).hex()} for at in range(count)]
+        return [make_record(at, random) for at in range(self.kilobytes * 1024 // RECORD_BYTES)]
 
     def trial(self) -> "Workload":
         """A shorter run, enough to choose among a peer's set-ups."""
         return self._replace(loops=min(self.loops, max(2 * self.at_once, 20)))
+
+
+def make_record(id: int, random: Random) -> dict[str, Any]:
+    """An order, with text to fill it to RECORD_BYTES of JSON."""
+    record = {
+        "id": id,
+        "paid": random.random() < 0.5,
+        "score": random.random(),
+        "place": {"lat": round(random.uniform(-90, 90), 6), "lon": round(random.uniform(-180, 180), 6)},
+        "lines": [
+            {"sku": random.randbytes(4).hex(), "count": random.randint(1, 9), "price": random.randint(1, 50_000) / 100}
+            for _ in range(2)
+        ],
+        "text": "",
+    }
+    room = RECORD_BYTES - len(json.dumps(record, separators=(",", ":")) + ",")
+    return record | {"text": random.randbytes(room).hex()[:room]}
 
 
 def read_all(records: Records) -> int:
