@@ -35,7 +35,8 @@ def check_program(
     check_unenforced(program, warnings)
     report_rules(program, authority, warnings)
     whole, contracts = nest(program.graph), registry.contracts
-    check_data_flow(program, whole, contracts, problems, warnings, naming)
+    callees = {written: works.programs[callee] for written, callee in works.callees(name).items()}
+    check_data_flow(program, whole, contracts, callees, problems, warnings, naming)
     if not (works.is_sound(name) and works.operations(name) <= contracts.keys()):
         return None
     check_passing(program, contracts, warnings)

@@ -59,29 +59,23 @@ def check_data_flow(
     program: Program,
     whole: Cycle,
     contracts: Mapping[str, Contract],
+    callees: Mapping[str, Program],
     problems: Problems,
     warnings: Problems,
     naming: Naming | None = None,
 ) -> None:
     shapes = Shapes(_ALLOWANCE + _ALLOWANCE_PER_NODE * len(program.nodes))
     try:
-        scopes = Scopes(program, whole, contracts, shapes)
-        _Checker(program, scopes, shapes, contracts, Expectations(scopes, shapes, problems, warnings, naming)).run()
+        scopes = Scopes(program, whole, contracts, callees, shapes)
+        _Checker(program, scopes, shapes, Expectations(scopes, shapes, problems, warnings, naming)).run()
     except TooIntricate:
         message = "the data flow is too intricate to follow to its end; values are still checked as the loop runs"
         warnings.add(join(program.at, "nodes"), "data_flow_unchecked", message)
 
 
 class _Checker:
-    def __init__(
-        self,
-        program: Program,
-        scopes: Scopes,
-        shapes: Shapes,
-        contracts: Mapping[str, Contract],
-        expectations: Expectations,
-    ) -> None:
-        self.program, self.scopes, self.shapes, self.contracts = program, scopes, shapes, contracts
+    def __init__(self, program: Program, scopes: Scopes, shapes: Shapes, expectations: Expectations) -> None:
+        self.program, self.scopes, self.shapes = program, scopes, shapes
         self.expectations, self.expect, self.note = expectations, expectations.expect, expectations.note
 
     def run(self) -> None:
@@ -112,9 +106,9 @@ class _Checker:
                     self.expect(node.message, scope, of("string", "null"), join(at, "message"), "`message`")
             case Set():
                 self.check_set(node, scope, at)
-            case StepWork() | EachWork() | Parallel():
-                for field, expression in node.reads().items():
-                    self.expect(expression, scope, ANY, join(at, field), f"`{field}`")
+            case Parallel():
+                for name, step in zip(node.branches, self.program.branch_steps[node.id], strict=True):
+                    self.check_call(step, scope, join(at, "branches", name), True)
             case When():
                 self.expect(node.when, scope, BOOLEAN, join(at, "when"), "`when`")
             case Switch():
@@ -127,10 +121,10 @@ class _Checker:
                 first = self.scopes.entering.get(node.id, scope)
                 self.check_items(node, first, at)
                 saves = self.scopes.has_items(node, first)
-            case Each():
+            case Each() | EachWork():
                 self.check_items(node, scope, at)
                 self.check_call(node, self.scopes.with_item(node, scope), at, self.scopes.has_items(node, scope))
-            case Step() | Decide() | Infer():
+            case Step() | Decide() | Infer() | StepWork():
                 self.check_call(node, scope, at, True)
             case _:
                 assert_never(node)
@@ -184,19 +178,17 @@ class _Checker:
                 message = f"`until` may be a {min(marks)}, and it must be a datetime with an offset; {advice}"
                 self.note(join(at, "until"), "wrong_type", message, False)
 
-    def check_call(self, node: CallNode, scope: Scope, at: str, always: bool) -> None:
-        contract = self.contracts.get(node.operation_ref)
-        wanted = self.scopes.declared(contract.input_schema) if contract else ANY
-        if isinstance(node, Decide) and node.operation_ref == "core.value":
-            wanted = BOOLEAN
-        self.expect(node.input, scope, wanted, join(at, "input"), f"the input of {quote(node.operation_ref)}", always)
+    def check_call(self, node: CallNode | StepWork | EachWork, scope: Scope, at: str, always: bool) -> None:
+        callee = node.work if isinstance(node, StepWork | EachWork) else node.operation_ref
+        wanted = BOOLEAN if isinstance(node, Decide) and callee == "core.value" else self.scopes.taken_by(node)
+        self.expect(node.input, scope, wanted, join(at, "input"), f"the input of {quote(callee)}", always)
 
-    def check_items(self, node: Each | Repeat, scope: Scope, at: str) -> None:
+    def check_items(self, node: Each | EachWork | Repeat, scope: Scope, at: str) -> None:
         if node.items is None:
             return
         self.expect(node.items, scope, ANY_LIST, join(at, "items"), "`items`")
         field, most = (
-            ("max_items", node.max_items) if isinstance(node, Each) else ("max_iterations", node.max_iterations)
+            ("max_iterations", node.max_iterations) if isinstance(node, Repeat) else ("max_items", node.max_items)
         )
         items = self.scopes.value(node.items, scope)
         if items.list and "any" not in items.kinds and items.list[str(most)].kinds.isdisjoint(ABSENT):

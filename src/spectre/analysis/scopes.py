@@ -25,6 +25,7 @@ from spectre.analysis.shapes import (
     Shapes,
     is_index,
     of,
+    parts,
     record,
 )
 from spectre.contracts.operations import Contract
@@ -69,9 +70,17 @@ def error_of(node: Node) -> Shape:
 class Scopes(Expressions):
     """`at` has each node's scope, over all its arrivals."""
 
-    def __init__(self, program: Program, whole: Cycle, contracts: Mapping[str, Contract], shapes: Shapes) -> None:
+    def __init__(
+        self,
+        program: Program,
+        whole: Cycle,
+        contracts: Mapping[str, Contract],
+        callees: Mapping[str, Program],
+        shapes: Shapes,
+    ) -> None:
+        """`callees` has the Works that the Program runs, by the names that it has for them."""
         super().__init__(shapes, shape_of(program.input.schema, shapes))
-        self._program, self._contracts = program, contracts
+        self._program, self._contracts, self._callees = program, contracts, callees
         self._mutable: _Mutable = {}
         for path in program.mutable_paths:
             branch = self._mutable
@@ -86,11 +95,11 @@ class Scopes(Expressions):
         self._arrivals: dict[str, dict[tuple[str, str], Scope]] = {}
         self._settle(list(in_order(whole)))
 
-    def with_item(self, node: Each | Repeat, scope: Scope) -> Scope:
+    def with_item(self, node: Each | EachWork | Repeat, scope: Scope) -> Scope:
         item = self._shapes.item(self.value(node.items, scope)) if node.items else ANY
         return scope._replace(item=item if item.can_exist else ANY)
 
-    def has_items(self, node: Each | Repeat, scope: Scope) -> bool:
+    def has_items(self, node: Each | EachWork | Repeat, scope: Scope) -> bool:
         """Whether it is certain to have at least one."""
         if node.items is None:
             return True
@@ -102,9 +111,11 @@ class Scopes(Expressions):
         if field == "save_error_as":
             return error_of(node)
         match node:
-            case Step() | Infer():
+            case Step() | Infer() | StepWork():
                 return self._result(node, scope)
-            case Each():
+            case Parallel():
+                return self._joined(node, scope)
+            case Each() | EachWork():
                 result = self._result(node, self.with_item(node, scope))
                 if node.on_item_error:
                     result = self._shapes.union(record(ok=BOOLEAN, value=result), _COLLECTED_ERROR)
@@ -115,12 +126,31 @@ class Scopes(Expressions):
                 return self.value(node.value, scope)
             case Repeat():
                 return record(item=self.with_item(node, self.entering.get(node.id, scope)).item, index=INTEGER)
-            case Decide() | When() | Switch() | Complete() | Fail() | StepWork() | EachWork() | Parallel():
+            case Decide() | When() | Switch() | Complete() | Fail():
                 return ANY
             case _:
                 assert_never(node)
 
-    def _result(self, node: CallNode, scope: Scope) -> Shape:
+    def taken_by(self, node: CallNode | StepWork | EachWork) -> Shape:
+        """The input that its operation or its Work takes."""
+        if isinstance(node, StepWork | EachWork):
+            callee = self._callees.get(node.work)
+            return self.declared(callee.input.schema) if callee else ANY
+        contract = self._contracts.get(node.operation_ref)
+        return self.declared(contract.input_schema) if contract else ANY
+
+    def _joined(self, node: Parallel, scope: Scope) -> Shape:
+        shapes, steps = self._shapes, self._program.branch_steps[node.id]
+        shapes.spend(len(steps))
+        results = {name: self._result(step, scope) for name, step in zip(node.branches, steps, strict=True)}
+        if node.join == "all":
+            return Shape(map=parts(results.items(), MISSING))
+        return record(name=Shape(STRING.kinds, frozenset(results)), value=shapes.union(*results.values()))
+
+    def _result(self, node: CallNode | StepWork | EachWork, scope: Scope) -> Shape:
+        if isinstance(node, StepWork | EachWork):
+            callee = self._callees.get(node.work)
+            return self.declared(callee.output.schema) if callee else ANY
         if (contract := self._contracts.get(node.operation_ref)) is None:
             return ANY
         shapes = self._shapes
