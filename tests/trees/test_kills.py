@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from spectre import Runtime
+from spectre import Runtime, digest, rehearse
 from tests.support.building import call, eventually, reaches
 from tests.trees.building import gives, parallel, run, skill, wait, work
 from tests.trees.doomed import make_agent
@@ -136,8 +136,11 @@ def test_a_race_keeps_its_winner_and_its_losers_see_that_they_are_cancelled(tria
     with trial.recovering() as shop:
         assert reaches(shop, "root", "blocked") and not trial.runs()["next"]
         shop.resolve_loop("root", result="hangs")
-        view = shop.wait_loop("root")
+        view, recordings = shop.wait_loop("root"), shop.recordings("root")
     assert view.output == {"name": "wins", "value": "wins"}
+    assert rehearse(tree, {}, recordings, work_id="main").outcome_digest == digest(view.output)
+    with Runtime(make_agent(trial.ledger), trial.store, drive="none") as runtime:
+        assert runtime.replay(tree).same == 1
     assert trial.runs() == dict.fromkeys([*branches, "next"], 1)
 
 

@@ -9,11 +9,13 @@ from spectre.analysis.shapes import Shape, Shapes
 from spectre.contracts.operations import Contract
 from spectre.errors import Problems, join, quote
 from spectre.program.expressions import Source, sources_in
-from spectre.program.nodes import CallNode, Each, Infer, Node, Set, Step
+from spectre.program.nodes import CallNode, Each, EachWork, Infer, Node, Parallel, Set, Step, StepWork
 from spectre.program.program import Program
 from spectre.values.meter import charge
 from spectre.values.paths import Path
 
+_GIVERS = (Step, Infer, Each, Parallel)
+_SAVERS = (*_GIVERS, Set, StepWork, EachWork)
 _CARRIERS = ("core.value", "core.append")
 _UNITS_FOR_A_NODE, _UNITS_FOR_A_VISIT, _UNITS_FOR_A_KEY = 1_000, 8_000, 1_500
 _Visit: TypeAlias = tuple[str, bool | None]
@@ -21,9 +23,10 @@ _Visit: TypeAlias = tuple[str, bool | None]
 
 def check_passing(program: Program, contracts: Mapping[str, Contract], warnings: Problems) -> None:
     places = {
-        node.operation_ref: program.places[node.id]
+        name: join(program.places[node.id], field)
         for node in reversed(program.nodes.values())
-        if isinstance(node, Step | Infer | Each) and contracts[node.operation_ref].caveats
+        for field, name in node.calls().items()
+        if isinstance(node, _GIVERS) and contracts[name].caveats
     }
     for name, place in places.items():
         readers = _Flow(program, contracts, name).readers
@@ -31,7 +34,7 @@ def check_passing(program: Program, contracts: Mapping[str, Contract], warnings:
         for caveat in dict.fromkeys(contracts[name].caveats):
             if caveat.matters == "always" or (caveat.matters == "reader" and readers) or caveat.type_key in taken:
                 subject = f"the field {quote(caveat.field)} in the result" if caveat.field else "the result"
-                warnings.add(join(place, "operation_ref"), "lossy_type", f"{subject} of {quote(name)} {caveat.message}")
+                warnings.add(place, "lossy_type", f"{subject} of {quote(name)} {caveat.message}")
 
 
 def types_passed_on(program: Program, contracts: Mapping[str, Contract], operation: str) -> frozenset[str]:
@@ -64,8 +67,8 @@ class _Flow:
         """The visits that read under each first key of the state. They are made again when a result is saved there."""
         charge(_UNITS_FOR_A_NODE * len(program.nodes))
         for node in program.nodes.values():
-            if isinstance(node, Step | Infer | Each) and node.operation_ref == operation:
-                self._gives(node, as_returned=not isinstance(node, Each))
+            if isinstance(node, _GIVERS) and operation in node.calls().values():
+                self._gives(node, as_returned=isinstance(node, Step | Infer))
         while self._pending:
             if (visit := self._pending.popleft()) not in self._seen:
                 self._seen.add(visit)
@@ -78,7 +81,7 @@ class _Flow:
             if self._saved[path] != before:
                 self._visit_again(path[:1])
             self._around.update(path[:length] for length in range(len(path)))
-        if isinstance(node, Step | Infer | Each | Set):
+        if isinstance(node, _SAVERS):
             self._pending.append((node.next, as_returned))
 
     def _visit_again(self, first_key: Path) -> None:
@@ -95,12 +98,12 @@ class _Flow:
             if source.source == "state":
                 self._read_by.setdefault(source.path[:1], set()).add((node.id, last_result))
         reads = [read for source in sources if (read := self._read(source, last_result)) is not None]
-        if isinstance(node, CallNode) and reads:
-            self.readers[node.operation_ref] = any(reads) or self.readers.get(node.operation_ref, False)
+        for name in node.calls().values() if reads else ():
+            self.readers[name] = any(reads) or self.readers.get(name, False)
         if any(reads) and (not isinstance(node, CallNode) or node.operation_ref in _CARRIERS):
             self._gives(node, as_returned=False)
         for edge, target in node.edges().items():
-            replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, Step | Infer | Each | Set))
+            replaces_it = edge == "on_error" or (edge == "next" and isinstance(node, _SAVERS))
             self._pending.append((target, None if replaces_it else last_result))
 
     def _read(self, source: Source, last_result: bool | None) -> bool | None:

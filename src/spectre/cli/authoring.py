@@ -91,8 +91,9 @@ def check(cli: Invocation, file: File) -> int:
 
 
 def graph(cli: Invocation, file: File, work: Work = None, output: Destination = None) -> None:
-    """Draw a Work as a Mermaid flowchart."""
-    diagram = mermaid(program_in(AuthoredFile(file).load(None), work))
+    """Draw a Work, and those of its file that it runs, as a Mermaid flowchart."""
+    document = AuthoredFile(file).load(None)
+    diagram = mermaid(program_in(document, work), document.programs if isinstance(document, Skill) else {}, document.id)
     deliver(cli.out, as_json({"mermaid": diagram}) if cli.out.json else diagram, output)
 
 

@@ -252,8 +252,9 @@ class Notes(Struct, frozen=True):
 
 def notes_on(tx: Transaction, row: LoopRow) -> Notes:
     tree = _from_below(tx, row) if row.lineage else {}
-    if tree.get("status") == "waiting" and len(waiters := trees.awaiting_signal(tx, row, most=2)) == 1:
-        return Notes(tree=tree | {"waiting": progress_of(waiters[0]).waiting}, waiter=waiters[0].id)
+    if tree.get("status") == "waiting" and len(waiters := tree["attention"]) == 1:
+        waiting = progress_of(row_of(tx, (row.instance, waiters[0]))).waiting
+        return Notes(tree=tree | {"waiting": waiting}, waiter=waiters[0])
     if row.status == "blocked":
         return Notes(late=evidence(tx, row), tree=tree)
     if row.needs.startswith(IN_LINE):
@@ -267,11 +268,15 @@ def notes_on(tx: Transaction, row: LoopRow) -> Notes:
 
 def _from_below(tx: Transaction, row: LoopRow) -> dict[str, Any]:
     fields: dict[str, Any] = {"children": trees.count_children(tx, row)}
+    if row.status not in LIVE:
+        return fields
+    ids = [each.id for each in trees.descendants(tx, row, ["blocked"], most=_NAMED_DESCENDANTS)]
+    waiters = trees.awaiting_signal(tx, row, most=_NAMED_DESCENDANTS - len(ids))
+    fields["attention"] = ids + [each.id for each in waiters]
     if row.status != JOINING:
         return fields
     fields["status"] = trees.status_of(tx, row)
     if fields["status"] == "blocked":
-        ids = [each.id for each in trees.descendants(tx, row, ["blocked"], most=_NAMED_DESCENDANTS)]
         message = f"a descendant is blocked: {', '.join(map(quote, ids[:3]))}"
         fields["error"] = Failure(CHILD_BLOCKED, message, progress_of(row).node, {"loops": ids})
     return fields

@@ -48,4 +48,6 @@ def remedy(loop: LoopSummary) -> Remedy | None:
         return "approve"
     if loop.queued:
         return "permit" if loop.queued.reason == "throttle" else "quota"
+    if loop.status == "waiting" and loop.attention and not loop.waiting:
+        return "child"
     return "signal" if loop.waiting and loop.waiting.signal else "worker"

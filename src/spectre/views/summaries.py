@@ -102,6 +102,8 @@ class LoopSummary(Record, frozen=True, kw_only=True, omit_defaults=True):
     parent: str | None = None
     children: dict[str, int] = {}
     """How many it has had, by their present status."""
+    attention: list[str] = []
+    """The ids of some of its descendants that need a person: those blocked, then those awaiting an answer."""
     labels: dict[str, str] = {}
     queued: Queued | None = None
 
