@@ -21,6 +21,7 @@ from spectre.skills.materialization import Materialization
 from spectre.skills.migrations import Migration
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest
+from spectre.views.cursors import WatchedEntry
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.observers import AttemptInfo, AttemptResult, Observer
@@ -66,6 +67,7 @@ __all__ = [
     "StateBinding",
     "StoreUnavailable",
     "Throttle",
+    "WatchedEntry",
     "Work",
     "decide",
     "digest",

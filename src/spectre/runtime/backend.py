@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, TypeAlias, TypeVar
 
 from spectre.agent.agent import Agent
@@ -14,6 +15,7 @@ from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
 from spectre.runtime.gates import Gates
+from spectre.runtime.lookout import Lookout
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
@@ -62,6 +64,7 @@ class Backend:
     def __post_init__(self) -> None:
         self.input_types = InputTypes(self.store)
         self.loader = Loader(self.store.database, self.sidelane, self.read)
+        self.lookout = Lookout(partial(self.read, long=True))
         self.controls = Controls(self.loader, self.sidelane, self.store.now, self.read, self.write, self.changed)
 
     @property

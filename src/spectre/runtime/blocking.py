@@ -9,10 +9,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from spectre.agent.agent import Agent
 from spectre.runtime.instance import AsyncInstance
-from spectre.runtime.portal import Portal
+from spectre.runtime.portal import Passage, Portal
 from spectre.runtime.runtime import AsyncRuntime, RolloutReport, RuntimeOptions, Transitions
 from spectre.skills.definitions import Candidate
 from spectre.values.portable import Value
+from spectre.views.cursors import WatchedEntry
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -84,6 +85,10 @@ class Instance:
     revoke_definition = _blocking(AsyncInstance.revoke_definition)
     purge_definition = _blocking(AsyncInstance.purge_definition)
     checkpoint = _blocking(AsyncInstance.checkpoint)
+
+    def watch(self, id: str, *, after: str | None = None, timeout: float | None = None) -> Iterator[WatchedEntry]:
+        """The entries of a loop and its descendants as they come. See `AsyncInstance.watch`."""
+        return Passage(self._portal, self._inner.watch(id, after=after, timeout=timeout))
 
     @contextmanager
     def own(self, *, lease_ms: int | None = None) -> Iterator["Instance"]:

@@ -25,6 +25,7 @@ from spectre.runtime import (
     starting,
 )
 from spectre.runtime.backend import Backend, key_of, optional_name
+from spectre.runtime import watching
 from spectre.runtime.controlling import WrittenError
 from spectre.runtime.erasing import Erasure
 from spectre.runtime.installing import Publishable
@@ -44,6 +45,7 @@ from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
 from spectre.views.filters import Filters, LoopFilter
+from spectre.views.cursors import WatchedEntry
 from spectre.views.history import HistoryEntry
 from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.summaries import LoopSummary, LoopView, Spending
@@ -230,9 +232,16 @@ class AsyncInstance:
         """Wait until the loop is no longer running. After `timeout` seconds, return it as it is."""
         return await reading.wait(self._backend, key_of(self.id, id), timeout)
 
-    async def history(self, id: str, *, last: int | None = None) -> list[HistoryEntry]:
-        """All that happened to a loop, or only the `last` so many entries."""
-        return await reading.read_history(self._backend, key_of(self.id, id), last)
+    async def history(self, id: str, *, last: int | None = None, inputs: bool = False) -> list[HistoryEntry]:
+        """All that happened to a loop, or only the `last` so many entries. `inputs` adds each call's input."""
+        return await reading.read_history(self._backend, key_of(self.id, id), last, inputs)
+
+    def watch(self, id: str, *, after: str | None = None, timeout: float | None = None) -> AsyncIterator[WatchedEntry]:
+        """The entries of a loop and its descendants as they come, until it ends or `timeout` seconds have passed.
+
+        It begins at the start, or `after` the entry that had this `cursor`.
+        """
+        return watching.watch(self._backend, key_of(self.id, id), after, timeout)
 
     async def recordings(self, id: str) -> list[dict[str, Value]]:
         """What reached a loop and its descendants, for `rehearse`: results, signals, amendments and resolutions."""

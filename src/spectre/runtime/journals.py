@@ -61,11 +61,34 @@ class Journal:
             until = after
         return list(found)
 
+    async def state_at(self, revision: int) -> Loop | None:
+        after, loop = await self._state_before(revision + 1)
+        states = await self.through(partial(self._last_of, loop, 1, lambda *change: iter(change[2:])), after, revision)
+        return states[0] if states else loop
+
+    async def next_page(
+        self, loop: Loop | None, after: int, told: Callable[[Loop, Event, Loop], Iterator[T]]
+    ) -> tuple[Loop | None, list[list[T]]]:
+        """From the state at a revision: that after some more, and what is `told` of each of them."""
+        page = await self._page(after, self.row.revision)
+
+        def work() -> tuple[Loop | None, list[list[T]]]:
+            state, found = loop, list[list[T]]()
+            for body in page:
+                found.append([])
+                for before, event, later in self._transitions(state, self._events([body], 0, 1)):
+                    found[-1] += told(before, event, state := later)
+            return state, found
+
+        return await self._run(work)
+
     def _last_of(
         self, loop: Loop | None, most: int, told: Callable[[Loop, Event, Loop], Iterator[T]], events: Iterator[Event]
     ) -> deque[T]:
-        transitions = self._onward(loop, events) if loop else walk(self.program, events)
-        return deque((each for transition in transitions for each in told(*transition)), most)
+        return deque((each for transition in self._transitions(loop, events) for each in told(*transition)), most)
+
+    def _transitions(self, loop: Loop | None, events: Iterator[Event]) -> Iterator[Transition]:
+        return self._onward(loop, events) if loop else walk(self.program, events)
 
     def _onward(self, loop: Loop, events: Iterator[Event]) -> Iterator[Transition]:
         for event in events:

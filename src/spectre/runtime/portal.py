@@ -3,11 +3,11 @@
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from spectre.agent.forks import inherited_runtime
 from spectre.errors import Conflict, SpectreError
@@ -64,6 +64,20 @@ class Portal:
             ended.cancel()
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._running(work) as future:
+            return future.result()
+
+    async def call_from_another_loop(self, work: Coroutine[Any, Any, T]) -> T:
+        with self._running(work) as future:
+            try:
+                return await asyncio.wrap_future(future)
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise CancelledError from None
+
+    @contextmanager
+    def _running(self, work: Coroutine[Any, Any, T]) -> Iterator[Future[T]]:
         try:
             self._require_other_thread()
             future = asyncio.run_coroutine_threadsafe(work, self._events) if not self._closed.done() else None
@@ -79,7 +93,7 @@ class Portal:
         try:
             if self._closed.done():  # just now, so it may not have seen this call
                 future.cancel()
-            return future.result()
+            yield future
         except CancelledError:
             raise self._refusal("the Runtime was closed during this call") from None
         finally:
@@ -110,3 +124,28 @@ class Portal:
         if self._failure:
             return Conflict(self._failure.message, code=self._failure.code)
         return Conflict(otherwise, code="runtime_closed")
+
+
+class Passage(Generic[T]):
+    """An asynchronous iterator behind a Portal. Blocking code can go through it, and so can another event loop."""
+
+    def __init__(self, portal: Portal, items: AsyncIterator[T]) -> None:
+        self._portal, self._items = portal, items
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        try:
+            return self._portal.call(self._next())
+        except StopAsyncIteration:
+            raise StopIteration from None
+
+    async def __anext__(self) -> T:
+        return await self._portal.call_from_another_loop(self._next())
+
+    async def _next(self) -> T:
+        return await anext(self._items)

@@ -24,7 +24,7 @@ from spectre.values.meter import charged
 from spectre.values.moments import microseconds
 from spectre.values.portable import Value, check_integer, check_name, copy
 from spectre.views.filters import LoopFilter
-from spectre.views.history import HistoryEntry, entries, history
+from spectre.views.history import HistoryEntry, detached, entries, history, with_bounded_inputs
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.sidelane import UNLIMITED, Account
 
@@ -97,20 +97,20 @@ def _is_at_rest(backend: Backend, key: Key, tx: Transaction) -> bool:
     return row.worker is None and (row.due_at is None or row.due_at > tx.now)
 
 
-async def read_history(backend: Backend, key: Key, last: int | None) -> list[HistoryEntry]:
+async def read_history(backend: Backend, key: Key, last: int | None, inputs: bool = False) -> list[HistoryEntry]:
     most = None if last is None else check_integer(last, "last")
     row, evidence = await backend.read(lambda tx: (row := loops.row_of(tx, key), loops.evidence(tx, row)))
     journal = await Journal.of(backend, row)
     if most is None:
-        told = await journal.through(lambda events: list(history(journal.program, events)))
+        told = await journal.through(lambda events: list(with_bounded_inputs(history(journal.program, events, inputs))))
     else:
-        told = await journal.last(most, partial(entries, journal.program), row.revision)
+        told = await journal.last(most, partial(entries, journal.program, inputs=inputs), row.revision)
 
     def with_late_outcomes() -> list[HistoryEntry]:
         late = sorted(msgspec.convert(evidence, list[HistoryEntry]), key=lambda entry: entry.at)
         late = [replace(entry, line=journal.program.lines.get(entry.node)) for entry in late]
         kept = deque(merge(charged(told, _ENTRY), late, key=lambda entry: entry.at), most)
-        return [replace(entry, value=copy(entry.value)) if entry.value else entry for entry in kept]
+        return list(map(detached, kept if most is None else with_bounded_inputs(kept)))
 
     return await backend.sidelane.run(Account(key[0], UNLIMITED), with_late_outcomes)
 

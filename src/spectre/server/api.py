@@ -1,8 +1,9 @@
 """The routes under /v1. Each asks for access, then calls the Runtime."""
 
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Any
 
-from fastapi import Query, Request
+from fastapi import Depends, Header, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from spectre.contracts.rates import Quota
@@ -18,6 +19,9 @@ from spectre.server.access import AnyCaller, Controller, Grant, Reader, may, may
 from spectre.server.bodies import json_body, read_bytes
 from spectre.server.listing import InstancePage, LoopPage, instance_page, loop_page
 from spectre.server.openapi import Api
+from spectre.server.streams import event_stream
+from spectre.values.labels import read_pairs
+from spectre.views.cursors import WatchedEntry
 from spectre.server.urls import Segment
 from spectre.skills.checking import CheckResult
 from spectre.skills.definitions import Candidate
@@ -51,44 +55,37 @@ async def list_instances(caller: AnyCaller, limit: Limit = 100, after: str | Non
     return await instance_page(caller, limit, after)
 
 
-@api.route("GET", "/loops")
-async def list_all_loops(
-    caller: AnyCaller,
+async def _search(
     status: Statuses = None,
     work: str | None = None,
     awaiting_signal: bool = False,
     newest_first: bool = False,
-    limit: Limit = 100,
-    after: str | None = None,
-) -> LoopPage:
+    parent: str | None = None,
+    label: Annotated[list[str] | None, Query(description="`name=text`. A loop must have all that are given.")] = None,
+    id_prefix: str | None = None,
+    error_code: str | None = None,
+    created_after: datetime | None = None,
+    created_before: datetime | None = None,
+) -> dict[str, Any]:
+    given = dict(locals())
+    return {"labels": read_pairs(given.pop("label") or (), "label"), **given}
+
+
+Search = Annotated[dict[str, Any], Depends(_search)]
+
+
+@api.route("GET", "/loops")
+async def list_all_loops(caller: AnyCaller, search: Search, limit: Limit = 100, after: str | None = None) -> LoopPage:
     """Loops across the Instances that the caller may read."""
-    return await loop_page(
-        caller, None, limit, after, status=status, work=work, awaiting_signal=awaiting_signal, newest_first=newest_first
-    )
+    return await loop_page(caller, None, limit, after, **search)
 
 
 @api.route("GET", _INSTANCE + "/loops")
 async def list_loops(
-    caller: AnyCaller,
-    instance: Segment,
-    status: Statuses = None,
-    work: str | None = None,
-    awaiting_signal: bool = False,
-    newest_first: bool = False,
-    limit: Limit = 100,
-    after: str | None = None,
+    caller: AnyCaller, instance: Segment, search: Search, limit: Limit = 100, after: str | None = None
 ) -> LoopPage:
-    """An Instance's loops."""
-    return await loop_page(
-        caller,
-        instance,
-        limit,
-        after,
-        status=status,
-        work=work,
-        awaiting_signal=awaiting_signal,
-        newest_first=newest_first,
-    )
+    """An Instance's roots, or the children of a `parent`."""
+    return await loop_page(caller, instance, limit, after, **search)
 
 
 @api.route("POST", _INSTANCE + "/loops")
@@ -101,8 +98,8 @@ async def start_loop(grant: Starter, body: Annotated[structs.Start, json_body(st
 async def send_message(grant: Starter, body: Annotated[structs.Message, json_body(structs.Message)]) -> LoopView:
     """Route a message through the active Definition, and start the Work that it selects."""
     message = body.given()
-    id = message.pop("id")
-    return await grant.instance.start_execution(await grant.instance.materialize(**message), id=id)
+    id, labels = message.pop("id"), message.pop("labels")
+    return await grant.instance.start_execution(await grant.instance.materialize(**message), id=id, labels=labels)
 
 
 @api.route("GET", _LOOP)
@@ -112,9 +109,17 @@ async def show_loop(grant: Reader, id: Segment) -> LoopView:
 
 
 @api.route("GET", _LOOP + "/history")
-async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None) -> structs.History:
-    """All that happened to a loop, or only the `last` so many entries."""
-    return structs.History(await grant.instance.history(id, last=last))
+async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None, inputs: bool = False) -> structs.History:
+    """All that happened to a loop, or only the `last` so many entries. `inputs` adds each call's input."""
+    return structs.History(await grant.instance.history(id, last=last, inputs=inputs))
+
+
+@api.stream(_LOOP + "/watch", WatchedEntry)
+async def watch_loop(
+    grant: Reader, id: Segment, after: str | None = None, last_event_id: Annotated[str | None, Header()] = None
+) -> Response:
+    """The entries of a loop and its descendants as they come, after a cursor. `Last-Event-ID` wins over `after`."""
+    return await event_stream(grant.instance, id, last_event_id or after)
 
 
 @api.route("POST", _LOOP + "/pause")

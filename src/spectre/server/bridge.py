@@ -32,6 +32,10 @@ class _Threaded:
             partial(self._blocking.wait_loop, id, timeout=timeout), limiter=CapacityLimiter(1)
         )
 
+    def watch(self, id: str, **options: Any) -> Any:
+        """What it gives can be awaited as it is, so a watcher takes no thread."""
+        return self._blocking.watch(id, **options)
+
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._blocking, name)
         return partial(run_in_threadpool, found) if callable(found) else found

@@ -12,6 +12,7 @@ from spectre.server.structs import Refusal
 from spectre.values.portable import Record, Value, encode
 
 Handler = Callable[..., Awaitable[Record]]
+Streamer = Callable[..., Awaitable[Response]]
 _REF = "#/components/schemas/{name}"
 _REFUSALS = {
     "401": "The token is missing or wrong.",
@@ -42,10 +43,7 @@ class Api:
                 return json_response((await handler(**arguments)).to_data())
 
             hints = get_type_hints(handler)
-            responses: dict[int | str, Any] = {
-                status: {"description": meaning, "content": self._content(Refusal)}
-                for status, meaning in _REFUSALS.items()
-            }
+            responses = self._refusals()
             responses["200"] = {"description": "Done.", "content": self._content(hints["return"])}
             takes = self._content(hints["body"]) if "body" in hints else None
             if takes_document:
@@ -63,6 +61,25 @@ class Api:
 
         return register
 
+    def stream(self, path: str, entry: type[Record]) -> Callable[[Streamer], Streamer]:
+        """A route that answers with server-sent events, each of which holds an `entry`."""
+        self._content(entry)
+        responses = self._refusals() | {
+            "200": {
+                "description": f"Events whose data is a {entry.__name__}, and last an `end` or a `refusal` event.",
+                "content": {"text/event-stream": {}},
+            },
+            "204": {"description": "It has ended, and nothing is left to send."},
+        }
+
+        def register(handler: Streamer) -> Streamer:
+            self.router.add_api_route(
+                path, handler, operation_id=handler.__name__, response_class=Response, responses=responses
+            )
+            return handler
+
+        return register
+
     def document(self) -> dict[str, Any]:
         document = get_openapi(title="Spectre", version="1", routes=self.router.routes)
         _, schemas = msgspec.json.schema_components(self._structs, ref_template=_REF)
@@ -72,6 +89,9 @@ class Api:
         )
         components = {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
         return document | {"components": components, "security": [{"token": []}]}
+
+    def _refusals(self) -> dict[int | str, Any]:
+        return {status: {"description": text, "content": self._content(Refusal)} for status, text in _REFUSALS.items()}
 
     def _content(self, struct: type[msgspec.Struct]) -> dict[str, Any]:
         if struct not in self._structs:

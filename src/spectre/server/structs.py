@@ -27,6 +27,7 @@ class Start(Body):
     work: str
     input: Value = field(default_factory=dict)
     id: Name | None = None
+    labels: dict[str, str] | None = None
     context: dict[str, Value] | None = None
 
 
@@ -47,6 +48,7 @@ class Scheduling(Body):
 class Message(Body):
     text: str
     id: Name | None = None
+    labels: dict[str, str] | None = None
     meta: dict[str, Value] | None = None
     context: dict[str, Value] | None = None
     scope: Name | None = None

@@ -6,7 +6,7 @@ from spectre.engine.events import Event
 from spectre.store import loops
 from spectre.store.damage import corrupt
 from spectre.store.database import Transaction
-from spectre.store.records import Key
+from spectre.store.records import LIVE, Key
 from spectre.values.portable import encode
 
 _PAGE_ENTRIES, _PAGE_BYTES = 1_000, 256 * 1024
@@ -35,6 +35,14 @@ def snapshot_before(tx: Transaction, key: Key, revision: int) -> tuple[int, byte
         if row := tx.row(query, *key, revision):
             return row[0], row[1]
     return 0, b""
+
+
+def revisions(tx: Transaction, keys: Sequence[Key]) -> dict[Key, int]:
+    """Of those loops that are unfinished."""
+    query = """SELECT loops.instance, loops.id, loops.revision, loops.status
+               FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
+               WHERE loops.instance = batch.instance AND loops.id = batch.id"""
+    return {(instance, id): revision for instance, id, revision, status in tx.batch(query, keys) if status in LIVE}
 
 
 def append_unseen(tx: Transaction, keys: Sequence[Key], event: Event) -> dict[Key, int]:

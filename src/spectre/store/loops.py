@@ -22,6 +22,7 @@ from spectre.store.records import (
     COLUMNS,
     IN_LINE,
     JOINING,
+    LIVE,
     PRUNED,
     Key,
     LoopRow,

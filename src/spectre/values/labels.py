@@ -1,7 +1,7 @@
 """Labels: short strings by which loops are found."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from spectre.errors import Invalid, join, quote
@@ -42,3 +42,15 @@ def check_label(text: Value, at: str) -> str:
 def check_labels(labels: Mapping[str, str] | None, at: str = "labels", *, to_set: bool = True) -> Labels:
     named = {} if labels is None else check_label_names(labels, at, to_set=to_set)
     return {"".join(name): check_label(text, join(at, name)) for name, text in named.items()}
+
+
+def read_pairs(pairs: Iterable[str], at: str) -> Labels:
+    """Labels as a command line or a query gives them, each as `name=text`."""
+    labels: Labels = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise Invalid.at(at, "invalid_label", f"must be name=text, and is {quote(pair)}")
+        if labels.setdefault(name, text) != text:
+            raise Invalid.at(at, "invalid_label", f"a loop has one label {quote(name)}, and two are given")
+    return labels

@@ -5,6 +5,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, assert_never
 
+from msgspec.structs import replace
+
 from spectre.engine.events import (
     Amended,
     Asked,
@@ -33,15 +35,16 @@ from spectre.engine.events import (
     Unfunded,
 )
 from spectre.engine.state import Loop
-from spectre.engine.transitions import is_blocked, walk
+from spectre.engine.transitions import input_of, is_blocked, walk
 from spectre.engine.visits import target_of
-from spectre.errors import join
+from spectre.errors import Invalid, join
 from spectre.program.nodes import CallNode, StepWork
 from spectre.program.program import Program
 from spectre.values.moments import moment
-from spectre.values.portable import Record, Value
+from spectre.values.portable import MIB, Record, Value, copy, size_of
 from spectre.views.summaries import error_of
 
+_MOST_INPUT_BYTES = 64 * MIB
 _OUTCOMES = {"ok": "result", "invalid": "invalid_result"}
 _ANSWERED_BY = {"flying": None, "asking": "reconciler"}
 
@@ -69,18 +72,39 @@ class HistoryEntry(Record, frozen=True, omit_defaults=True):
     """The id of a child, whose Work is `work`."""
     line: int | None = None
     """The node's line, in a script."""
+    input: Value = None
+    """If it was asked for: what an attempt or a child was given."""
 
 
-def history(program: Program, journal: Iterable[Event]) -> Iterator[HistoryEntry]:
+def history(program: Program, journal: Iterable[Event], inputs: bool = False) -> Iterator[HistoryEntry]:
     for before, event, after in walk(program, journal):
-        yield from entries(program, before, event, after)
+        yield from entries(program, before, event, after, inputs)
 
 
-def entries(program: Program, before: Loop, event: Event, after: Loop) -> Iterator[HistoryEntry]:
+def detached(entry: HistoryEntry) -> HistoryEntry:
+    """With values of its own, so that whoever changes them changes no state and no Program."""
+    if entry.value is None and entry.input is None:
+        return entry
+    return replace(entry, value=copy(entry.value), input=copy(entry.input))
+
+
+def with_bounded_inputs(told: Iterable[HistoryEntry]) -> Iterator[HistoryEntry]:
+    """A journal does not repeat an input, so a small one can stand for very many bytes of them."""
+    size = 0
+    for entry in told:
+        if entry.input is not None and (size := size + size_of(entry.input)) > _MOST_INPUT_BYTES:
+            message = f"together they pass the limit of {_MOST_INPUT_BYTES // MIB} MiB; ask for fewer with `last`"
+            raise Invalid.at("inputs", "too_large", message)
+        yield entry
+
+
+def entries(program: Program, before: Loop, event: Event, after: Loop, inputs: bool = False) -> Iterator[HistoryEntry]:
     """What one transition adds to a loop's history."""
     at = moment(event.noticed_at if isinstance(event, Outcome) and event.noticed_at else event.at)
     line_of = program.lines.get
     if fields := _told(program, before, event, after):
+        if inputs and isinstance(event, Intent | Spawned):
+            fields["input"] = input_of(program, before, event.item)
         yield HistoryEntry(at=at, node=before.node, line=line_of(before.node), **fields)
     step = before.visit
     for node in after.trail:
