@@ -57,7 +57,10 @@ def notes(*nodes):
     agent = Agent("typed")
     agent.operation("double", side_effect="none", input="integer", output="integer", timeout_ms=9)(lambda n: 2 * n)
     result = agent.check(skill(work("main", *nodes), PRICE))
-    return [[(note.code, note.path.partition(".nodes.")[2]) for note in found] for found in (result.problems, result.warnings)]
+    return [
+        [(note.code, note.path.partition(".nodes.")[2]) for note in found]
+        for found in (result.problems, result.warnings)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ _PANELS: dict[str, list[Command]] = {
     "Begin": [demo.demo, authoring.init],
     "Write": [authoring.check, authoring.graph, authoring.schema],
     "Run": [driving.run, driving.send, driving.worker, serving.serve],
-    "Read": [loops.list_loops, loops.show, loops.history],
+    "Read": [loops.list_loops, loops.show, loops.history, loops.watch],
     "Control": [loops.pause, loops.resume, loops.stop, loops.amend, loops.resolve, loops.signal, loops.rerun],
     "The host's rules": [approvals.approve, approvals.reject, quotas.quota],
     "Try without effects": [rehearsing.recordings, rehearsing.rehearse, rehearsing.replay],

@@ -1,15 +1,32 @@
 """Commands that read and control loops. They drive none: a worker does that."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
-from spectre import Instance, Invalid, LoopSummary, Runtime
-from spectre.cli.files import assignment, json_argument, optional_json
+from spectre import Invalid, LoopSummary
+from spectre.cli.files import assignment, json_argument, optional_json, time_argument
+from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
-from spectre.cli.options import By, LoopId, OfWork, RepeatEffects, Revision, Statuses, statuses
+from spectre.cli.options import (
+    By,
+    CreatedAfter,
+    CreatedBefore,
+    ErrorCode,
+    IdPrefix,
+    Labelled,
+    LoopId,
+    OfWork,
+    RepeatEffects,
+    Revision,
+    Statuses,
+    labels,
+    statuses,
+)
 from spectre.cli.output import Styled
-from spectre.cli.views import coloured, entry_row, show_loop
+from spectre.cli.trees import tree_rows
+from spectre.cli.views import coloured, entry_row, exit_status, show_advice, show_facts, show_loop
 from spectre.values.paths import MISSING
 from spectre.views.advice import remark
 from spectre.views.scripts import place
@@ -20,6 +37,12 @@ def list_loops(
     cli: Invocation,
     status: Statuses = None,
     work: OfWork = None,
+    parent: Annotated[str | None, Option(metavar="ID", help="The children of this loop, in place of roots.")] = None,
+    label: Labelled = None,
+    id_prefix: IdPrefix = None,
+    error_code: ErrorCode = None,
+    created_after: CreatedAfter = None,
+    created_before: CreatedBefore = None,
     everywhere: Annotated[bool, Option("--all", help="Of every Instance.")] = False,
     attention: Annotated[
         bool, Option("--attention", help="Those blocked or awaiting a signal, on every Instance unless one is named.")
@@ -30,15 +53,22 @@ def list_loops(
     """List loops, newest first."""
     if attention and status:
         raise Invalid("--attention chooses the statuses itself; leave out --status", code="usage")
-    across = everywhere or (attention and cli.named_instance is None)
+    if everywhere and parent is not None:
+        raise Invalid("--parent names a loop of one Instance; leave out --all", code="usage")
+    across = everywhere or (attention and cli.named_instance is None and parent is None)
     with cli.runtime() as runtime:
-        lister: Runtime | Instance = runtime if across else runtime.instance(cli.instance_id)
+        lister = runtime.loops if across else partial(runtime.instance(cli.instance_id).loops, parent=parent)
 
         def page(wanted: list[str] | None, awaiting: bool = False) -> list[LoopSummary]:
-            return lister.loops(
+            return lister(
                 status=statuses(wanted),
                 work=work,
                 awaiting_signal=awaiting,
+                labels=labels(label),
+                id_prefix=id_prefix,
+                error_code=error_code,
+                created_after=time_argument(created_after, "--created-after"),
+                created_before=time_argument(created_before, "--created-before"),
                 limit=limit + 1,
                 after=after,
                 newest_first=True,
@@ -69,20 +99,48 @@ def list_loops(
 
 
 def show(cli: Invocation, id: LoopId) -> None:
-    """Show a loop, and what would move it on."""
+    """Show a loop with its descendants, and what would move it on."""
     with cli.instance() as instance:
-        show_loop(cli, instance.loop(id), whole=True)
+        view = instance.loop(id)
+        cli.out.document(view)
+        if not cli.out.json:
+            show_facts(cli, view, whole=True)
+            cli.out.table(tree_rows(instance, view), indent="  ")
+            show_advice(cli, view)
 
 
 def history(
-    cli: Invocation, id: LoopId, last: Annotated[int | None, Option(min=1, help="Only the last so many.")] = None
+    cli: Invocation,
+    id: LoopId,
+    last: Annotated[int | None, Option(min=1, help="Only the last so many.")] = None,
+    inputs: Annotated[bool, Option("--inputs", help="Add each call's input.")] = False,
 ) -> None:
     """Show all that happened to a loop."""
     with cli.instance() as instance:
-        entries = instance.history(id, last=last)
+        entries = instance.history(id, last=last, inputs=inputs)
     cli.out.document(entries)
     rows = ((Styled(when(entry.at), "dim"), str(entry.step or ""), *entry_row(entry)) for entry in entries)
     cli.out.table(rows, ("time", "step", "node", "event"))
+
+
+def watch(
+    cli: Invocation,
+    id: LoopId,
+    after: Annotated[str | None, Option(metavar="CURSOR", help="Go on after the entry that had this cursor.")] = None,
+    timeout: Annotated[float | None, Option(metavar="SECONDS", min=0, help="Leave after so long.")] = None,
+) -> int:
+    """Show what happens in a loop and its descendants, until it ends. With --json, each entry is a line."""
+    with Interruption() as interruption, cli.instance() as instance:
+        entries = instance.watch(id, after=after, timeout=timeout)
+        while not cli.out.is_closed and (entry := interruption.wait(lambda: next(entries, None))):
+            after = entry.cursor
+            cli.out.json_line(entry)
+            node, kind, details = entry_row(entry)
+            cli.out.say(Styled(f"{when(entry.at)}  {entry.loop}  ", "dim"), node, "  ", kind, f"  {details}".rstrip())
+        view = instance.loop(id)
+    if after and not view.finished:
+        cli.out.aside.say(f"It is {view.status}. To go on: ", cli.command("watch", id, options=("--after", after)))
+    return exit_status(view.status)
 
 
 def pause(cli: Invocation, id: LoopId, expected_revision: Revision = None) -> None:

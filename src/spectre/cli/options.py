@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from spectre.engine.state import Status
+from spectre.values.labels import Labels, read_pairs
 from spectre.views.filters import statuses_of
 
 File = Annotated[str, Argument(metavar="FILE", help="A .py script, or a Program or a Skill; - for standard input.")]
@@ -21,6 +22,11 @@ Revision = Annotated[int | None, Option("--expected-revision", help="Refuse unle
 Generation = Annotated[int | None, Option("--expected-generation", help="Refuse unless it is at this generation.")]
 RepeatEffects = Annotated[bool, Option("--repeat-effects", help="Go ahead although an effect may happen again.")]
 By = Annotated[str | None, Option("--by", metavar="NAME", help="Who says so, for the history.")]
+Labelled = Annotated[list[str] | None, Option("--label", metavar="NAME=TEXT", help="A label. May be repeated.")]
+IdPrefix = Annotated[str | None, Option("--id-prefix", metavar="TEXT", help="Only loops whose id begins so.")]
+ErrorCode = Annotated[str | None, Option("--error-code", metavar="CODE", help="Only loops with this error.")]
+CreatedAfter = Annotated[str | None, Option("--created-after", metavar="TIME", help="A time, or an age such as 2h.")]
+CreatedBefore = Annotated[str | None, Option("--created-before", metavar="TIME", help="A time, or an age such as 30d.")]
 Destination = Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write to this file.")]
 
 LEASE_MS = 15_000
@@ -28,3 +34,7 @@ LEASE_MS = 15_000
 
 def statuses(given: list[str] | None) -> list[Status] | None:
     return statuses_of(given) if given else None  # type: ignore[arg-type]
+
+
+def labels(given: list[str] | None) -> Labels:
+    return read_pairs(given or (), "--label")

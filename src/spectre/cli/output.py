@@ -41,6 +41,8 @@ class Output:
         self.stream, self.json = stream, json
         self.answered = False
         """Something was written, so no other document may follow."""
+        self.is_closed = False
+        """Its reader has left."""
         self._coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
     @property
@@ -51,6 +53,10 @@ class Output:
     def document(self, data: object) -> None:
         if self.json:
             self.write(as_json(data))
+
+    def json_line(self, data: object) -> None:
+        if self.json:
+            self.write(json.dumps(to_data(data)) + "\n")
 
     def say(self, *pieces: Piece) -> None:
         if not self.json:
@@ -75,6 +81,7 @@ class Output:
             self.stream.write(text)
             self.stream.flush()
         except OSError as error:
+            self.is_closed = True
             with open(os.devnull, "w") as nowhere:  # discard the buffer, or flushing it at exit would fail again
                 os.dup2(nowhere.fileno(), self.stream.fileno())
             if not isinstance(error, BrokenPipeError):  # a reader such as `head` may leave early

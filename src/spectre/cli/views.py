@@ -1,6 +1,6 @@
 """Loops as people read them, with the commands that move them on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import assert_never
 
@@ -20,8 +20,8 @@ DONE, FAILED, REFUSED, UNFINISHED = range(4)
 _MOST_VISITS, _MOST_CALLS = 5, 20
 _VALUE_WIDTH, _INPUT_WIDTH = 500, 2_000
 _COLOURS = {
-    "green": ("completed", "result", "approved"),
-    "red": ("failed", "stopped", "error", "invalid_result", "formula_failed", "rejected"),
+    "green": ("completed", "result", "approved", "child_completed"),
+    "red": ("failed", "stopped", "error", "invalid_result", "formula_failed", "rejected", "child_failed"),
     "yellow": ("blocked", "waiting", "paused", "unknown", "reconciling"),
     "cyan": ("running",),
     "dim": ("arrived", "computed", "intent"),
@@ -37,11 +37,19 @@ def coloured(word: str) -> Styled:
     return Styled(word, next((colour for colour, words in _COLOURS.items() if word in words), ""))
 
 
-def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
+def tally(by_status: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {status}" for status, number in by_status.items() if number > 0)
+
+
+def show_loop(cli: Invocation, view: LoopView) -> None:
+    cli.out.document(view)
+    if not cli.out.json:
+        show_facts(cli, view)
+        show_advice(cli, view)
+
+
+def show_facts(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
     out, usage = cli.out, view.usage
-    out.document(view)
-    if out.json:
-        return
     out.say(Styled(view.id, "bold"), " ", coloured(view.status), f" at {place(view)} in {view.work}")
     facts = {"waiting" if (view.waiting or view.queued) and not view.error else "reason": clipped(remark(view), 2_000)}
     if view.error and view.error.details is not None and view.status != "blocked":
@@ -57,7 +65,9 @@ def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
         f"{count(usage.steps, 'step')}, {count(usage.attempts, 'attempt')}, "
         f"cost {usage.cost:f}, {duration(usage.duration_ms)}"
     )
+    facts |= {"parent": view.parent or "", "children": tally(view.children)}
     if whole:
+        facts["labels"] = " ".join(f"{name}={text}" for name, text in view.labels.items())
         facts |= {"instance": view.instance, "definition": view.definition_ref, "revision": str(view.revision)}
         facts |= {"created": when(view.created_at), "updated": when(view.updated_at)}
     out.table(([Styled(name, "dim"), text] for name, text in facts.items() if text), indent="  ")
@@ -65,7 +75,6 @@ def show_loop(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
         out.say("  ", Styled("variables", "dim"))
         for name, value in view.variables.items():
             out.say(f"    {name} = {brief(value, _VALUE_WIDTH)}")
-    show_advice(cli, view)
 
 
 def show_advice(cli: Invocation, loop: LoopSummary) -> None:
@@ -87,9 +96,7 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
                 answer = f"{late['kind']} {brief(late.get('value'))}"
                 yield f"Attempt {late['attempt_id']} answered late, with {answer}.", ""
         case "child":
-            assert loop.error is not None
-            for id in loop.error.details["loops"][:_MOST_VISITS]:
-                yield "This descendant needs a person:", cli.command("show", id)
+            pass
         case "stop":
             yield "To end it:", cli.command("stop", loop.id)
         case "mend":
@@ -116,6 +123,11 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             pass
         case _:
             assert_never(needed)
+    if needed not in ("signal", "approve"):  # or else it stands for its one descendant that waits
+        for id in loop.attention[:_MOST_VISITS]:
+            yield "This descendant needs a person:", cli.command("show", id)
+        if loop.attention[_MOST_VISITS:]:
+            yield "To find the others:", cli.command("list", options=("--attention",))
 
 
 def _approvals(cli: Invocation, id: str, waiting: WaitingFor) -> Iterator[tuple[str, str]]:
@@ -162,8 +174,11 @@ def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
     code = None if entry.code == entry.kind else entry.code
     value = plain(entry.value) if entry.line and entry.kind in ("computed", "child_completed") else entry.value
+    given = plain(entry.input) if entry.line and entry.work else entry.input
     details = [
-        f"{entry.operation or ''}{item}",
+        f"{entry.operation or entry.work or ''}{item}",
+        entry.child,
+        given is not None and f"with {brief(given, _VALUE_WIDTH)}",
         ": ".join(dict.fromkeys(filter(None, [code, clipped(entry.message or "", 200)]))),
         _computed(value) if entry.kind == "computed" else value is not None and brief(value),
         entry.by and f"by {entry.by}",

@@ -23,9 +23,9 @@ from spectre.runtime import (
     scheduling,
     scripting,
     starting,
+    watching,
 )
 from spectre.runtime.backend import Backend, key_of, optional_name
-from spectre.runtime import watching
 from spectre.runtime.controlling import WrittenError
 from spectre.runtime.erasing import Erasure
 from spectre.runtime.installing import Publishable

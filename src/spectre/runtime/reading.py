@@ -22,7 +22,7 @@ from spectre.store.records import JOINING, Key, LoopRow, StoredLoop, damaged_vie
 from spectre.store.search import search
 from spectre.values.meter import charged
 from spectre.values.moments import microseconds
-from spectre.values.portable import Value, check_integer, check_name, copy
+from spectre.values.portable import Value, check_integer, check_name
 from spectre.views.filters import LoopFilter
 from spectre.views.history import HistoryEntry, detached, entries, history, with_bounded_inputs
 from spectre.views.summaries import LoopSummary, LoopView

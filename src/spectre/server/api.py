@@ -20,16 +20,16 @@ from spectre.server.bodies import json_body, read_bytes
 from spectre.server.listing import InstancePage, LoopPage, instance_page, loop_page
 from spectre.server.openapi import Api
 from spectre.server.streams import event_stream
-from spectre.values.labels import read_pairs
-from spectre.views.cursors import WatchedEntry
 from spectre.server.urls import Segment
 from spectre.skills.checking import CheckResult
 from spectre.skills.definitions import Candidate
 from spectre.skills.skill import Skill, is_skill
 from spectre.skills.works import WorkView
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
+from spectre.values.labels import read_pairs
 from spectre.values.portable import Value
 from spectre.views.summaries import LoopView, Spending
+from spectre.views.cursors import WatchedEntry
 
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
@@ -60,7 +60,6 @@ async def _search(
     work: str | None = None,
     awaiting_signal: bool = False,
     newest_first: bool = False,
-    parent: str | None = None,
     label: Annotated[list[str] | None, Query(description="`name=text`. A loop must have all that are given.")] = None,
     id_prefix: str | None = None,
     error_code: str | None = None,
@@ -82,10 +81,15 @@ async def list_all_loops(caller: AnyCaller, search: Search, limit: Limit = 100, 
 
 @api.route("GET", _INSTANCE + "/loops")
 async def list_loops(
-    caller: AnyCaller, instance: Segment, search: Search, limit: Limit = 100, after: str | None = None
+    caller: AnyCaller,
+    instance: Segment,
+    search: Search,
+    parent: str | None = None,
+    limit: Limit = 100,
+    after: str | None = None,
 ) -> LoopPage:
     """An Instance's roots, or the children of a `parent`."""
-    return await loop_page(caller, instance, limit, after, **search)
+    return await loop_page(caller, instance, limit, after, parent=parent, **search)
 
 
 @api.route("POST", _INSTANCE + "/loops")
@@ -109,7 +113,9 @@ async def show_loop(grant: Reader, id: Segment) -> LoopView:
 
 
 @api.route("GET", _LOOP + "/history")
-async def show_history(grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None, inputs: bool = False) -> structs.History:
+async def show_history(
+    grant: Reader, id: Segment, last: Annotated[int | None, Query(ge=1)] = None, inputs: bool = False
+) -> structs.History:
     """All that happened to a loop, or only the `last` so many entries. `inputs` adds each call's input."""
     return structs.History(await grant.instance.history(id, last=last, inputs=inputs))
 

@@ -64,13 +64,15 @@ class Api:
     def stream(self, path: str, entry: type[Record]) -> Callable[[Streamer], Streamer]:
         """A route that answers with server-sent events, each of which holds an `entry`."""
         self._content(entry)
-        responses = self._refusals() | {
+        answers: dict[int | str, Any] = {
             "200": {
                 "description": f"Events whose data is a {entry.__name__}, and last an `end` or a `refusal` event.",
                 "content": {"text/event-stream": {}},
             },
             "204": {"description": "It has ended, and nothing is left to send."},
         }
+
+        responses = self._refusals() | answers
 
         def register(handler: Streamer) -> Streamer:
             self.router.add_api_route(

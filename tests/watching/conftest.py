@@ -1,0 +1,3 @@
+from tests.waiting.conftest import agent, calls, clock, runtime, shop
+
+__all__ = ["agent", "calls", "clock", "runtime", "shop"]
