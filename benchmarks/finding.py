@@ -43,10 +43,8 @@ def report_search(name: str, stores: Iterator[str], options: argparse.Namespace)
         fill(store, size)
     small, large = sizes
     with Runtime(None, small) as few, Runtime(None, large) as many:
-        for scope, listers in {
-            "one Instance": (few.instance("main"), many.instance("main")),
-            "all": (few, many),
-        }.items():
+        scopes = {"one Instance": (few.instance("main"), many.instance("main")), "all": (few, many)}
+        for scope, listers in scopes.items():
             for title in searches(SMALL):
                 times: tuple[list[float], ...] = ([], [])
                 for _ in range(15):
@@ -56,9 +54,7 @@ def report_search(name: str, stores: Iterator[str], options: argparse.Namespace)
                         taken.append((perf_counter() - began) * 1_000)
                         assert len(page) == PAGE, title
                 a, b = map(median, times)
-                print(
-                    f"{name}, {scope}, {title}: {a:.1f} ms among {SMALL:,}, {b:.1f} among {options.loops:,}; {b / a:.1f}x"
-                )
+                print(f"{name}, {scope}, {title}: {a:.1f} ms, and {b:.1f} among {options.loops:,}; {b / a:.1f}x")
 
 
 async def held(store: str) -> str:
@@ -109,9 +105,7 @@ async def watch_wide(name: str, store: str, children: int) -> None:
         began = perf_counter()
         lengths = [len(entry.cursor) async for entry in runtime.instance().watch(root.id, timeout=0)]
     assert len(lengths) == 2 + 3 * children
-    print(
-        f"{name}, {children:,} live children: read in {perf_counter() - began:.2f} s, cursors of {max(lengths)} bytes"
-    )
+    print(f"{name}, {children:,} live children: {perf_counter() - began:.2f} s, cursors of {max(lengths)} bytes")
 
 
 def report_watching(name: str, stores: Iterator[str], options: argparse.Namespace) -> None:

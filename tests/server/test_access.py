@@ -24,10 +24,8 @@ PAUSE = "/instances/acme/loops/waiting/pause"
 def walk(client):
     """Every guarded route's answer, when it is aimed at acme."""
     for method, path in GUARDED:
-        yield (
-            (method, path),
-            client.request(method, path.format(instance="acme", id="waiting", skill="desk", work="echo")),
-        )
+        aimed = path.format(instance="acme", id="waiting", skill="desk", work="echo")
+        yield (method, path), client.request(method, aimed.replace("/watch", "/watch?timeout=0"))
 
 
 def signed_in(app, **options):

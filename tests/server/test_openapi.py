@@ -37,6 +37,8 @@ def test_generated_requests_get_only_documented_answers(schema, route):
         if loop:  # generated names would only ever get 404
             real = {"instance": "acme", "id": loop, "skill": "desk", "work": "echo"}
             case.path_parameters = {name: real[name] for name in route.param_convertors}
+        if route.operation_id == "watch_loop":  # or it would last as long as its loop
+            case.query = {**(case.query or {}), "timeout": 0}
         case.validate_response(case.call(headers=BEARER), checks=CHECKS)
 
     send()

@@ -83,6 +83,12 @@ def test_a_refusal_is_a_status_before_the_stream_and_an_event_in_it(live, tree, 
     assert (last["event"], json.loads(last["data"])["error"]["code"]) == ("refusal", "loop_pruned")
 
 
+def test_a_stream_that_times_out_does_not_say_that_its_loop_has_ended(client):
+    waiting, completed = (client.get(f"{LOOPS}/{id}/watch?timeout=0").text for id in ("waiting", "completed"))
+    assert '"kind":"arrived"' in waiting and "event: end" not in waiting
+    assert completed.endswith("event: end\ndata: null\n\n")
+
+
 def test_a_tree_is_read_a_generation_at_a_time(client, tree):
     root = client.get(f"{LOOPS}/root").json()
     page = client.get(LOOPS, params={"parent": "root", "limit": 2}).json()

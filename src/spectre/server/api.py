@@ -122,10 +122,14 @@ async def show_history(
 
 @api.stream(_LOOP + "/watch", WatchedEntry)
 async def watch_loop(
-    grant: Reader, id: Segment, after: str | None = None, last_event_id: Annotated[str | None, Header()] = None
+    grant: Reader,
+    id: Segment,
+    after: str | None = None,
+    timeout: Annotated[float | None, Query(ge=0)] = None,
+    last_event_id: Annotated[str | None, Header()] = None,
 ) -> Response:
     """The entries of a loop and its descendants as they come, after a cursor. `Last-Event-ID` wins over `after`."""
-    return await event_stream(grant.instance, id, last_event_id or after)
+    return await event_stream(grant.instance, id, last_event_id or after, timeout)
 
 
 @api.route("POST", _LOOP + "/pause")
