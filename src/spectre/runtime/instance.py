@@ -44,8 +44,8 @@ from spectre.store.records import StoredLoop
 from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
-from spectre.views.filters import Filters, LoopFilter
 from spectre.views.cursors import WatchedEntry
+from spectre.views.filters import Filters, LoopFilter
 from spectre.views.history import HistoryEntry
 from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.summaries import LoopSummary, LoopView, Spending

@@ -28,8 +28,8 @@ from spectre.skills.works import WorkView
 from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
 from spectre.values.labels import read_pairs
 from spectre.values.portable import Value
-from spectre.views.summaries import LoopView, Spending
 from spectre.views.cursors import WatchedEntry
+from spectre.views.summaries import LoopView, Spending
 
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
