@@ -42,10 +42,11 @@ class Ticking(Schedule):
                 "overlap": overlap,
             }
             self._first_ticks[id] = round((await self._set(host, id)).next_times[0].timestamp() * 1000)
-            for _ in range(random.randint(0, 8)):
-                self.scheduler.call_later(random.random() * STORM_SECONDS, self._request, self._meddle, id)
         for _ in range(random.randint(2, 3)):
             self._boot("all")
+        for id in self._plans:
+            for _ in range(random.randint(0, 8)):
+                self.scheduler.call_later(random.random() * STORM_SECONDS, self._request, self._meddle, id)
         for _ in range(random.randint(0, 4) if self.faults.rate else 0):
             self.scheduler.call_later(random.random() * STORM_SECONDS, self._strike)
         await asyncio.sleep(STORM_SECONDS)
