@@ -18,13 +18,14 @@ def test_a_schedule_is_set_shown_run_and_removed(spectre, project, any_store):
 
     shown = spectre("schedule", "set", "leap", "tidy", "--cron", "30 2 29 2 *", "--timezone", "Europe/Berlin").out
     assert shown.count("-02-29 02:30:00 CET") == 5
-    spectre("schedule", "set", "often", "tidy", "--every", "200ms", "--no-catch-up")
+    spectre("schedule", "set", "often", "tidy", "--every", "200ms", "--no-catch-up", "--label", "team=a")
     listed = spectre("schedule").out
     assert ("-02-29 02:30:00 CET" in listed, "every 200ms" in listed) == (True, True)
     assert "--after leap" in spectre("schedule", "--limit", "1").out
     assert [view["catch_up"] for view in spectre("schedule", "--json").data] == [True, False]
 
     eventually(lambda: spectre("worker", "--until-idle", "--json").data["loops"])
+    assert "often~tick-" in spectre("list", "--label", "schedule=often", "--label", "team=a").out
     assert "if resumed" in spectre("schedule", "pause", "often").out
     assert "last often~tick-" in spectre("schedule", "show", "often").out
     upcoming = spectre("schedule", "show", "often", "--json").data["next_times"]

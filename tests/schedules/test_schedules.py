@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 import pytest
 
-from spectre import Agent, Authority, Invalid, NotFound, Runtime, Skill, rehearse
+from spectre import Agent, Authority, Invalid, NotFound, Quota, Runtime, Skill, rehearse
 from spectre.values.canonical import digest
 from spectre.worker import ticks
 from tests.schedules.support import JOBS, MINUTE, agent, missed, ticks_of
@@ -141,6 +141,19 @@ def test_a_tick_starts_from_the_then_active_definition_or_is_refused(acme, advan
     assert missed(view) == [("refused", "unknown_work", 2), ("refused", "definition_revoked", 1)]
     sealed = acme.materialization(view.last_loop)
     assert (view.started, sealed.mount["skill_version"], sealed.budget["cost"]) == (1, 2, 3)
+
+
+def test_ticks_past_a_quota_are_on_record_and_refuse_no_other(acme, advance):
+    acme.set_quota(Quota(unfinished=2))
+    for id in "abc":
+        acme.set_schedule(id, "hold", every_ms=MINUTE)
+    advance(minutes=1)
+    first, _, refused = sorted(acme.schedules(), key=lambda view: -view.started)
+    assert (len(acme.loops()), missed(refused)) == (2, [("refused", "quota_exceeded", 1)])
+    acme.remove_schedule(first.id)
+    acme.stop_loop(first.last_loop)
+    advance(minutes=1)
+    assert acme.schedule(refused.id).started == 1
 
 
 @pytest.mark.parametrize("change", ["activate", "pause", "remove"])

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from spectre import Invalid
 from spectre.cli.files import json_argument, optional_json
 from spectre.cli.invocation import Invocation
-from spectre.cli.options import Context, Input
+from spectre.cli.options import Context, Input, Labelled, labels
 from spectre.cli.output import Output, Piece, Styled, brief
 from spectre.errors import quote
 from spectre.schedules.views import MissedTicks, ScheduleView
@@ -50,6 +50,7 @@ def set_schedule(
     allow_overlap: Annotated[bool, Option("--allow-overlap", help="Tick though the last loop is unfinished.")] = False,
     no_catch_up: Annotated[bool, Option("--no-catch-up", help="After an outage, wait for the next tick.")] = False,
     context: Context = None,
+    label: Labelled = None,
 ) -> None:
     """Start a Work at each tick, or change a schedule. A worker must be running."""
     if (cron is None) == (every is None):
@@ -65,6 +66,7 @@ def set_schedule(
             overlap="allow" if allow_overlap else "skip",
             catch_up=not no_catch_up,
             context=optional_json(context, "--context"),
+            labels=labels(label),
         )
     _show(cli.out, view)
 
