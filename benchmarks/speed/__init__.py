@@ -1,1 +1,1 @@
-"""Spectre beside DBOS, LangGraph and Burr, at full durability."""
+"""Spectre beside its last release, DBOS, LangGraph and Burr, at full durability."""

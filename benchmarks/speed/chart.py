@@ -8,13 +8,14 @@ from benchmarks.speed.results import LABELS, Results
 from benchmarks.speed.tables import number
 from benchmarks.speed.workloads import WORKLOADS
 
-PANELS = ("chain", "many", "chain-pg", "many-pg", "large", "start")
-WIDTH, HEIGHT, TOP, MARGIN = 420, 160, 52, 20
+PANELS = ("chain", "many", "chain-pg", "many-pg", "children", "children-pg", "large", "start")
+WIDTH, HEIGHT, TOP, MARGIN = 420, 182, 52, 20
 BAR_START, BAR_LENGTH, ROW = 104, 220, 22
 STYLE = """
 svg { font: 13px system-ui, sans-serif; }
 text { fill: #1f2328; } .note { fill: #59636e; } .title { font-weight: 600; } line { stroke: #1f2328; }
 .ground { fill: #ffffff; } .bar { fill: #a5adb7; } .spectre { fill: #2f7de1; } .spectre-plain { fill: #8db9f2; }
+.release { fill: #8f7fd1; }
 @media (prefers-color-scheme: dark) {
   text { fill: #e6edf3; } .note { fill: #9aa4af; } line { stroke: #e6edf3; }
   .ground { fill: #0d1117; } .bar { fill: #59636e; } .spectre { fill: #4493f8; } .spectre-plain { fill: #2a62ad; }
@@ -42,7 +43,7 @@ def draw(results: Results) -> str:
     note = "Steps a second (longer is better) and start-up time (shorter is better). Bars: median. Lines: range."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" role="img">',
-        "<title>Spectre's speed beside DBOS, LangGraph and Burr</title>",
+        "<title>Spectre's speed beside its last release, DBOS, LangGraph and Burr</title>",
         f"<style>{STYLE}</style>",
         f'<rect class="ground" width="{width}" height="{height}" rx="8"/>',
         f'<text class="note" x="{MARGIN}" y="28">{note}</text>',

@@ -1,5 +1,6 @@
 """The processes and stores that samples run in."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ import psycopg
 
 from benchmarks.speed.sample import Figures
 from benchmarks.speed.workloads import Workload
+from tests.compatibility.release import unpack
 from tests.support.postgres import Postgres, find_binaries
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +37,16 @@ def install_peers() -> str:
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", REQUIREMENTS], check=True, stdout=sys.stderr)
         installed.write_text(REQUIREMENTS.read_text())
     return str(python)
+
+
+def unpack_release(folder: str) -> str:
+    """The folder of the released source, compiled beforehand so that no sample pays for that."""
+    try:
+        unpack(folder)
+    except LookupError as error:
+        sys.exit(f"{error}, or leave the release out with --only")
+    compileall.compile_dir(f"{folder}/src", quiet=1)
+    return f"{folder}/src"
 
 
 class Stores(ExitStack):
@@ -65,6 +77,9 @@ class System(ExitStack):
         super().__init__()
         self.name, self.stores = name, stores
         self.python = install_peers() if name in PEERS else sys.executable
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith(_UNSET)}
+        if name == "release":
+            self.env["PYTHONPATH"] = unpack_release(self.enter_context(tempfile.TemporaryDirectory()))
         self.sampler = self.enter_context(self._spawn("sampler"))
         self.setups: dict[str, list[str]] = json.loads(self._line(self.sampler))
 
@@ -87,8 +102,8 @@ class System(ExitStack):
 
     def _spawn(self, module: str, *arguments: str) -> subprocess.Popen[str]:
         command = [self.python, "-m", f"benchmarks.speed.{module}", self.name, *arguments]
-        env = {name: value for name, value in os.environ.items() if not name.startswith(_UNSET)}
-        return subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=ROOT, env=self.env, text=True, **pipes)
 
     def _line(self, process: subprocess.Popen[str]) -> str:
         if not (process.stdout and (line := process.stdout.readline())):

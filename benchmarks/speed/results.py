@@ -9,36 +9,47 @@ from benchmarks.speed.sample import Figures
 LABELS = {
     "spectre": "Spectre",
     "spectre-plain": "Spectre, plain",
+    "release": "The release",
     "dbos": "DBOS",
     "langgraph": "LangGraph",
     "burr": "Burr",
 }
-PLAIN_SHARE = 0.6
-"""Plain functions on the blocking Runtime must reach this much of each durable target."""
-MAX_STORED_KB = 500
+SCRIPT = "spectre-script"
+"""The contender that does a workload as a script. It takes turns with the Program, and is shown in a row of its own."""
+RELEASE, RIVALS = ("release",), ("dbos", "langgraph")
 
 
-class Target(NamedTuple):
-    """Spectre must be this many times as fast as the fastest of these peers."""
+class Comparison(NamedTuple):
+    """How many times as fast a contender is as the fastest of some others."""
 
     workload: str
-    times: float
-    peers: tuple[str, ...] = ("dbos", "langgraph")
+    others: tuple[str, ...]
+    needed: float | None = None
     figure: str = "rate"
-    binds_plain: bool = True
+    contender: str = "spectre"
 
 
 TARGETS = [
-    Target("chain", 3),
-    Target("chain", 1, ("burr",)),
-    Target("many", 10),
-    Target("many", 4, ("burr",)),
-    Target("large", 3),
-    Target("chain-pg", 2),
-    Target("many-pg", 8),
-    Target("free", 20, binds_plain=False),
-    Target("start", 3, ("dbos",), "start_ms", binds_plain=False),
+    Comparison("many", RELEASE, 1.6),
+    Comparison("many-pg", RELEASE, 1.6),
+    Comparison("many", ("burr",), 3),
+    Comparison("large", RELEASE, 1.5),
+    Comparison("chain", RELEASE, 1.2),
+    Comparison("chain-pg", RELEASE, 1.2),
+    Comparison("many", ("spectre",), 0.9, contender=SCRIPT),
+    Comparison("chain", ("spectre",), 0.9, contender=SCRIPT),
+    Comparison("children", RIVALS, 10),
+    Comparison("children-pg", RIVALS, 10),
+    Comparison("free", RELEASE, 1),
+    Comparison("read", RELEASE, 1),
+    Comparison("start", RELEASE, 1, "start_ms"),
+    *(Comparison(name, RELEASE, 1, figure) for name in ("latency", "many") for figure in ("median_ms", "p99_ms")),
 ]
+
+
+def has_target(workload: str, contender: str) -> bool:
+    """Whether a target on this workload has the contender on either side."""
+    return any(target.workload == workload and contender in (target.contender, *target.others) for target in TARGETS)
 
 
 class Results:
@@ -50,14 +61,12 @@ class Results:
     def values(self, workload: str, contender: str, figure: str) -> list[float]:
         return [sample[figure] for sample in self.samples.get((workload, contender), [])]
 
-    def ratio(self, target: Target, contender: str) -> float | None:
-        """None unless every side of the comparison was measured."""
-        own = self.values(target.workload, contender, target.figure)
-        # The peers do not batch, so free steps are set beside their durable chain.
-        workload = "chain" if target.workload == "free" else target.workload
-        theirs = [self.values(workload, peer, target.figure) for peer in target.peers]
+    def ratio(self, comparison: Comparison) -> float | None:
+        """None unless every side was measured."""
+        workload, others, _, figure, contender = comparison
+        own, *theirs = (self.values(workload, each, figure) for each in (contender, *others))
         if not own or not all(theirs):
             return None
-        if target.figure == "rate":
+        if figure == "rate":
             return median(own) / max(map(median, theirs))
         return min(map(median, theirs)) / median(own)

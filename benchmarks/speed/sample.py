@@ -6,6 +6,7 @@ Run: python -m benchmarks.speed.sample SYSTEM SETUP WORKLOAD STORE
 import asyncio
 import gc
 import json
+import os
 import resource
 import sqlite3
 import sys
@@ -13,30 +14,31 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, closing
 from importlib import import_module
-from math import ceil
+from itertools import takewhile
 from time import perf_counter
 from typing import Any
 
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 Figures = dict[str, float]
-WARM_UP_STEPS = 1_000
-"""Enough for any system to fill SQLite's log once. Until then each sync also grows a file, and is slower."""
+WARM_UP_SECONDS = 0.5
+FULL_LOG_BYTES = 1_000 * 4_096
+"""SQLite folds its log into the file at 1,000 pages, and then writes it again from the start."""
 RSS_UNITS_IN_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 
 class Wave:
     """Loops that lanes take in turn, each timed and checked."""
 
-    def __init__(self, workload: Workload, loops: int, seed: int) -> None:
+    def __init__(self, workload: Workload, seed: int) -> None:
         self.workload, self.records = workload, workload.records(seed)
-        self.ids = iter([f"loop-{seed}-{at}" for at in range(loops)])
+        self.ids: Iterator[str] = iter([f"loop-{seed}-{at}" for at in range(workload.loops)])
         self.latencies: list[float] = []
 
     def note(self, began: float, counter: object) -> None:
         self.latencies.append(perf_counter() - began)
-        if counter != self.workload.steps:
-            raise RuntimeError(f"a loop counted to {counter!r}, not to {self.workload.steps}")
+        if counter != self.workload.steps_in_all:
+            raise RuntimeError(f"a loop counted to {counter!r}, not to {self.workload.steps_in_all}")
 
     def lane(self, run: Callable[..., Any]) -> None:
         for id in self.ids:
@@ -47,20 +49,33 @@ class Wave:
             self.note(perf_counter(), await run(id, self.records))
 
 
+def warm_up(workload: Workload, store: str) -> Wave:
+    """A slow system ends it early, but not before SQLite's log has stopped growing."""
+
+    def is_needed(_: str) -> bool:
+        if not wave.latencies or perf_counter() - began < WARM_UP_SECONDS:
+            return True
+        return not workload.postgres and os.path.getsize(f"{store}-wal") < FULL_LOG_BYTES
+
+    wave, began = Wave(workload.warm_up(), seed=0), perf_counter()
+    wave.ids = takewhile(is_needed, wave.ids)
+    return wave
+
+
 def waves(workload: Workload, store: str, report: Callable[[Figures], None]) -> Iterator[Wave]:
     """The warm-up, and then the wave that is timed."""
-    yield Wave(workload, 1 if workload.cold else ceil(WARM_UP_STEPS / workload.steps), seed=0)
+    yield warm_up(workload, store)
     if workload.cold:
         report({})
         return
-    wave, stored = Wave(workload, workload.loops, seed=1), stored_bytes(workload, store)
+    wave, stored = Wave(workload, seed=1), stored_bytes(workload, store)
     gc.collect()
     began = perf_counter()
     yield wave
     seconds, latencies = perf_counter() - began, sorted(wave.latencies)
     report(
         {
-            "rate": len(latencies) * workload.steps / seconds,
+            "rate": len(latencies) * workload.steps_in_all / seconds,
             "median_ms": 1000 * latencies[(len(latencies) - 1) // 2],
             "p99_ms": 1000 * latencies[(len(latencies) - 1) * 99 // 100],
             "stored_kb": (stored_bytes(workload, store) - stored) / 1024,

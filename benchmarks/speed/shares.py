@@ -20,10 +20,12 @@ from benchmarks.speed.workloads import WORKLOADS, Workload
 STEPS = 20_000
 WAITING, LOOP = "Waiting for the commit", "asyncio"
 AREAS = {
-    "Queries, and the database's client": ("store/committer.py",),
-    "Materializing, verifying and showing loops": ("runtime/starting.py",),
-    "The engine and contracts": ("spectre/engine/", "spectre/agent/"),
-    "Drivers and attempts": ("spectre/runtime/",),
+    "Queries, and the database's client": ("spectre/store/",),
+    "Making, starting and showing loops": ("runtime/starting.py", "worker/births.py", "worker/children.py"),
+    "Formulas": ("spectre/formulas/",),
+    "The engine and contracts": ("spectre/engine/", "spectre/agent/", "spectre/contracts/"),
+    "Drivers and attempts": ("spectre/worker/",),
+    "The rest of Spectre": ("spectre/runtime/", "spectre/skills/", "spectre/values/", "spectre/views/"),
 }
 
 
@@ -40,15 +42,16 @@ def area_of(frame: FrameType | None) -> str:
 
 async def microseconds(workload: Workload, store: str) -> Counter[str]:
     spent: Counter[str] = Counter()
+    loops = STEPS // workload.steps_in_all
 
     def look(_: int, frame: FrameType | None) -> None:
         nonlocal last
         elapsed = perf_counter() - last
-        spent[area_of(frame)] += elapsed * 1e6 / STEPS
+        spent[area_of(frame)] += elapsed * 1e6 / (loops * workload.steps_in_all)
         last = perf_counter()
 
     async with asynchronous(workload, store) as run:
-        wave, last = Wave(workload, STEPS // workload.steps, seed=0), perf_counter()
+        wave, last = Wave(workload._replace(loops=loops), seed=0), perf_counter()
         signal.signal(signal.SIGALRM, look)
         signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         await asyncio.gather(*[wave.async_lane(run) for _ in range(workload.at_once)])

@@ -1,6 +1,7 @@
 """What is run. Every step adds one to a counter, which lies in the state beside a list of records."""
 
 import json
+from math import ceil
 from random import Random
 from typing import Any, NamedTuple
 
@@ -18,17 +19,33 @@ class Workload(NamedTuple):
     reads_all: bool = False
     free: bool = False
     """The steps declare no effect, so Spectre may commit them in batches."""
+    formulas: bool = False
+    """A formula over the records makes each step's input."""
+    children: int = 0
+    """The loop starts this many children, each with one record. They take the steps, and it adds up their counters."""
+    warm_up_steps: int = 1_000
+    """Enough for any system to fill SQLite's log once. Until then each sync also grows a file, and is slower."""
     cold: bool = False
     """Timed from the start of a new process."""
+
+    @property
+    def steps_in_all(self) -> int:
+        """Of one loop and its children."""
+        return self.steps * (self.children or 1)
 
     def records(self, seed: int) -> Records:
         """Random values, which no store can share with the warm-up's."""
         random = Random(seed)
-        return [make_record(at, random) for at in range(self.kilobytes * 1024 // RECORD_BYTES)]
+        return [make_record(at, random) for at in range(self.children or self.kilobytes * 1024 // RECORD_BYTES)]
 
     def trial(self) -> "Workload":
         """A shorter run, enough to choose among a peer's set-ups."""
-        return self._replace(loops=min(self.loops, max(2 * self.at_once, 20)))
+        loops = min(self.loops, max(2 * self.at_once, 20))
+        return self._replace(loops=loops, children=min(self.children, 100), warm_up_steps=1)
+
+    def warm_up(self) -> "Workload":
+        small = self._replace(children=min(self.children, 20))
+        return small._replace(loops=ceil(self.warm_up_steps / small.steps_in_all))
 
 
 def make_record(id: int, random: Random) -> dict[str, Any]:
@@ -59,8 +76,11 @@ WORKLOADS = {
     "large": Workload("100 steps beside 256 KB, SQLite", 100, kilobytes=256),
     "chain-pg": Workload("One loop of 200 steps, PostgreSQL", 200, postgres=True),
     "many-pg": Workload("500 loops of 5 steps, 50 at a time, PostgreSQL", 5, loops=500, at_once=50, postgres=True),
+    "children": Workload("1,000 children of 3 steps, SQLite", 3, children=1_000),
+    "children-pg": Workload("1,000 children of 3 steps, PostgreSQL", 3, children=1_000, postgres=True),
+    "formulas": Workload("500 loops of 5 steps with formulas, SQLite", 5, loops=500, at_once=50, formulas=True),
     "free": Workload("One loop of 2,000 free steps, batched, SQLite", 2_000, free=True),
     "read": Workload("100 steps that each read all 256 KB, SQLite", 100, kilobytes=256, reads_all=True),
     "latency": Workload("Loops of 5 steps, one at a time, SQLite", 5, loops=100),
-    "start": Workload("Process start to a first finished loop, SQLite", 5, cold=True),
+    "start": Workload("Process start to a first finished loop, SQLite", 5, warm_up_steps=5, cold=True),
 }

@@ -16,15 +16,25 @@ COMMIT = "a40060d2febe8936008726539a85f9856bfdc9b7"
 HERE = Path(__file__).parent
 
 
+def unpack(folder):
+    """Write the release's files. It takes git and the repository's whole history."""
+    command = ["git", "-C", HERE.parents[1], "archive", "--format=zip", "-0", COMMIT]
+    try:
+        archive = subprocess.run(command, capture_output=True, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        raise LookupError(
+            f"git cannot find the released commit {COMMIT[:7]}; use a clone with the whole history"
+        ) from None
+    ZipFile(io.BytesIO(archive)).extractall(folder)
+
+
 class Release:
     def __init__(self, folder):
         self.folder = folder
-        command = ["git", "-C", HERE.parents[1], "archive", "--format=zip", "-0", COMMIT]
         try:
-            archive = subprocess.run(command, capture_output=True, check=True).stdout
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            pytest.skip(f"git cannot find the released commit {COMMIT[:7]}; use a clone with the whole history")
-        ZipFile(io.BytesIO(archive)).extractall(folder)
+            unpack(folder)
+        except LookupError as error:
+            pytest.skip(str(error))
         # They import the release's own test helpers, so today's are free to use newer features.
         for name in ("depot.py", "as_released.py"):
             shutil.copy(HERE / name, folder / "tests" / "compatibility")

@@ -1,7 +1,7 @@
 """One module for each system. Its `setups(workload)` names the context managers, plain or async, worth trying.
 
 A set-up takes a Workload and an empty store, and yields `run(id, records)`, which runs one loop from a counter of
-zero and returns the counter.
+zero and returns the counter. A system with no set-up for a workload takes no part in it.
 """
 
 import sqlite3

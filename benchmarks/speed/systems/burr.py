@@ -75,4 +75,6 @@ async def asynchronous(workload: Workload, store: str) -> AsyncIterator[Callable
 
 
 def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    if workload.postgres or workload.children or workload.free or workload.formulas:
+        return {}
     return {"plain": plain, "async": asynchronous}

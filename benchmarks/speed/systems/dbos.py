@@ -37,6 +37,28 @@ async def count_async(steps: int, records: Records, reads_all: bool) -> int:
     return n
 
 
+@DBOS.workflow()
+def fan_out(steps: int, records: Records, width: int) -> int:
+    """With a width of one each child is called directly, which saves it a thread."""
+    if width == 1:
+        return sum(count(steps, [record], False) for record in records)
+    total = 0
+    for at in range(0, len(records), width):
+        handles = [DBOS.start_workflow(count, steps, [record], False) for record in records[at : at + width]]
+        total += sum(handle.get_result() for handle in handles)
+    return total
+
+
+@DBOS.workflow()
+async def fan_out_async(steps: int, records: Records, width: int) -> int:
+    total = 0
+    for at in range(0, len(records), width):
+        group = records[at : at + width]
+        handles = [await DBOS.start_workflow_async(count_async, steps, [record], False) for record in group]
+        total += sum([await handle.get_result() for handle in handles])
+    return total
+
+
 def launch(workload: Workload, store: str, connections: int) -> None:
     """There is no matching `destroy`: it takes seconds, and the sample's process ends anyway."""
     if not workload.postgres:
@@ -56,9 +78,11 @@ def launch(workload: Workload, store: str, connections: int) -> None:
 
 
 @contextmanager
-def plain(workload: Workload, store: str, connections: int = 20) -> Iterator[Callable[..., Any]]:
+def plain(workload: Workload, store: str, connections: int = 20, width: int = 100) -> Iterator[Callable[..., Any]]:
     def run(id: str, records: Records) -> Any:
         with SetWorkflowID(id):
+            if workload.children:
+                return fan_out(workload.steps, records, width)
             return count(workload.steps, records, workload.reads_all)
 
     launch(workload, store, connections)
@@ -66,9 +90,13 @@ def plain(workload: Workload, store: str, connections: int = 20) -> Iterator[Cal
 
 
 @asynccontextmanager
-async def asynchronous(workload: Workload, store: str, connections: int = 20) -> AsyncIterator[Callable[..., Any]]:
+async def asynchronous(
+    workload: Workload, store: str, connections: int = 20, width: int = 100
+) -> AsyncIterator[Callable[..., Any]]:
     async def run(id: str, records: Records) -> Any:
         with SetWorkflowID(id):
+            if workload.children:
+                return await fan_out_async(workload.steps, records, width)
             return await count_async(workload.steps, records, workload.reads_all)
 
     launch(workload, store, connections)
@@ -76,8 +104,12 @@ async def asynchronous(workload: Workload, store: str, connections: int = 20) ->
 
 
 def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
+    if workload.free or workload.formulas:
+        return {}
     forms: dict[str, Callable[..., Any]] = {"plain": plain, "async": asynchronous}
-    if workload.at_once == 1:
-        return forms
-    # Loops that queue for a connection can do better than loops that compete for the database's locks.
-    return forms | {f"{name}-small-pool": partial(form, connections=2) for name, form in forms.items()}
+    if workload.at_once > 1 or workload.children:
+        # Loops that queue for a connection can do better than loops that compete for the database's locks.
+        forms |= {f"{name}-small-pool": partial(form, connections=2) for name, form in forms.items()}
+    if workload.children:
+        forms["plain-in-turn"] = partial(plain, width=1)
+    return forms

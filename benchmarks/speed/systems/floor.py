@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from benchmarks.speed.systems import create_in_wal_mode
-from benchmarks.speed.workloads import Records, Workload
+from benchmarks.speed.workloads import WORKLOADS, Records, Workload
 
 
 def connect(workload: Workload, store: str) -> Any:
@@ -30,4 +30,4 @@ def plain(workload: Workload, store: str) -> Iterator[Callable[..., Any]]:
 
 
 def setups(workload: Workload) -> dict[str, Callable[..., Any]]:
-    return {"plain": plain}
+    return {"plain": plain} if workload in (WORKLOADS["chain"], WORKLOADS["chain-pg"]) else {}
