@@ -10,20 +10,23 @@ import resource
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import product
 from statistics import median
 from time import process_time
 from typing import Any, NamedTuple
 
-from benchmarks.costly import documents, programs
+from benchmarks.costly import documents, programs, scripts
 from benchmarks.costly.honest import honest_cases
 from benchmarks.costly.running import Report, run
 from benchmarks.speed.sample import RSS_UNITS_IN_MB
+from spectre.skills.checking import CheckResult
 from spectre.values.meter import STEP_ALLOWANCE
 
 ADDRESS_SPACE, PATIENCE = 4 * 2**30, 600
 PROGRAM_SECONDS = 20
 """A Program of many costly steps is followed only so long."""
 CHECK_SECONDS, CHECK_MB = 2, 256
+SCRIPT_SHARES = 1, 0.2
 LEAST_SECONDS = 0.05
 """A shorter trial says little about the time of a unit."""
 
@@ -41,11 +44,21 @@ def trial(make: Callable[[], programs.Case], timeout: float | None = None) -> tu
 
 
 def check(seed: int) -> Check:
-    agent, (title, text) = documents.make_agent(), documents.generate(seed)
+    title, text = documents.generate(seed)
+    return _timed(f"{title} (seed {seed})", partial(documents.make_agent().check, text))
+
+
+def check_script(case: tuple[str, float]) -> Check:
+    title, share = case
+    text = scripts.generate(title, share)
+    return _timed(f"{title} ({share:.0%} of the largest)", partial(documents.make_agent().check_script, text))
+
+
+def _timed(title: str, checking: Callable[[], CheckResult]) -> Check:
     began = process_time()
-    result = agent.check(text)
+    result = checking()
     seconds, peak = process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / RSS_UNITS_IN_MB
-    return Check(f"{title} (seed {seed})", result.problems[-1].code if result.problems else "ok", seconds, peak)
+    return Check(title, result.problems[-1].code if result.problems else "ok", seconds, peak)
 
 
 def apart(work: Callable[[Any], Any], subjects: Iterable[Any], verbose: bool) -> Iterator[Any]:
@@ -87,11 +100,11 @@ def report_programs(seeds: range, scale: float, named: bool, verbose: bool) -> N
         print(f"| {heading} | {getattr(report, figure):.2f} s | {title}: `{report.verdict}` |")
 
 
-def report_checks(seeds: range, verbose: bool) -> bool:
-    found = list(apart(check, seeds, verbose))
+def report_checks(checks: Iterable[Check], kind: str) -> bool:
+    found = list(checks)
     slowest, largest = max(found, key=lambda each: each.seconds), max(found, key=lambda each: each.peak_mb)
     refused = sum(each.verdict == "too_costly" for each in found)
-    print(f"\n| {len(found)} documents, of which {refused} were `too_costly` | | |\n| --- | --- | --- |")
+    print(f"\n| {len(found)} {kind}, of which {refused} were `too_costly` | | |\n| --- | --- | --- |")
     print(f"| The slowest check | {slowest.seconds:.2f} s | {slowest.title} |")
     print(f"| The largest process | {largest.peak_mb:.0f} MB | {largest.title} |")
     return slowest.seconds <= CHECK_SECONDS and largest.peak_mb <= CHECK_MB
@@ -109,7 +122,7 @@ def report_honest_work(steps: int, verbose: bool) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["programs", "checks", "honest"])
+    parser.add_argument("--only", choices=["programs", "checks", "scripts", "honest"])
     parser.add_argument("--seeds", type=int, default=56, help="how many Programs, and how many documents")
     parser.add_argument("--first-seed", type=int, default=0, help="from 0, the named worst Programs run too")
     parser.add_argument("--scale", type=float, default=1, help="of the Programs' values; 1 reaches the limits")
@@ -120,7 +133,9 @@ def main() -> int:
     if given.only in (None, "programs"):
         report_programs(seeds, given.scale, given.first_seed == 0, given.verbose)
     if given.only in (None, "checks"):
-        met &= report_checks(seeds, given.verbose)
+        met &= report_checks(apart(check, seeds, given.verbose), "documents")
+    if given.only in (None, "scripts"):
+        met &= report_checks(apart(check_script, product(scripts.SCRIPTS, SCRIPT_SHARES), given.verbose), "scripts")
     if given.only in (None, "honest"):
         met &= report_honest_work(given.steps, given.verbose)
     return int(not met)

@@ -91,7 +91,7 @@ SCRIPTS: dict[str, Callable[[int], str]] = {
     "nested assignments": lambda n: main([f"y={'[x,' * 25}(x:=[{'1,' * n}]){']' * 25}"]),
     "many unknown names": lambda n: main(numbered("variable{0}=variabel{0}", n)),
     "many unknown operations": lambda n: main(numbered("o{0}x()", n)),
-    "many wrong fields": lambda n: main(numbered("o30(o1().kk{0})", n)),
+    "many wrong fields": lambda n: main(["y=dict(k=1)", *numbered("o30(y.kk{0})", n)]),
     "many refusals on a line": lambda n: main([f"return ['é',{'b0,' * n}]"]),
     "many fields in a text": lambda n: main([f"return f'{'{x}' * n}'"]),
 }
