@@ -168,7 +168,7 @@ def run_in_python(source, arguments):
     try:
         return world.calls, ["completed", as_json(names["main"](**arguments))]
     except OperationError as error:
-        return world.calls, ["failed", error.code, error.message]
+        return world.calls, ["failed", error.code, str(error.message)]
     except Uncatchable as error:
         return world.calls, ["failed", str(error)]
     except TimeoutError:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,18 @@ def test_a_costly_script_is_a_problem_in_its_own_terms(title, monkeypatch):
     problems = documents.make_agent().check_script(scripts.SCRIPTS[title](200)).problems
     assert [(problem.code, problem.path, problem.line) for problem in problems] == [("too_costly", "", 1)]
     assert "split it" in problems[0].message
+
+
+def test_what_many_names_share_is_paid_for_before_it_is_kept(monkeypatch):
+    for name in ("LEAST_ALLOWANCE", "LEAST_FOR_SCRIPTS"):
+        monkeypatch.setattr(admission, name, 250_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(Invalid, match="too much work"):
+            Skill.from_script(scripts.SCRIPTS["all share one list"](200))
+        assert tracemalloc.get_traced_memory()[1] < 32 * 2**20
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("make", honest.SHAPES.values())

@@ -4,7 +4,7 @@ A Program's state holds copies, where Python's names share one list or map. The 
 while another name that will still be read holds it too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from typing import TypeAlias
 
 from spectre.errors import quote
@@ -31,7 +31,7 @@ from spectre.values.meter import charge
 Links: TypeAlias = dict[Variable, frozenset[Origin]]
 """For each variable, what it may share with others. Each link is there from both its ends."""
 _LONGEST_PATH = 4
-_LINK_COST = 1_500
+_LINK_COST, _COPY_COST = 1_500, 600
 _ITSELF = "\0"
 """The key under which a loop's items are said to hold the collection that they come from."""
 _VIEWS = ("enumerate", "zip", "reversed")
@@ -44,6 +44,9 @@ def refuse_shared_changes(routine: Routine, instructions: list[Instruction], sou
         return
     sharing = _Sharing(routine, instructions)
     for instruction, targets in changes.items():
+        if sharing.makes_a_cycle(instruction):
+            message = "this may put a list or dict inside itself; add a copy, as in list(items) or dict(entries)"
+            source.refuse(instruction.place, message, "shared_change")
         for target, is_certain in targets:
             if (holder := sharing.holder(instruction, target)) is None:
                 continue
@@ -105,6 +108,13 @@ class _Sharing:
                     return other
         return None
 
+    def makes_a_cycle(self, instruction: Instruction) -> bool:
+        if instruction.kind != "change" or not isinstance(change := instruction.reads["value"], tree.MethodCall):
+            return False
+        variable, path = _place_of(change)
+        added = _followed(self._before[instruction], _added_by(change))
+        return any(each.variable is variable and len(each.at) <= len(path) and overlap(each.at, path) for each in added)
+
     def _visit(self, instruction: Instruction) -> bool:
         if instruction not in self._pending:
             return False
@@ -113,17 +123,14 @@ class _Sharing:
             links = self._after(instruction, edge, self._before[instruction])
             links = self._among_live(links, target) if instruction.kind != "label" else links
             if (known := self._before.get(target)) is not None:
-                charge(len(links) * _LINK_COST // 4)
-                links = known | {
-                    v: own | known.get(v, frozenset()) for v, own in links.items() if own is not known.get(v)
-                }
+                links = _merged(known, links)
             if links != known:
                 self._before[target] = links
                 self._pending.add(target)
         return True
 
     def _among_live(self, links: Links, at: Instruction) -> Links:
-        charge(len(links) * _LINK_COST // 4)
+        charge(len(links) * _COPY_COST)
         return _without(links, [variable for variable in links if not self._liveness.is_live(variable, at)])
 
     def _after(self, instruction: Instruction, edge: str, links: Links) -> Links:
@@ -213,7 +220,7 @@ def _without(links: Links, variables: Iterable[Variable]) -> Links:
         return links
     rest = {variable: own for variable, own in links.items() if variable not in gone}
     for other in {link.variable for variable in gone for link in links[variable]} & rest.keys():
-        charge(len(rest[other]) * _LINK_COST // 4)
+        charge(len(rest[other]) * _COPY_COST)
         rest[other] = frozenset(link for link in rest[other] if link.variable not in gone)
         if not rest[other]:
             del rest[other]
@@ -235,7 +242,18 @@ def _linked(links: Links, variable: Variable, origins: Origins) -> Links:
         else:
             add(variable, inside, other, at)
             add(other, at, variable, inside)
-    return links | {holder: links.get(holder, frozenset()) | own for holder, own in added.items()} if added else links
+    return _merged(links, added) if added else links
+
+
+def _merged(links: Links, more: Mapping[Variable, Set[Origin]]) -> Links:
+    """Each instruction keeps its own, so every copy is paid for."""
+    charge((len(links) + len(more)) * _COPY_COST)
+    merged = dict(links)
+    for variable, own in more.items():
+        if own is not (known := links.get(variable, frozenset())):
+            charge((len(known) + len(own)) * _COPY_COST)
+            merged[variable] = known if own <= known else known | own
+    return merged
 
 
 def _given_away(links: Links, expression: Node) -> Links:
@@ -249,20 +267,26 @@ def _given_away(links: Links, expression: Node) -> Links:
 
 
 def _after_change(links: Links, change: tree.MethodCall) -> Links:
+    variable, path = _place_of(change)
+    placed = [origin._replace(inside=path + origin.inside) for origin in _added_by(change)]
+    return _linked(links, variable, _followed(links, placed))
+
+
+def _place_of(change: tree.MethodCall) -> tuple[Variable, Keys]:
     root, keys = steps_of(change.value)
     assert isinstance(root, Read)
+    return root.variable, tuple(map(key_of, keys))
+
+
+def _added_by(change: tree.MethodCall) -> Origins:
     given = [origins_of(argument) for argument in change.arguments]
     match change.method:
         case "append" | "insert" if given:
-            added = under(None, given[-1])
+            return under(None, given[-1])
         case "__setitem__":
-            added = under(key_of(change.arguments[0]), given[1])
+            return under(key_of(change.arguments[0]), given[1])
         case "extend" if given:
-            added = under(None, part_of(given[0]))
+            return under(None, part_of(given[0]))
         case "update":
-            added = origins_of(tree.Call("dict", change.arguments, change.keywords))
-        case _:
-            return links
-    path = tuple(map(key_of, keys))
-    placed = [origin._replace(inside=path + origin.inside) for origin in added]
-    return _linked(links, root.variable, _followed(links, placed))
+            return origins_of(tree.Call("dict", change.arguments, change.keywords))
+    return []

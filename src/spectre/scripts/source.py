@@ -18,6 +18,7 @@ _CHARACTER_COST, _PROBLEM_COST = 1_500, 30_000
 _NODE_COST = 10_000
 """For the passes that go over the syntax tree once."""
 _FORMULA = re.compile(r"\bformula(?=s?\b)")
+_UNKNOWN_DOTTED = re.compile(r"^there is no ('\w+\.[\w.]+') here.*")
 
 Written: TypeAlias = ast.stmt | ast.expr | ast.arg | ast.keyword | ast.pattern | ast.excepthandler | ast.alias
 
@@ -77,6 +78,7 @@ class Source:
 
     def refuse_formula(self, where: Written | Place, code: str, message: str) -> None:
         """For what the rules of formulas refuse."""
+        message = _UNKNOWN_DOTTED.sub(r"\g<0> (an operation of that name is call(\1, ...))", message)
         self.refuse(where, _FORMULA.sub("script", message), "invalid_script" if code == "invalid_formula" else code)
 
     def _problem(self, where: Written | Place, code: str, message: str) -> Problem:
