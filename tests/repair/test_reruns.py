@@ -71,6 +71,15 @@ def test_a_script_with_a_new_comment_and_another_function_is_unchanged(shop, dow
     assert rerun(shop).output == 2
 
 
+def test_the_rerun_of_an_authors_script_meets_the_rules_that_are_active_by_then(shop, down):
+    shop.wait_loop(shop.start_script("def order():\n    return ship(2)\n", id="it").id)
+    shop.install(skill(SHIP), authority=Authority(require_approval={"ship": True}))
+    down.clear()
+    assert rerun(shop, new_id="again").status == "waiting"
+    shop.approve_loop("again")
+    assert shop.wait_loop("again").output == 2
+
+
 def test_a_result_stands_for_the_failed_step_which_no_other_rerun_then_makes(shop, calls, down):
     order = program(call("ship", "ship", "pay", input=2, save_as="parcel"), call("pay", "look", input="last_result"))
     shop.run(order, id="it")

@@ -237,3 +237,23 @@ def test_a_quota_is_read_by_anyone_who_may_read_and_set_only_once_allowed(runtim
     assert acme.spending().quota == Quota(**limits)
     assert refusal(client.post(f"{ACME}/loops", json={"work": "echo"})) == (403, "quota_exceeded")
     assert client.put(quota, json={"quota": None}).json()["quota"] is None
+
+
+def test_many_loops_are_rerun_and_erasure_is_off_until_allowed(runtime, client, acme):
+    wanted = {"created_after": "2020-01-01T00:00:00Z", "status": ["failed"]}
+    assert client.post(f"{ACME}/reruns", json=wanted | {"dry_run": True}).json()["total"] == 1
+    (made,) = client.post(f"{ACME}/reruns", json=wanted).json()["loops"]
+    assert client.get(f"{LOOPS}/failed").json()["reruns"] == [made["rerun"]]
+    client.post(f"{LOOPS}/waiting/pause")
+    assert (acme.history(made["rerun"])[0].by, acme.history("waiting")[-1].by) == ("operator", "operator")
+    assert refusal(client.post(f"{ACME}/erasures", json={"id": "failed"})) == (403, "switched_off")
+    with TestClient(create_app(runtime, token=TOKEN, allow=["erase"]), headers=BEARER) as allowed:
+        assert refusal(allowed.post(f"{ACME}/erasures", json={})) == (422, "invalid_filter")
+        assert allowed.post(f"{ACME}/erasures", json={"id": "failed"}).json()["erased"] == ["failed", made["rerun"]]
+
+
+def test_a_result_for_a_rerun_also_takes_the_right_to_resolve(runtime):
+    app = create_app(runtime, authorize=lambda request, instance, action: action == "rerun" and "clerk")
+    with TestClient(app) as clerk:
+        assert refusal(clerk.post(f"{LOOPS}/failed/rerun", json={"result": None})) == (403, "forbidden")
+        assert clerk.post(f"{LOOPS}/failed/rerun").status_code == 200

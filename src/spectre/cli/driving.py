@@ -12,7 +12,7 @@ from spectre import Instance, LoopSummary, LoopView, NotFound, Observer
 from spectre.cli.files import AuthoredFile, json_argument, optional_json, program_in
 from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
-from spectre.cli.options import LEASE_MS, Context, File, Generation, Input, Labelled, LeaseMs, NewId, Work, labels
+from spectre.cli.options import LEASE_MS, By, Context, File, Generation, Input, Labelled, LeaseMs, NewId, Work, labels
 from spectre.cli.output import Styled
 from spectre.cli.progress import LoopProgress
 from spectre.cli.views import coloured, exit_status, show_advice, show_loop
@@ -32,6 +32,7 @@ def run(
     id: NewId = None,
     work: Work = None,
     label: Labelled = None,
+    by: By = None,
     context: Context = None,
     lease_ms: LeaseMs = LEASE_MS,
 ) -> int:
@@ -45,7 +46,7 @@ def run(
         if input is None and id is not None:
             with suppress(NotFound):
                 wanted = instance.loop(id).input
-        return instance.start(document, wanted, id=id, work_id=work_id, context=values, labels=labels(label))
+        return instance.start(document, wanted, id=id, work_id=work_id, context=values, labels=labels(label), by=by)
 
     return _drive(cli, start, lease_ms, create=True)
 
@@ -55,6 +56,7 @@ def send(
     text: Annotated[str, Argument(metavar="TEXT", help="The message.")],
     id: NewId = None,
     label: Labelled = None,
+    by: By = None,
     meta: Annotated[str | None, Option(metavar="JSON", help="What routes read as input.meta.")] = None,
     context: Context = None,
     scope: Annotated[str | None, Option(help="Leave out Skills that have only other scopes.")] = None,
@@ -68,7 +70,7 @@ def send(
         materialization = instance.materialize(
             text, meta=meta_value, context=values, scope=scope, expected_generation=expected_generation
         )
-        return instance.start_execution(materialization, id=id, labels=labels(label))
+        return instance.start_execution(materialization, id=id, labels=labels(label), by=by)
 
     return _drive(cli, start, lease_ms, create=False)
 

@@ -143,24 +143,30 @@ def watch(
     return exit_status(view.status)
 
 
-def pause(cli: Invocation, id: LoopId, expected_revision: Revision = None) -> None:
+def pause(cli: Invocation, id: LoopId, by: By = None, expected_revision: Revision = None) -> None:
     """Start no more operations of a loop until it is resumed."""
     with cli.instance() as instance:
-        show_loop(cli, instance.pause_loop(id, expected_revision=expected_revision))
+        show_loop(cli, instance.pause_loop(id, by=by, expected_revision=expected_revision))
 
 
 def resume(
-    cli: Invocation, id: LoopId, repeat_effects: RepeatEffects = False, expected_revision: Revision = None
+    cli: Invocation,
+    id: LoopId,
+    repeat_effects: RepeatEffects = False,
+    by: By = None,
+    expected_revision: Revision = None,
 ) -> None:
     """Let a paused loop go on."""
     with cli.instance(cli.agent_if_named) as instance:
-        show_loop(cli, instance.resume_loop(id, repeat_effects=repeat_effects, expected_revision=expected_revision))
+        show_loop(
+            cli, instance.resume_loop(id, repeat_effects=repeat_effects, by=by, expected_revision=expected_revision)
+        )
 
 
-def stop(cli: Invocation, id: LoopId, expected_revision: Revision = None) -> None:
+def stop(cli: Invocation, id: LoopId, by: By = None, expected_revision: Revision = None) -> None:
     """End a loop, once the operations that it began are settled."""
     with cli.instance() as instance:
-        show_loop(cli, instance.stop_loop(id, expected_revision=expected_revision))
+        show_loop(cli, instance.stop_loop(id, by=by, expected_revision=expected_revision))
 
 
 def amend(
@@ -168,6 +174,7 @@ def amend(
     id: LoopId,
     assignments: Annotated[list[str], Option("--set", metavar="PATH=JSON", help="A new value. May be repeated.")],
     repeat_effects: RepeatEffects = False,
+    by: By = None,
     expected_revision: Revision = None,
 ) -> None:
     """Change a loop's state at its mutable paths, and resume it."""
@@ -176,7 +183,7 @@ def amend(
         raise Invalid("--set names one path twice", code="usage")
     with cli.instance(cli.agent_if_named) as instance:
         view = instance.update_and_resume_loop(
-            id, changes, repeat_effects=repeat_effects, expected_revision=expected_revision
+            id, changes, repeat_effects=repeat_effects, by=by, expected_revision=expected_revision
         )
     show_loop(cli, view)
 
@@ -225,18 +232,3 @@ def signal(
             id, name, value, signal_id=signal_id, wait_id=wait_id, by=by, expected_revision=expected_revision
         )
     show_loop(cli, view)
-
-
-def rerun(
-    cli: Invocation,
-    id: LoopId,
-    from_step: Annotated[
-        str | None, Option(metavar="STEP", help="A step's number, or a node; by default the step that failed.")
-    ] = None,
-    new_id: Annotated[str | None, Option(metavar="ID", help="The new loop's id.")] = None,
-    repeat_effects: RepeatEffects = False,
-) -> None:
-    """Start a new loop from the state before a step of a finished one."""
-    step = int(from_step) if from_step and from_step.isdecimal() and len(from_step) < 20 else from_step
-    with cli.instance(cli.agent) as instance:
-        show_loop(cli, instance.rerun_loop(id, from_step=step, new_id=new_id, repeat_effects=repeat_effects))

@@ -78,3 +78,18 @@ def status_line(first: str) -> Iterator[Callable[[str], None]]:
 
     with Console(file=sys.stderr).status(Text(first)) as status:
         yield lambda text: status.update(Text(text))
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar, and the function that gives it a caption, how much is done, and of how much."""
+    if not sys.stderr.isatty():
+        yield lambda caption, done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    with Progress(*columns, console=Console(file=sys.stderr), transient=True) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda caption, done, total: bar.update(task, description=printable(caption), completed=done, total=total)

@@ -61,6 +61,7 @@ def show_facts(cli: Invocation, view: LoopView, *, whole: bool = False) -> None:
         facts["state"] = brief(view.state, _VALUE_WIDTH)
     if view.status == "completed":
         facts["output"] = brief(plain(view.output) if is_tagged else view.output, _VALUE_WIDTH)
+    facts |= {"rerun of": view.rerun_of or "", "reruns": clipped(", ".join(view.reruns), _VALUE_WIDTH)}
     facts["used"] = (
         f"{count(usage.steps, 'step')}, {count(usage.attempts, 'attempt')}, "
         f"cost {usage.cost:f}, {duration(usage.duration_ms)}"

@@ -12,6 +12,7 @@ from spectre.engine.controls import require_safe_to_continue
 from spectre.engine.events import Event, Origin
 from spectre.errors import Conflict, Denied, NotFound, quote
 from spectre.generations.instances import InstanceRecord
+from spectre.runtime import scripting
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
 from spectre.runtime.starting import Begun, begun, first_commit
@@ -120,7 +121,9 @@ async def _home(backend: Backend, stored: StoredLoop) -> tuple[Definition, int, 
     """The Definition for a rerun, the Instance's generation, and what keeps the rerun from the active Definition."""
     own, instance = stored.definition, stored.row.instance
     record = await backend.read(partial(instances.read, instance=instance))
-    if own.shortcut or record.lifecycle.get(own.ref) != "draining":
+    if own.shortcut:
+        return await scripting.for_rerun(backend, stored), record.generation, None
+    if record.lifecycle.get(own.ref) != "draining":
         return own, record.generation, None
     active = await backend.loader.definition(record.require_activation().definition_ref)
     change = await backend.sidelane.run(Account(instance, UNLIMITED), partial(what_changed, own, active, stored.name))

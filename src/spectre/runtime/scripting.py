@@ -1,5 +1,6 @@
 """Scripts from an Instance's own authors. They run under its active Authority, and are compiled in the side lane."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -9,6 +10,7 @@ from spectre.errors import Conflict, Invalid, quote
 from spectre.runtime import starting
 from spectre.runtime.backend import Backend
 from spectre.skills.checking import CheckResult
+from spectre.skills.definitions import Definition
 from spectre.skills.scripted import script_document
 from spectre.skills.skill import Skill
 from spectre.store import instances, loops
@@ -18,6 +20,7 @@ from spectre.values.portable import Value
 from spectre.worker.sidelane import UNLIMITED, Account
 
 T = TypeVar("T")
+_SCRIPT_ID = re.compile(r"script-[0-9a-f]{24}")
 
 
 async def stubs(backend: Backend, instance: str) -> str:
@@ -50,6 +53,14 @@ async def start(
         if row and row.skill_id != skill.id:
             raise Conflict(f"the id {quote(row.id)} is taken by a loop with another script", code="id_taken")
     return begun
+
+
+async def for_rerun(backend: Backend, stored: StoredLoop) -> Definition:
+    """A script's rerun is a new start, so today's active Authority also holds. The host's own shortcuts are trusted."""
+    own, row = stored.definition, stored.row
+    if not (_SCRIPT_ID.fullmatch(row.skill_id) and (active := await _authority(backend, row.instance))):
+        return own
+    return await starting.shortcut(backend, row.instance, own.skills[row.skill_id], own.authority.narrowed_by(active))
 
 
 async def _authority(backend: Backend, instance: str) -> Authority | None:

@@ -80,7 +80,7 @@ async def start(
                     authority,
                 )
             else:
-                definition = await _shortcut(backend, instance, work, authority)
+                definition = await shortcut(backend, instance, work, authority)
                 route = {"kind": "selection"}
                 seal = partial(materialize, definition, *definition.find_only(work_id), input, route, context)
             return await _launch(backend, instance, definition, seal, id, labels, by)
@@ -191,7 +191,7 @@ async def active_definition(backend: Backend, instance: str) -> tuple[InstanceRe
     return record, await backend.loader.definition(ref)
 
 
-async def _shortcut(
+async def shortcut(
     backend: Backend, instance: str, work: Program | type[Work] | Skill, authority: Authority | None
 ) -> Definition:
     key = (work, authority) if isinstance(work, Program | Skill | type) else None

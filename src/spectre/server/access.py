@@ -15,7 +15,9 @@ from spectre.server.tokens import Token, refuse_forgery
 from spectre.server.urls import Segment
 from spectre.values.portable import check_name
 
-OptIn: TypeAlias = Literal["publish", "activate", "write_state", "install", "mcp", "author", "schedule", "quota"]
+OptIn: TypeAlias = Literal[
+    "publish", "activate", "write_state", "install", "mcp", "author", "schedule", "quota", "erase"
+]
 Action: TypeAlias = Literal["read", "check", "start", "signal", "control", "resolve", "approve", "rerun"] | OptIn
 Authorize: TypeAlias = Callable[[Request, str | None, Action], Awaitable[str | None] | str | None]
 TOKEN_HOLDER = "operator"

@@ -29,12 +29,14 @@ from spectre.values.documents import MAX_DOCUMENT_BYTES, parse
 from spectre.values.labels import read_pairs
 from spectre.values.portable import Value
 from spectre.views.cursors import WatchedEntry
+from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.summaries import LoopView, Spending
 
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Statuses = Annotated[list[Status] | None, Query()]
 Starter = Annotated[Grant, may("start")]
+Rerunner = Annotated[Grant, may("rerun")]
 Scheduler = Annotated[Grant, may("schedule")]
 _INSTANCE = "/instances/{instance}"
 _LOOP = _INSTANCE + "/loops/{id}"
@@ -95,7 +97,7 @@ async def list_loops(
 @api.route("POST", _INSTANCE + "/loops")
 async def start_loop(grant: Starter, body: Annotated[structs.Start, json_body(structs.Start)]) -> LoopView:
     """Start a Work of the active Definition. The same id, Work and input again give the same loop."""
-    return await grant.instance.start(**body.given())
+    return await grant.instance.start(**body.given(), by=grant.by)
 
 
 @api.route("POST", _INSTANCE + "/messages")
@@ -103,7 +105,9 @@ async def send_message(grant: Starter, body: Annotated[structs.Message, json_bod
     """Route a message through the active Definition, and start the Work that it selects."""
     message = body.given()
     id, labels = message.pop("id"), message.pop("labels")
-    return await grant.instance.start_execution(await grant.instance.materialize(**message), id=id, labels=labels)
+    return await grant.instance.start_execution(
+        await grant.instance.materialize(**message), id=id, labels=labels, by=grant.by
+    )
 
 
 @api.route("GET", _LOOP)
@@ -137,7 +141,7 @@ async def pause_loop(
     grant: Controller, id: Segment, body: Annotated[structs.Control, json_body(structs.Control)]
 ) -> LoopView:
     """Record no new intent until the loop is resumed."""
-    return await grant.instance.pause_loop(id, **body.given())
+    return await grant.instance.pause_loop(id, **body.given(), by=grant.by)
 
 
 @api.route("POST", _LOOP + "/resume")
@@ -145,7 +149,7 @@ async def resume_loop(
     grant: Controller, id: Segment, body: Annotated[structs.Resumption, json_body(structs.Resumption)]
 ) -> LoopView:
     """Let a paused loop go on."""
-    return await grant.instance.resume_loop(id, **body.given())
+    return await grant.instance.resume_loop(id, **body.given(), by=grant.by)
 
 
 @api.route("POST", _LOOP + "/stop")
@@ -153,7 +157,7 @@ async def stop_loop(
     grant: Controller, id: Segment, body: Annotated[structs.Control, json_body(structs.Control)]
 ) -> LoopView:
     """End the loop once its visits are settled."""
-    return await grant.instance.stop_loop(id, **body.given())
+    return await grant.instance.stop_loop(id, **body.given(), by=grant.by)
 
 
 @api.route("POST", _LOOP + "/amend")
@@ -161,7 +165,7 @@ async def amend_loop(
     grant: Controller, id: Segment, body: Annotated[structs.Amendment, json_body(structs.Amendment)]
 ) -> LoopView:
     """Write values at the Program's mutable paths, and resume."""
-    return await grant.instance.update_and_resume_loop(id, **body.given())
+    return await grant.instance.update_and_resume_loop(id, **body.given(), by=grant.by)
 
 
 @api.route("POST", _LOOP + "/resolve")
@@ -204,10 +208,26 @@ async def reject_loop(
 
 @api.route("POST", _LOOP + "/rerun")
 async def rerun_loop(
-    grant: Annotated[Grant, may("rerun")], id: Segment, body: Annotated[structs.Rerun, json_body(structs.Rerun)]
+    caller: AnyCaller, grant: Rerunner, id: Segment, body: Annotated[structs.Rerun, json_body(structs.Rerun)]
 ) -> LoopView:
-    """Start a new loop from the state before a step of a finished one."""
-    return await grant.instance.rerun_loop(id, **body.given())
+    """Start a new loop from the state before a step of a finished one. A `result` also needs the action `resolve`."""
+    if "result" in (options := body.given()):
+        await caller.grant(grant.instance.id, "resolve")
+    return await grant.instance.rerun_loop(id, **options, by=grant.by)
+
+
+@api.route("POST", _INSTANCE + "/reruns")
+async def rerun_loops(grant: Rerunner, body: Annotated[structs.Reruns, json_body(structs.Reruns)]) -> RerunReport:
+    """Rerun the failed loops that the filters choose, but for those that have a rerun. It can be repeated."""
+    return await grant.instance.rerun_loops(**body.given(), by=grant.by)
+
+
+@api.route("POST", _INSTANCE + "/erasures")
+async def erase_loops(
+    grant: Annotated[Grant, may("erase")], body: Annotated[structs.Erasure, json_body(structs.Erasure)]
+) -> ErasureReport:
+    """Stop and remove loops, with their descendants and reruns. It is off unless the host turns it on."""
+    return await grant.instance.erase_loops(**body.given(), by=grant.by)
 
 
 @api.route("GET", _INSTANCE + "/schedules")

@@ -1,6 +1,7 @@
 """The JSON that the API takes and gives, where that is not one of the Runtime's own records."""
 
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
@@ -106,6 +107,28 @@ class Rerun(Body):
     from_step: int | str | None = None
     new_id: Name | None = None
     repeat_effects: bool = False
+    result: Value | UnsetType = UNSET
+
+
+class Reruns(Body):
+    status: list[Literal["failed", "stopped"]] | None = None
+    work: str | None = None
+    labels: dict[str, str] | None = None
+    id_prefix: str | None = None
+    error_code: str | None = None
+    created_after: datetime | None = None
+    created_before: datetime | None = None
+    limit: int | None = None
+    repeat_effects: bool = False
+    dry_run: bool = False
+
+
+class Erasure(Body):
+    """Either `id` or `labels`."""
+
+    id: Name | None = None
+    labels: dict[str, str] | None = None
+    dry_run: bool = False
 
 
 class Publication(Body):

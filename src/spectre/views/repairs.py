@@ -2,9 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
-
-from spectre.values.portable import Record, Value, to_data
+from spectre.values.portable import Record
 
 
 class RerunOutcome(Record, frozen=True):
@@ -16,15 +14,11 @@ class RerunOutcome(Record, frozen=True):
     message: str | None = None
 
 
-class RerunReport(Struct):
+class RerunReport(Record, frozen=True):
     dry_run: bool
     total: int
     """How many loops match. `loops` has fewer while it is under way, or if it reached its limit."""
     loops: list[RerunOutcome] = []
-
-    def to_data(self) -> dict[str, Value]:
-        data: dict[str, Value] = to_data(self)
-        return data
 
 
 class NotErased(Record, frozen=True):
