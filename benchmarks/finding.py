@@ -10,7 +10,7 @@ from statistics import median
 from time import perf_counter, process_time
 
 from spectre import Agent, AsyncInstance, AsyncRuntime, Runtime
-from tests.search.crowd import copy_loop, searches
+from tests.search.crowd import INSTANCES, copy_loop, searches
 from tests.store.support import sql, transact
 from tests.support.building import DONE, call, program
 from tests.support.postgres import Postgres
@@ -29,7 +29,8 @@ async def echo(value: int) -> int:
 
 def fill(store: str, loops: int) -> None:
     with Runtime(agent, store) as runtime:
-        runtime.instance("seeds").run(program(DONE), id="seed")
+        for name in INSTANCES:
+            runtime.instance(name).run(program(DONE), id="seed" if name == "main" else "first")
     for first in range(0, loops, BATCH):
         transact(store, lambda tx, first=first: copy_loop(tx, first, min(first + BATCH, loops) - 1))
     if store.startswith("postgresql"):

@@ -30,7 +30,9 @@ def test_show_draws_the_way_to_each_descendant_that_needs_a_person(spectre, tree
     assert len(asking) == 2 and "needs a worker" not in shown + tree.out
     for id in asking:
         assert f"This descendant needs a person:\n  spectre show '{id}'" in tree.out
-        assert re.search(rf"\|- middle .*\n  \|  `- ask +{id} +waiting +ask +needs a person: for the signal go", shown)
+        assert re.search(
+            rf"\|- middle .*\n    \|  `- ask +{id} +waiting +ask +needs a person: for the signal go", shown
+        )
     assert shown.count("- middle") == 10 and re.search(r"`- \.\.\. +20 waiting\n", shown)
     assert re.search(r"children +30 waiting\n +labels +customer=7\n", shown)
     (parent,) = re.findall(r"parent +(\S+)", spectre("show", asking[0]).out)

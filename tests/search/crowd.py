@@ -6,6 +6,7 @@ from spectre.store.records import LoopRow
 from spectre.values.moments import moment
 
 BEGINNING = moment(1_000_000_000)
+INSTANCES = ["main", *(f"other{number}" for number in range(10))]
 RARE = 200
 """The loops numbered below this are the oldest, and have what the rest lack."""
 

@@ -5,7 +5,7 @@ import re
 from spectre import Runtime
 from spectre.store.search import search
 from spectre.views.filters import LoopFilter
-from tests.search.crowd import copy_loop, searches
+from tests.search.crowd import INSTANCES, copy_loop, searches
 from tests.store.support import ONE_STEP, noting, transact
 
 SMALL, LARGE = 1_000, 12_000
@@ -54,7 +54,7 @@ def measure(tx, loops):
 
 def test_every_filter_uses_an_index_and_costs_the_same_among_many_loops(store):
     with Runtime(noting()[0], store, drive="none") as runtime:
-        for name in ["main", *(f"other{number}" for number in range(10))]:
+        for name in INSTANCES:
             runtime.instance(name).start(ONE_STEP, id="seed" if name == "main" else "first")
     transact(store, lambda tx: copy_loop(tx, 0, SMALL - 1))
     few = transact(store, lambda tx: measure(tx, SMALL))

@@ -105,7 +105,9 @@ def show(cli: Invocation, id: LoopId) -> None:
         cli.out.document(view)
         if not cli.out.json:
             show_facts(cli, view, whole=True)
-            cli.out.table(tree_rows(instance, view), indent="  ")
+            if view.children:
+                cli.out.say("  ", Styled("tree", "dim"))
+                cli.out.table(tree_rows(instance, view), indent="    ")
             show_advice(cli, view)
 
 
