@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from msgspec import msgpack
 
-from spectre import AsyncRuntime, Conflict, HistoryEntry, Invalid, NotFound, Runtime
+from spectre import AsyncRuntime, Conflict, HistoryEntry, Invalid, NotFound, Runtime, SpectreError
 from spectre.runtime import watching
 from spectre.store import journals
 from spectre.views.cursors import Place, write_cursor
@@ -91,10 +91,10 @@ def test_a_watcher_with_no_room_for_states_loads_them_again(shop, monkeypatch):
 def test_a_long_journal_is_taken_up_from_the_middle(shop, store, monkeypatch):
     monkeypatch.setattr(journals, "_PAGE_ENTRIES", 50)
     again = {"id": "again", "kind": "repeat", "body": "pay", "next": "done", "max_iterations": 300}
-    shop.run(program(again, call("pay", "pay", "again", input="input"), initial={}), "x" * 500, id="root")
+    shop.run(program(again, call("pay", "pay", "again", input="input"), initial={}), "x" * 2_000, id="root")
     whole = list(shop.watch("root"))
     require_whole(shop, whole)
-    assert sql(store, "SELECT revision FROM spectre.snapshots")[0][0] < 295
+    assert sql(store, "SELECT revision FROM spectre.waypoints WHERE revision < 290")
     assert list(shop.watch("root", after=whole[-10].cursor)) == whole[-9:]
 
 
@@ -147,6 +147,19 @@ def test_a_watch_ends_with_a_loop_that_was_stopped_without_its_journal(shop, sto
     sql(store, "UPDATE spectre.journals SET body = ?", b"[")
     assert shop.stop_loop("root").error.code == "corrupt"
     assert [entry.kind for entry in entries] == ["arrived"]
+
+
+def test_a_corrupt_child_refuses_a_watch_only_until_it_is_stopped(shop, store):
+    (child,) = shop.run(ASKING, [1], work_id="main", id="root").attention
+    sql(store, "UPDATE spectre.journals SET body = ? WHERE loop_id = ?", b"[", child)
+    with pytest.raises(SpectreError) as refusal:
+        list(shop.watch("root"))
+    assert refusal.value.code == shop.stop_loop(child).error.code == "corrupt"
+    shop.wait_loop("root")
+    assert [(entry.kind, entry.code) for entry in shop.watch("root")][-2:] == [
+        ("child_failed", "corrupt"),
+        ("failed", "corrupt"),
+    ]
 
 
 def test_idle_watchers_share_one_query_and_hold_no_lease(agent, store, monkeypatch):

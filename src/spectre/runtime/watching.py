@@ -5,6 +5,7 @@ Each loop's entries come in order. A child's come after its parent's entry of it
 
 import asyncio
 from collections.abc import AsyncIterator, Container, Iterator
+from contextlib import suppress
 from functools import partial
 from math import inf
 
@@ -16,6 +17,7 @@ from spectre.program.program import Program
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
 from spectre.runtime.reading import check_timeout
+from spectre.store.damage import CORRUPT, Corrupt
 from spectre.store.records import Key
 from spectre.values.portable import MIB
 from spectre.views.cursors import Place, WatchedEntry, foreign_cursor, read_cursor, write_cursor
@@ -85,8 +87,9 @@ class _Reader:
             for commit in commits:
                 for entry in commit[place.told :]:
                     if entry.child and entry.kind in _ENDS_OF_A_CHILD:
-                        async for found in self._children[entry.child].catch_up(None, room):
-                            yield found
+                        with suppress(*[Corrupt] if entry.code == CORRUPT else []):  # then this entry tells of the gap
+                            async for found in self._children[entry.child].catch_up(None, room):
+                                yield found
                     self._pass(entry)
                     place.told += 1
                     yield self._key[1], entry
