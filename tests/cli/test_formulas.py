@@ -36,6 +36,6 @@ def test_each_signal_is_offered_and_the_history_has_the_formulas_values(spectre)
     assert offered.keys() == {"go", "cancel"}
     spectre(*["null" if word == "JSON" else word for word in offered["go"][1:]])
     spectre("worker", "--until-idle")
-    rows = [" ".join(line.split()[2:]) for line in spectre("history", "it").out.splitlines()]
+    rows = [" ".join(line.split()[3:]) for line in spectre("history", "it").out.splitlines()]
     assert {"half computed value = 4", "split computed [0] input = 4"} <= set(rows)
     assert any(row.startswith("split formula_failed [1] `state.half // item` raised") for row in rows)

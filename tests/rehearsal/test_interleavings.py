@@ -12,8 +12,10 @@ from spectre.rehearsal.export import export
 from spectre.rehearsal.replay import PastLoop, compare
 from spectre.rehearsal.replayer import ProgramChange
 from spectre.values.portable import decoder, encode
+from spectre.views.decisions import ending_of, open_decisions
 from spectre.views.history import history
 from spectre.views.reruns import rerun_origin
+from spectre.views.timelines import Passage, Position, timeline
 from tests.rehearsal.interleaved import NAMED, random_journal
 from tests.rehearsal.varied import make_agent, random_input, random_skill
 
@@ -95,3 +97,19 @@ def test_the_journals_hold_every_kind_of_recording(finished):
     }
     assert {"now", "seed", "loop", "before_item", "max_value_bytes"} <= {name for each in recordings for name in each}
     assert {loop.error.code for _, _, loop in finished if loop.error} >= {"formula_failed", "too_large"}
+
+
+def test_any_stretch_of_a_journal_can_be_shown_and_every_decision_has_its_ending(finished):
+    rng, endings = Random(7), set()
+    for program, journal, _ in finished[::3]:
+        passages = [Passage(Position(1, number), *each) for number, each in enumerate(walk(program, journal))]
+        whole, tail = (
+            timeline(program, some, [], True) for some in (passages, passages[rng.randrange(len(passages)) :])
+        )
+        assert tail.trail.arrivals.keys() <= {*whole.trail.arrivals, passages[-1].after.node}
+        inputs = {row.key: row.input for row in whole.rows}
+        assert all(row.input == inputs[row.key] for row in tail.rows if row.key in inputs)
+        for decision in {each for passage in passages for each in open_decisions(passage.after)}:
+            if decision not in open_decisions(passages[-1].after):
+                endings.add(ending_of(program, passages, decision).what)
+    assert endings >= {"Answered", "Timed out", "Stopped", "Another attempt was ordered", "Recorded as having happened"}

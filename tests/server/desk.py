@@ -12,6 +12,7 @@ from tests.support.building import call, program
 
 TOKEN = "the-access-token"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
+LOOPS = "/instances/acme/loops"
 OPT_INS = [action for action in get_args(OptIn) if action != "mcp" or find_spec("mcp")]
 """The first round of `make test-lowest` has no `mcp` extra."""
 VERDICT = {
@@ -74,22 +75,28 @@ def fill(runtime, *instances):
     return candidate
 
 
+def submit(client, form, filled=None):
+    action, hidden = form
+    return client.post(action, data=hidden | (filled or {}))
+
+
 class Page(HTMLParser):
     """A page as a browser would read it: its elements, its text, and what each form would send."""
 
-    def __init__(self, response):
+    def __init__(self, response, status=200):
         super().__init__()
-        assert response.status_code == 200, response.text
+        assert response.status_code == status, response.text
         self.elements, self.text, self.forms = [], "", []
         self.feed(response.text)
 
     def handle_starttag(self, tag, attrs):
         attributes = dict(attrs)
+        self.text += " " * (tag in ("p", "div", "dt", "dd", "h4", "li"))
         self.elements.append((tag, attributes))
         if tag == "form":
             self.forms.append((attributes["action"], {}))
         elif attributes.get("type") == "hidden":
-            self.forms[-1][1][attributes["name"]] = attributes["value"]
+            self.forms[-1][1][attributes["name"]] = attributes.get("value", "")
 
     def handle_data(self, data):
         self.text += data
@@ -100,6 +107,15 @@ class Page(HTMLParser):
 
     def having(self, name):
         return [attributes for _, attributes in self.elements if name in attributes.get("class", "").split()]
+
+    @property
+    def words(self):
+        return " ".join(self.text.split())
+
+    @property
+    def version(self):
+        (seen,) = [attributes["data-seen"] for tag, attributes in self.elements if tag == "main"]
+        return seen
 
     @property
     def links(self):

@@ -107,8 +107,12 @@ def test_lists_across_instances_hold_only_what_the_caller_may_read(runtime):
 def test_a_reader_changes_nothing_and_is_offered_no_form(runtime):
     app = create_app(runtime, authorize=lambda request, instance, action: action == "read" and "auditor", allow=OPT_INS)
     for (method, path), response in walk(TestClient(app)):
-        assert (path, response.status_code) == (path, 200 if method == "GET" else 403)
-    assert Page(TestClient(app).get("/")).forms == []
+        assert (path, response.status_code) == (
+            path,
+            200 if method == "GET" and path not in ("/check", "/reruns") else 403,
+        )
+    for path in ("/", "/instances/acme/loops/blocked", "/instances/acme/works/echo"):
+        assert [form for tag, form in Page(TestClient(app).get(path)).elements if form.get("method") == "post"] == []
 
 
 def test_the_host_names_who_answered_and_the_caller_cannot(runtime, acme):

@@ -1,119 +1,463 @@
+"""The console in real browsers."""
+
+import re
 import shutil
-import socket
-import threading
+import time
+from contextlib import ExitStack
+from datetime import UTC, datetime
 
 import pytest
-import uvicorn
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
 
-from spectre import Runtime, Skill
+from spectre import Init, Runtime, Skill
 from spectre.server import create_app
-from tests.server.desk import SKILL, TOKEN, fill, make_agent
+from spectre.server.tokens import SESSION_SECONDS
+from tests.server import office, serving
+from tests.server.desk import TOKEN, asking
+from tests.server.office import ask_refund
+from tests.server.serving import DESKTOP, PHONE
+from tests.support.building import call, program, reaches
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
 expect.set_options(timeout=60_000)
+LOOPS = "instances/acme/loops"
 
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield serving.chromium(playwright)
 
 
 @pytest.fixture
-def open_console(browser):
-    """Serves a Runtime under a prefix, and gives a page at its sign-in form."""
-    server = uvicorn.Server(uvicorn.Config(FastAPI(), log_config=None, access_log=False))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        page = browser.new_page(base_url=f"http://127.0.0.1:{listener.getsockname()[1]}/ops/")
+def runtime(sqlite_store):
+    with Runtime(office.make_agent(), sqlite_store) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def acme(runtime):
+    return office.open_office(runtime)
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def visit(browser, runtime, stack):
+    """Serves the Runtime under a prefix, and gives a page that has signed in by a link."""
+    faults = []
+
+    def visit(path="", screen=DESKTOP, *, runtime=runtime, through=None, token=TOKEN, **options):
+        host = FastAPI()
+        host.mount("/ops", create_app(runtime, token=TOKEN, allow=["schedule"]))
+        port = stack.enter_context(serving.serving(host))
+        origin = through(port) if through else f"http://127.0.0.1:{port}"
+        page = browser.new_page(base_url=f"{origin}/ops/", **screen, **options)
+        stack.callback(page.context.close)
         page.set_default_timeout(60_000)
-        faults = []
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+        page.on("console", lambda message: re.search("Content.Security", message.text) and faults.append(message.text))
+        page.goto(f"./{path}#token={token}" if token else f"./{path}", wait_until="commit")
+        page.locator("#zone" if token else "#sign-in").wait_for()
+        page.wait_for_load_state()
+        return page
 
-        def open(runtime, path="./"):
-            server.config.app.mount("/ops", create_app(runtime, token=TOKEN))
-            page.goto(path)
-            return page
-
-        yield open
-        page.context.close()
-        server.should_exit = True
-        thread.join()
+    yield visit
     assert faults == []
 
 
-def sign_in(page, token=TOKEN):
-    page.get_by_label("Access token").fill(token)
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
+def catch_up(page):
+    """What the next poll would do, without the wait for it."""
+    page.evaluate("import('/ops/static/live.js').then((live) => live.refresh())")
+
+
+def card(page, id):
+    return page.locator("article", has=page.get_by_role("link", name=id, exact=True))
+
+
+def button(part, name):
+    return part.get_by_role("button", name=name, exact=True)
 
 
 def status(page):
-    return expect(page.locator("h1 .badge"))
+    return expect(page.locator("#heading .badge"))
 
 
-def test_an_operator_signs_in_approves_a_refund_and_sees_it_paid(open_console, store):
-    with Runtime(make_agent(), store, drive="none") as web:
-        acme = web.instance("acme")
-        with Runtime(make_agent(), store) as worker:
-            worker.instance("acme").run(Skill.from_data(SKILL), work_id="approve", id="refunds/A-20?")
-        page = open_console(web)
-        sign_in(page, "wrong")
-        expect(page.get_by_role("alert")).to_contain_text("not the access token")
-        sign_in(page)
-        assert page.evaluate("document.cookie") == ""
-        page.get_by_label("Note").fill("a regular")
-        page.keyboard.press("Enter")  # decides nothing
-        page.get_by_role("button", name="Approve").click()
-        status(page).to_have_text("running")
-
-        with Runtime(make_agent(), store):  # the page follows by itself
-            status(page).to_have_text("completed")
-        expect(page.locator(".node.current .id")).to_have_text("done")
-        expect(page.locator(".timeline")).to_contain_text("by operator")
-        assert acme.loop("refunds/A-20?").state["first"] == {"approved": True, "note": "a regular"}
-        assert [entry.operation for entry in acme.history("refunds/A-20?") if entry.kind == "result"] == ["pay"]
+def places(page):
+    return page.locator(".decision").evaluate_all("(all) => all.map((card) => [card.offsetTop, card.offsetHeight])")
 
 
-def test_an_operator_resolves_an_unknown_outcome_and_sees_the_loop_finish(open_console, runtime, acme):
-    acme.run("ship", id="..")
-    page = open_console(runtime, "instances/acme/loops/~..")
+def sign_in(part, token=TOKEN):
+    part.get_by_label("Access token").fill(token)
+    button(part, "Sign in").click()
+
+
+@pytest.mark.parametrize("way", ["directly", "on PostgreSQL behind TLS"])
+def test_the_main_flows(way, request, visit, stack, tmp_path):
+    options, store = {}, request.getfixturevalue("postgres_store") if "PostgreSQL" in way else tmp_path / "own.db"
+    if "TLS" in way:
+        if not serving.NGINX:
+            pytest.skip("there is no nginx")
+        options["through"] = lambda port: f"https://127.0.0.1:{stack.enter_context(serving.behind_tls(port, tmp_path))}"
+        options["ignore_https_errors"] = True
+    runtime = stack.enter_context(Runtime(office.make_agent(), store))
+    acme = office.open_office(runtime)
+    page = visit(runtime=runtime, token=None, **options)
+    sign_in(page, "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("not the access token")
     sign_in(page)
-    expect(page.locator("#situation")).to_contain_text("outcome_unknown")
+    expect(page.get_by_text("All clear")).to_be_visible()
+    assert page.evaluate("document.cookie") == ""
+    assert [cookie["secure"] for cookie in page.context.cookies()] == ["TLS" in way]
+
+    acme.run("pay_suppliers", {"amounts": [72_000, 900, 51_500]}, id="pay/52?")  # the page follows by itself
+    expect(card(page, "pay/52?").locator(".calls li")).to_have_text([re.compile("72000"), re.compile("51500")])
+    page.get_by_label("Reason").press("Enter")  # decides nothing
+    button(page, "Approve all 2").click()
+    expect(card(page, "pay/52?")).to_contain_text("Approved by operator")
+    assert reaches(acme, "pay/52?", "completed").output == ["paid"] * 3
+
+    page.goto("instances/acme")
+    page.get_by_role("link", name="refund_order").click()
+    page.get_by_label("Order id").fill("L-7")
+    page.get_by_label("Loop id").fill("..")
+    button(page, "Start").click()
+    button(page, "Approve").click()
+    expect(page.locator(".line.current")).to_contain_text("receipt = refund(")
     page.get_by_text("It happened").click()
-    page.get_by_label("Tracking").fill("0042")
-    page.get_by_label("Boxes").fill("3")
-    page.get_by_role("button", name="Record the result").click()
+    page.get_by_role("textbox", name="Value").fill("re_by_hand")
+    button(page, "Record the result").click()
     status(page).to_have_text("completed")
-    assert acme.loop("..").output == {"parcel": {"tracking": "0042", "boxes": 3}}
+    expect(page.locator(".ending .lead")).to_have_text(
+        ["Approved by operator", "Recorded as having happened by operator"]
+    )
+    assert acme.loop("..").output == "re_by_hand"
+    page.get_by_role("link", name="Graph").click()
+    expect(page.locator(".node.current")).to_contain_text("return receipt")
+
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Access token")).to_be_visible()
 
 
-def test_a_half_filled_form_survives_an_update_and_is_then_refused_as_stale(open_console, runtime, acme):
-    acme.run("twice", id="twice")
-    page = open_console(runtime, f"instances/acme/loops/twice#token={TOKEN}")
-    page.get_by_label("Note").fill("half a thought")
-    assert TOKEN not in page.url
-    acme.signal_loop("twice", "approval", {"approved": False})
-    expect(page.locator(".node.current .id")).to_have_text("second")
-    expect(page.get_by_label("Note")).to_have_value("half a thought")
-    page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("alert")).to_contain_text("wait_over")
+def test_a_card_that_a_colleague_answers_stays_under_the_finger(visit, acme):
+    for number in range(1, 13):
+        ask_refund(acme, number)
+    page = visit(screen=PHONE)
+    approve = button(card(page, "refund-A-1"), "Approve")
+    approve.scroll_into_view_if_needed()
+    spot, before = approve.bounding_box(), places(page)
+
+    acme.signal_loop("refund-A-1", "approval", True, by="ana")
+    ask_refund(acme, 0, "L")  # blocked loops stand above those that wait
+    catch_up(page)
+    expect(card(page, "refund-A-1").locator(".ending")).to_contain_text("Approved by ana")
+    assert places(page)[:10] == before
+    page.touchscreen.tap(spot["x"] + 5, spot["y"] + 5)
+    catch_up(page)
+    assert len(acme.loops(awaiting_signal=True)) == 11
+
+    expect(page.locator("#withheld")).to_contain_text("1 new, 1 settled")
+    button(page, "Refresh").tap()
+    expect(page.locator(".decision .name").first).to_have_text("refund-L-0")
+    expect(card(page, "refund-A-1")).to_have_count(0)
 
 
-def test_the_inbox_follows_by_itself_and_every_page_fits_a_phone(open_console, sqlite_store):
-    with Runtime(make_agent(), sqlite_store) as runtime:
-        page = open_console(runtime)
-        sign_in(page)
-        expect(page.get_by_text("All clear")).to_be_visible()
-        name = "x" * 150
-        fill(runtime, name)
-        expect(page.get_by_role("button", name="Approve")).to_be_visible()
-        page.set_viewport_size({"width": 360, "height": 740})
-        loops = [f"instances/{name}/loops/{id}" for id in ("waiting", "blocked", "failed")]
-        for path in ["./", "loops", "instances", f"instances/{name}", *loops]:
-            assert page.goto(path).ok
-            assert (path, page.evaluate("document.documentElement.scrollWidth")) == (path, 360)
+def test_ten_are_answered_in_a_row_and_one_is_found_among_the_rest(visit, acme):
+    for number in range(1, 26):
+        ask_refund(acme, number)
+    page = visit("?tray=waiting")
+    page.get_by_role("link", name="Next").click()
+    expect(page.locator(".decision .name").first).to_have_text("refund-A-11")
+    address = page.url
+    for number in range(11, 22):  # the last of them comes in as the others leave
+        answered = card(page, f"refund-A-{number}")
+        button(answered, "Approve").scroll_into_view_if_needed()
+        top = page.evaluate("scrollY")
+        button(answered, "Approve").dispatch_event("click")
+        expect(answered.locator(".ending")).to_contain_text("Approved by operator")
+        assert (page.url, page.evaluate("scrollY")) == (address, top)
+    page.get_by_role("link", name="Previous").click()
+    expect(page.locator(".decision .name").first).to_have_text("refund-A-1")
+    page.get_by_role("searchbox").fill("A-24")
+    page.keyboard.press("Enter")
+    expect(page.locator(".decision .name")).to_have_text(["refund-A-24"])
+
+
+def test_a_wrong_value_is_named_by_its_field_and_nothing_typed_is_lost(visit, acme):
+    acme.run("goodwill", {"asked": 120}, id="credit")
+    page = visit()
+
+    def problem(label):
+        return expect(page.locator("div.field", has=page.get_by_label(label)).get_by_role("alert"))
+
+    for label, text in [("Amount", "900"), ("Code", "lower"), ("Note", "a regular")]:
+        card(page, "credit").get_by_label(label).fill(text)
+    button(page, "Approve").click()
+    problem("Amount").to_contain_text("500")
+    page.get_by_label("Amount").fill(".5")
+    button(page, "Approve").click()
+    problem("Code").to_contain_text("[A-Z]")  # only the server knows this one
+    problem("Amount").to_have_count(0)
+    card(page, "credit").get_by_label("Code").fill("VIP")
+
+    acme.update_and_resume_loop("credit", {"asked": 480})
+    button(page, "Approve").click()
+    button(page, "Show it as it is now").click()
+    expect(card(page, "credit")).to_contain_text("480")
+    button(page, "Approve").click()
+    answer = reaches(acme, "credit", "completed").state["answer"]
+    assert answer == {"approved": True, "amount": 0.5, "code": "VIP", "note": "a regular"}
+
+
+def test_each_type_has_its_control_in_the_hosts_order(visit, acme):
+    acme.run("shipment", id="parcel")
+    page = visit(f"{LOOPS}/parcel")
+    page.get_by_text("It happened").click()
+    controls = page.locator("[data-key=result] label.field")
+    kinds = controls.evaluate_all(
+        "(all) => all.map((label) => [label.firstChild.firstChild.data.trim(), label.control.type])"
+    )
+    assert kinds == [
+        ["Reference", "text"],
+        ["Due", "date"],
+        ["Carrier", "select-one"],
+        ["Weight", "number"],
+        ["Parcels", "textarea"],
+        ["Remark", "text"],
+    ]
+    expect(page.get_by_text("In kilograms. More than 0, at most 30")).to_be_visible()
+    for label, text in [("Reference", "007"), ("Due", "2027-02-28"), ("Weight", ".5"), ("Parcels", "a b\nc\n")]:
+        page.get_by_label(label).fill(text)
+    button(page, "Record the result").click()
+    assert reaches(acme, "parcel", "completed").state["booking"] == {
+        "reference": "007",
+        "due": "2027-02-28",
+        "carrier": "post",
+        "weight": 0.5,
+        "parcels": ["a b", "c"],
+        "remark": None,
+    }
+
+
+def test_who_loses_a_race_learns_how_it_ended_and_a_double_click_calls_once(visit, acme):
+    ask_refund(acme, 1)
+    ask_refund(acme, 2, "L")
+    page = visit()
+    page.route(re.compile(r"/ops/\?seen="), lambda route: route.fulfill(status=204))  # it has not heard yet
+    acme.signal_loop("refund-A-1", "approval", False, by="ana")
+    button(page, "Approve").click()
+    ending = card(page, "refund-A-1").locator(".ending")
+    expect(ending).to_contain_text(re.compile(r"was not used.\s*Rejected by ana"))
+    expect(ending.get_by_role("link")).to_have_attribute("href", f"/ops/{LOOPS}/refund-A-1")
+
+    page.unroute_all()
+    page.get_by_text("Try again").click()
+    button(page, "Call it again").dblclick()
+    ending = card(page, "refund-L-2").first.locator(".ending")
+    expect(ending).to_contain_text("Another attempt was ordered by operator")
+    expect(ending).not_to_contain_text("not used")
+    assert [entry.operation for entry in acme.history(acme.wait_loop("refund-L-2").id) if entry.kind == "intent"].count(
+        "refund"
+    ) == 2
+
+
+def test_an_answer_outlives_the_session(visit, acme, monkeypatch):
+    acme.run("goodwill", id="credit")
+    page = visit()
+    page.get_by_label("Amount").fill("40")
+    later = time.time() + SESSION_SECONDS + 1
+    monkeypatch.setattr("spectre.server.tokens.time", type("Later", (), {"time": lambda: later}))
+    catch_up(page)
+    expect(page.locator("#offline")).to_contain_text("Your session has ended")
+    button(page, "Approve").click()
+    dialog = page.get_by_role("dialog")
+    expect(dialog).to_contain_text("Nothing was sent")
+    sign_in(dialog, "wrong")
+    expect(dialog).to_contain_text("not the access token")
+    sign_in(dialog)
+    expect(page.locator("#offline")).to_be_hidden()
+    assert acme.loop("credit").status == "waiting"
+    button(page, "Approve").click()
+    assert reaches(acme, "credit", "completed").state["answer"] == {"approved": True, "amount": 40}
+
+
+def test_times_have_their_dates_and_the_readers_zone(visit, tmp_path, stack):
+    now = [datetime(2021, 3, 4, 14, 59, 30, tzinfo=UTC).timestamp()]
+    runtime = stack.enter_context(Runtime(office.make_agent(), tmp_path / "own.db", clock=lambda: now[0]))
+    acme = office.open_office(runtime)
+    ask_refund(acme, 1)
+    now[0] += 60
+    ask_refund(acme, 2)
+    acme.signal_loop("refund-A-1", "approval", False)
+    page = visit(f"{LOOPS}/refund-A-1", runtime=runtime, timezone_id="Asia/Tokyo", locale="en-GB")
+    times = page.locator("#entries time")
+    expect(times.first).to_have_text("4 Mar 2021, 23:59:30")
+    expect(times.last).to_have_text("5 Mar 2021, 00:00:30")
+    expect(page.locator("footer")).to_have_text("Times are in Asia/Tokyo.")
+    page.goto("loops")
+    page.get_by_text("Filters").click()
+    page.get_by_label("Started from").fill("2021-03-05")
+    button(page, "Search").click()
+    expect(page.locator(".loops .name")).to_have_text(["refund-A-2"])
+
+
+def test_each_case_of_a_switch_stands_by_its_own_node(visit, acme):
+    acme.run("triage", {"kind": "delivery"}, id="ticket")
+    page = visit(f"{LOOPS}/ticket")
+    nodes = {
+        node.locator(".id").text_content(): node.locator("rect").bounding_box() for node in page.locator(".node").all()
+    }
+    labels = {label.locator("title").text_content(): label.bounding_box() for label in page.locator(".edge").all()}
+    del labels["default"]
+    assert len(labels) == 6
+    for case, label in labels.items():
+        (beside,) = [
+            name
+            for name, box in nodes.items()
+            if box["y"] <= label["y"] + label["height"] / 2 <= box["y"] + box["height"]
+        ]
+        assert beside == f"handle_{case}"
+        assert 0 <= nodes[beside]["x"] - label["x"] - label["width"] < 60
+
+
+def test_a_hundred_nodes_can_be_read_fitted_and_found_again(visit, acme):
+    acme.run("onboarding", {"tier": "plus"}, id="big")
+    page = visit(f"{LOOPS}/big")
+    canvas, graph, current = (page.locator(name) for name in (".canvas", ".graph", ".node.current"))
+    tops = page.locator(".node .id").evaluate_all("(all) => all.map((id) => [id.getScreenCTM().f, id.textContent])")
+    stages = [name for _, name in sorted(tops)]
+    assert len(stages) == 100
+    assert (numbers := [name[1] for name in stages if name[0] == "s"]) == sorted(numbers)
+
+    def is_in_view(part):
+        inner, frame = part.bounding_box(), canvas.bounding_box()
+        return all(
+            frame[at] - 1 <= inner[at] <= frame[at] + frame[size] - inner[size] + 1
+            for at, size in [("x", "width"), ("y", "height")]
+        )
+
+    assert graph.bounding_box()["width"] == int(graph.get_attribute("width")) < canvas.bounding_box()["width"]
+    assert is_in_view(current) and not is_in_view(graph)
+    button(page, "Fit").click()
+    assert is_in_view(graph)
+    fitted = graph.bounding_box()["width"]
+    button(page, "Zoom in").click()
+    assert graph.bounding_box()["width"] > fitted
+    button(page, "Go to current").click()
+    assert is_in_view(current) and current.bounding_box()["height"] >= 44
+
+
+def test_updates_disturb_nothing_that_is_being_read(visit, acme):
+    padding = [call(f"pad{number}", "work", input="input.word", next=f"pad{number + 1}") for number in range(15)]
+    repeat = {"id": "pad15", "kind": "repeat", "body": "count", "next": "tick", "max_iterations": 150}
+    nodes = [{"id": "go", "kind": "wait", "signal": "go", "next": "pad15"}, repeat]
+    padding[-1]["next"] = "go"
+    nodes += [call("count", "work", input="input.word", save_as="last", next="pad15"), asking("tick", "done")]
+    acme.run(
+        program(*padding, *nodes), {"word": "w", "rows": {f"key{number}": number for number in range(200)}}, id="busy"
+    )
+    page = visit(f"{LOOPS}/busy")
+    page.locator("#entries [data-key='call-3.1'] summary").first.click()
+    state, canvas = page.locator("[data-key=State] pre"), page.locator(".canvas")
+    canvas.hover()
+    page.mouse.wheel(0, -5000)
+    page.wait_for_function("document.querySelector('.canvas').scrollTop === 0")
+    state.evaluate(
+        "(pre) => { pre.scrollTop = 300; getSelection().selectAllChildren(pre.querySelectorAll('.key')[20]); }"
+    )
+    scrolled = "[...document.querySelectorAll('.canvas, #entries, #values pre')].map((each) => each.scrollTop)"
+    read = f"[getSelection().toString(), {scrolled}]"
+    before = page.evaluate(read)
+
+    acme.signal_loop("busy", "go")  # more steps than a page of the timeline holds
+    assert acme.wait_loop("busy").node == "tick"
+    catch_up(page)
+    expect(page.locator(".node.current .id")).to_have_text("tick")
+    expect(page.locator("#entries li").last).to_contain_text("at tick")
+    assert page.evaluate(read) == before
+    assert page.locator("#entries details[open]").evaluate_all("(all) => all.map((each) => each.dataset.key)") == [
+        "call-3.1"
+    ]
+    expect(page.locator("#entries [data-after-gap]")).to_have_count(1)
+
+    page.evaluate("getSelection().removeAllRanges()")
+    catch_up(page)
+    expect(state).to_contain_text('"last"')
+    assert state.evaluate("(pre) => pre.scrollTop") == 300
+
+
+def test_updates_go_on_beside_a_touched_form_and_say_when_they_cannot(visit, acme, stack):
+    ask_refund(acme, 9, "X")
+    proxies = []
+
+    def through(port):
+        proxies.append(stack.enter_context(Proxy(port)))
+        return f"http://127.0.0.1:{proxies[0].port}"
+
+    page = visit(screen=PHONE, through=through)
+    page.get_by_text("Rerun…").tap()
+    page.get_by_label("Allow effects to repeat").check()
+    ask_refund(acme, 1)
+    catch_up(page)
+    expect(card(page, "refund-A-1")).to_be_visible()
+    expect(page.get_by_label("Allow effects to repeat")).to_be_checked()
+
+    page.mouse.wheel(0, 2000)
+    proxies[0].silence()
+    expect(page.get_by_text("Not updating")).to_be_in_viewport()
+    proxies[0].cut()
+    expect(page.get_by_text("Not updating")).to_be_hidden()
+
+
+def test_a_click_selects_a_whole_id_and_every_page_is_readable_on_a_phone(visit, runtime):
+    name = "3f2b8c1e-7a54-4d09-b6e1-92c7d04a5f38"
+    instance = office.open_office(runtime, name)
+    notes = Skill.from_data({"id": "notes", "version": 1, "programs": [office.counting(1).to_data()]})
+    instance.install(notes, skill_state_transitions={"notes": Init("notes/1", {})})
+    loops = [ask_refund(instance, 1, series).id for series in ("A", "L", "X", "x" * 150)]
+    page = visit(f"instances/{name}", PHONE | {"viewport": {"width": 360, "height": 740}})
+    page.locator(".tree .ref").first.click()
+    assert page.evaluate("getSelection().toString()").strip() == instance.skill_state("notes").branch_id
+    own = [f"instances/{name}{path}" for path in ["", "/works/refund_order", *(f"/loops/{id}" for id in loops)]]
+    for path in ["./", "loops", "instances", "check", *own]:
+        assert page.goto(path).ok
+        assert (path, page.evaluate("document.documentElement.scrollWidth")) == (path, 360)
+        for written in page.get_by_text(name).all():
+            assert (path, written.bounding_box()["height"] < 60) == (path, True)
+
+
+def test_a_parent_shows_its_progress_and_its_children_are_answered_there(visit, acme):
+    acme.run("refund_batch", {"order_ids": ["B-1", "A-2", "B-3", "L-4"]}, id="recall")
+    page = visit(f"{LOOPS}/recall", PHONE)
+    expect(page.locator("#progress .badge")).to_have_text(["2 completed", "1 blocked", "1 waiting"])
+    expect(page.locator(".decision .call")).to_contain_text(["L-4", "A-2"])
+    before = places(page)
+    button(page, "Approve").click()
+    expect(page.locator("#progress")).to_contain_text("3 of 4 items done")
+    assert places(page) == before
+    page.get_by_role("link", name="3 completed").click()
+    expect(page.locator(".loops .name")).to_have_count(3)
+
+
+def test_a_pasted_script_is_checked_in_place(visit, acme):
+    page = visit("check")
+    editor = page.get_by_role("textbox")
+    editor.fill(office.SCRIPT.replace("order.refunded", "ordr.refunded"))
+    button(page, "Check").click()
+    page.get_by_role("link", name="line 4").click()
+    assert (
+        editor.evaluate("(text) => text.value.slice(text.selectionStart, text.selectionEnd)").strip()
+        == "if ordr.refunded:"
+    )
+    editor.fill(office.triage().to_json())
+    button(page, "Check").click()
+    expect(page.locator("#checked h2")).to_have_text(["It passes the check", "triage"])
+    expect(page.locator(".node")).to_have_count(8)
+    expect(page.locator(".figures")).to_contain_text(re.compile(r"Steps\s*1"))
+    expect(button(page, "Fit")).to_be_visible()

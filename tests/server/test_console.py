@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
@@ -5,18 +7,12 @@ from fastapi.testclient import TestClient
 from spectre import Carry, Init, Resume, Skill
 from spectre.server import create_app
 from spectre.server.urls import to_segment
-from tests.server.desk import BEARER, SKILL, TOKEN, VERDICT, Page, asking, named
+from tests.server.desk import BEARER, LOOPS, SKILL, TOKEN, VERDICT, Page, asking, named, submit
 from tests.store.support import sql
 from tests.support.building import call, program, reaches
 
-LOOPS = "/instances/acme/loops"
 MARKUP = "\"'><x-y z=1>/?#&amp;{{7*7}}"
 YES = {'json:"approved"': "true"}
-
-
-def submit(client, form, filled=None):
-    action, hidden = form
-    return client.post(action, data=hidden | (filled or {}))
 
 
 def crawl(client, start):
@@ -75,8 +71,12 @@ def test_a_stale_page_cannot_answer_a_later_wait(client, acme):
     mine, theirs = (Page(client.get(f"{LOOPS}/twice")).form("signal") for _ in range(2))
     assert submit(client, mine, YES | {'text:"note"': "007"}).status_code == 200
     assert acme.wait_loop("twice").node == "second"
-    assert submit(client, mine, YES).status_code == 200  # a double click
-    assert submit(client, theirs, YES).status_code == 409
+    for late in (submit(client, mine, YES), submit(client, theirs, YES)):
+        assert (late.status_code, "Approved by operator" in late.text, f"{LOOPS}/twice" in late.text) == (
+            409,
+            True,
+            True,
+        )
     view = acme.loop("twice")
     assert (view.node, view.state) == ("second", {"first": {"approved": True, "note": "007"}})
 
@@ -85,7 +85,8 @@ def test_a_stale_page_cannot_order_a_second_retry(client, acme):
     retry = Page(client.get("/")).form("resolve", verdict="retry")
     assert submit(client, retry).status_code == 200
     assert acme.wait_loop("blocked").usage.attempts == 2
-    assert submit(client, retry).status_code == 409
+    again = submit(client, retry)
+    assert (again.status_code, "Another attempt was ordered by operator" in again.text) == (409, True)
     submit(client, Page(client.get("/")).form("resolve", verdict="error"), {"error": "it never left"})
     assert reaches(acme, "blocked", "failed").error.message == "it never left"
 
@@ -97,10 +98,10 @@ def test_a_stale_page_cannot_order_a_second_retry(client, acme):
         ("string", {"text:null": "true"}, "true"),
         ("boolean", {"json:null": "false"}, False),
         ("list", {"json:null": "[1, 2.5]"}, [1, 2.5]),
-        ({"properties": {"n": {"type": "integer"}}}, {'json:"n"': ""}, {}),
+        ({"properties": {"n": {"type": "integer"}}}, {'number:"n"': ""}, {}),
         (
             {"properties": {"n": {"type": "number"}, "e": {"enum": [1, "1"]}}},
-            {'json:"n"': "0", 'json:"e"': '"1"'},
+            {'number:"n"': "0", 'json:"e"': '"1"'},
             {"n": 0, "e": "1"},
         ),
     ],
@@ -115,7 +116,7 @@ def test_a_form_is_made_from_the_payloads_type(client, acme, type, filled, paylo
 
 def test_a_refused_form_says_why(client, acme):
     form = Page(client.get("/")).form("resolve", verdict="result")
-    for filled, place in [({'json:"boxes"': "two"}, "result.boxes"), ({'json:"boxes"': "2"}, "tracking")]:
+    for filled, place in [({'number:"boxes"': "two"}, "result.boxes"), ({'number:"boxes"': "2"}, "tracking")]:
         response = submit(client, form, filled)
         assert (response.status_code, place in response.text) == (422, True)
     assert acme.loop("blocked").status == "blocked"
@@ -131,7 +132,7 @@ def test_the_inbox_stops_and_reruns(client, acme):
 
 
 def test_an_unchanged_inbox_is_not_sent_again(client, acme):
-    (seen,) = [attributes["data-seen"] for tag, attributes in Page(client.get("/")).elements if tag == "main"]
+    seen = Page(client.get("/")).version
     assert client.get(f"/?seen={seen}").status_code == 204
     acme.stop_loop("waiting")
     assert client.get(f"/?seen={seen}").status_code == 200
@@ -169,9 +170,20 @@ def test_the_graph_marks_the_path_and_a_long_timeline_is_paged(client, acme):
     marks = {node["class"] for node in page.having("node")}
     assert marks == {"node repeat visited", "node step visited", "node wait visited current", "node complete"}
     assert sorted(link["class"] for link in page.having("link")) == ["link", *["link taken"] * 3]
-    (earlier,) = [link for link in page.links if "until=" in link]
-    assert (page.text + Page(client.get(earlier)).text).count("#") == 250  # each attempt's number
-    assert client.get(f"{LOOPS}/long?seen={view.revision}").status_code == 204
+    pages = [page]
+    while earlier := [link for link in pages[-1].links if "before=" in link]:
+        pages.append(Page(client.get(earlier[0])))
+    onward = [Page(client.get(next(link for link in page.links if link.endswith("after=0.0"))))]
+    while later := [link for link in onward[-1].links if re.search(r"after=[1-9]", link)]:
+        onward.append(Page(client.get(later[0])))
+    for walk in (pages, onward):
+        assert {number for each in walk for number in re.findall(r"#(\d+)\.1", each.text)} == set(
+            map(str, range(1, 251))
+        )
+    assert "Started" in onward[0].text.partition("Timeline")[2]
+    assert client.get(f"{LOOPS}/long?seen={page.version}").status_code == 204
+    acme.signal_loop(view.id, "approval", {"approved": True})
+    assert client.get(f"{LOOPS}/long?seen={page.version}").status_code == 200
 
 
 def test_branches_are_shown_as_a_tree(runtime, client, acme):

@@ -17,14 +17,12 @@ from spectre.runtime.journals import Journal
 from spectre.runtime.runtime import AsyncRuntime
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill
-from spectre.store import loops, trees
-from spectre.store.damage import Corrupt
+from spectre.store import loops, search
 from spectre.store.database import Transaction
-from spectre.store.records import LoopRow, StoredLoop, damaged_view
+from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.values.meter import TooCostly
 from spectre.values.moments import microseconds
-from spectre.values.portable import Value
-from spectre.views.decisions import Call, Ending, blocked_inputs, calls_ahead, ending_of
+from spectre.views.decisions import Call, Ending, call_in_doubt, calls_ahead, ending_of, open_decisions
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.views.timelines import Position, Timeline, timeline
@@ -32,21 +30,23 @@ from spectre.worker.sidelane import UNLIMITED, Account
 
 P = ParamSpec("P")
 T = TypeVar("T")
-EVENTS_AT_A_TIME = 400
+_EVENTS_AT_A_TIME = 200
 
 
 class Particulars(NamedTuple):
     """What a loop's view does not say."""
 
+    definition: Definition
     skill: Skill
     program: Program
     limits: Limits
-    has_children: bool
     is_restored: bool
-    inputs: dict[str, Value]
-    """Of its blocked visits, by attempt."""
-    ahead: list[Call]
-    """What it may call once its wait is answered."""
+    decisions: set[str]
+    """The ids of its own open waits and blocked attempts. A parent's view may show a descendant's."""
+    calls: list[Call]
+    """The one in doubt, or those that it may make once its wait is answered."""
+    items: tuple[int, int] | None
+    """In an `each` or a `parallel`: how many are done, and how many there are."""
 
 
 def _inside(
@@ -71,92 +71,84 @@ class Inspector:
     @_inside
     async def loop(self, instance: str, id: str) -> tuple[LoopView, Particulars | None]:
         """Both are of one revision. A damaged loop has no particulars."""
-        backend, key = self._backend, key_of(instance, id)
+        view, stored = await reading.view_with_state(self._backend, key_of(instance, id))
+        if stored is None:
+            return view, None
+        loop = stored.loop
+        particulars = Particulars(
+            stored.definition,
+            stored.definition.skills[stored.row.skill_id],
+            stored.program,
+            loop.limits,
+            loop.restored,
+            open_decisions(loop),
+            await self._calls(stored),
+            (loop.fan.results.length, len(loop.fan.items)) if loop.fan and not loop.end else None,
+        )
+        return view, particulars
 
-        def read(tx: Transaction) -> tuple[loops.Fetched, loops.Notes]:
-            row = loops.row_of(tx, key)
-            return loops.fetch(tx, row), loops.notes_on(tx, row)
-
-        fetched, notes = await backend.read(read)
-        try:
-            stored = await backend.loader.rebuild(fetched)
-        except Corrupt as error:
-            return damaged_view(fetched.row, error.message), None
-        loop, program = stored.loop, stored.program
-        inputs = await backend.sidelane.run(Account(instance, UNLIMITED), partial(blocked_inputs, program, loop))
-        skill = stored.definition.skills[stored.row.skill_id]
-        ahead = await self._ahead(stored)
-        particulars = Particulars(skill, program, loop.limits, bool(loop.children), loop.restored, inputs, ahead)
-        return await reading.annotated_view(backend, stored, notes), particulars
-
-    async def _ahead(self, stored: StoredLoop) -> list[Call]:
-        if not (stored.loop.waiting and stored.loop.waiting.signal):
-            return []
+    async def _calls(self, stored: StoredLoop) -> list[Call]:
+        program, loop, run = stored.program, stored.loop, self._backend.sidelane.run
+        if not (loop.waiting and loop.waiting.signal):
+            return await run(Account(stored.row.instance, UNLIMITED), partial(call_in_doubt, program, loop))
         contracts = self._backend.registered.contracts if self._backend.registered else {}
         harmless = {name for name, contract in contracts.items() if contract.side_effect == "none"}
-        look = partial(calls_ahead, stored.program, stored.loop, identity(*stored.row.key), harmless)
         try:
-            return await self._backend.sidelane.run(Account(stored.row.instance), look)
+            named = identity(*stored.row.key)
+            return await run(Account(stored.row.instance), partial(calls_ahead, program, loop, named, harmless))
         except TooCostly:
             return []
 
     @_inside
     async def timeline(
-        self,
-        instance: str,
-        id: str,
-        *,
-        before: Position | None = None,
-        after: Position | None = None,
-        most: int = EVENTS_AT_A_TIME,
+        self, instance: str, id: str, *, before: Position | None = None, after: Position | None = None
     ) -> Timeline:
-        """By default, its last stretch."""
-        backend, key = self._backend, key_of(instance, id)
+        """A stretch of it: by default the last, which is also given for any that would reach the end."""
+        backend, key, most = self._backend, key_of(instance, id), _EVENTS_AT_A_TIME
         row, evidence = await backend.read(lambda tx: (row := loops.row_of(tx, key), loops.evidence(tx, row)))
-        journal, end = await Journal.of(backend, row), Position(row.revision + 1, 0)
+        journal, passages = await Journal.of(backend, row), []
         if after is not None:
             passages = await journal.passages_after(after, most + 1)
-        else:
-            passages = await journal.passages_before(before or end, most)
-        # A stretch that reaches the end is shown as the last one, which follows the loop as it goes on.
-        reaches_end = not passages or (passages[-1].position.revision == row.revision and len(passages) <= most)
-        if (after is not None and reaches_end) or not passages:
-            passages, before, after = await journal.passages_before(end, most), None, None
+            if len(passages) <= most and passages and passages[-1].position.revision == row.revision:
+                passages = []
+        elif before is not None and before < journal.end:
+            passages = await journal.passages_before(before, most)
+        if is_last := not passages:
+            passages = await journal.passages_before(journal.end, most)
         late = msgspec.convert(evidence, list[HistoryEntry])
-        is_last = after is None and (before is None or before >= end)
         tell = partial(timeline, journal.program, passages[:most], late, is_last)
         return await backend.sidelane.run(Account(instance, UNLIMITED), tell)
 
     @_inside
-    async def ending(self, instance: str, id: str, decision: str, open_at: int | None) -> Ending | None:
+    async def ending(self, instance: str, id: str, decision: str, open_at: int) -> Ending | None:
         """How a wait or a blocked attempt ended. `open_at` is a revision at which it had not."""
         journal = await Journal.of(self._backend, key_of(instance, id))
-        last = await journal.passages_before(Position(journal.row.revision + 1, 0), EVENTS_AT_A_TIME)
-        if (found := ending_of(journal.program, last, decision)) or not open_at:
+        last = await journal.passages_before(journal.end, _EVENTS_AT_A_TIME)
+        if found := ending_of(journal.program, last, decision):
             return found
-        return ending_of(
-            journal.program, await journal.passages_after(Position(open_at, 0), EVENTS_AT_A_TIME), decision
-        )
+        following = await journal.passages_after(Position(open_at, 0), _EVENTS_AT_A_TIME)
+        return ending_of(journal.program, following, decision)
 
     @_inside
-    async def needing_a_person(self, instance: str, id: str, most: int) -> list[str]:
-        """The ids of some descendants that are blocked or wait for a signal."""
-
-        def read(tx: Transaction) -> list[LoopRow]:
-            row = loops.row_of(tx, key_of(instance, id))
-            return trees.descendants(tx, row, ["blocked"], most=most) + trees.awaiting_signal(tx, row, most)
-
-        return [row.id for row in await self._backend.read(read)][:most]
-
-    @_inside
-    async def failures(self, instance: str | None, *, after: LoopSummary | None, limit: int) -> list[LoopSummary]:
-        """Failed roots, beginning with the one that failed last."""
+    async def failures(
+        self, instance: str | None, *, after: LoopSummary | None, limit: int, newest_first: bool
+    ) -> list[LoopSummary]:
+        """Failed roots, in the order they failed."""
 
         def read(tx: Transaction) -> list[LoopSummary | LoopRow]:
             start = (microseconds(after.updated_at) // 1000, after.instance, after.id) if after else None
-            return [reading.listed(tx, row) for row in loops.failures(tx, instance, limit, start)]
+            return [reading.listed(tx, row) for row in search.failures(tx, instance, limit, start, newest_first)]
 
         return await reading.summaries(self._backend, await self._backend.read(read))
+
+    @_inside
+    async def reruns(self, keys: list[Key]) -> list[list[str]]:
+        """The ids of each loop's, without loading it."""
+        return await self._backend.read(lambda tx: [[row.id for row in loops.reruns(tx, key)] for key in keys])
+
+    @_inside
+    async def labels_with(self, instance: str | None, text: str) -> list[str]:
+        return await self._backend.read(lambda tx: search.labels_with(tx, instance, text))
 
     @_inside
     async def definition(self, ref: str) -> Definition:

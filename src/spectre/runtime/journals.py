@@ -35,6 +35,10 @@ class Journal:
         self._backend, self.row, self.definition = backend, row, definition
         self.program = definition.skills[row.skill_id].programs[row.work]
 
+    @property
+    def end(self) -> Position:
+        return Position(self.row.revision + 1, 0)
+
     @classmethod
     async def of(cls, backend: Backend, loop: LoopRow | Key) -> Self:
         row = loop if isinstance(loop, LoopRow) else await backend.read(partial(loops.row_of, key=loop))

@@ -33,16 +33,23 @@ _ENTRY = 2_000  # units of work
 
 
 async def view(backend: Backend, key: Key) -> LoopView:
+    return (await view_with_state(backend, key))[0]
+
+
+async def view_with_state(backend: Backend, key: Key) -> tuple[LoopView, StoredLoop | None]:
+    """A damaged loop has no state."""
+
     def read(tx: Transaction) -> tuple[Fetched, Notes, list[LoopRow]]:
         row = loops.row_of(tx, key)
         return loops.fetch(tx, row), loops.notes_on(tx, row), loops.reruns(tx, key) if row.status in FINISHED else []
 
     fetched, notes, reruns = await backend.read(read)
     try:
-        found = await annotated_view(backend, await backend.loader.rebuild(fetched), notes)
+        stored = await backend.loader.rebuild(fetched)
+        found = await annotated_view(backend, stored, notes)
     except Corrupt as error:
-        found = damaged_view(fetched.row, error.message)
-    return replace(found, reruns=[each.id for each in reruns]) if reruns else found
+        stored, found = None, damaged_view(fetched.row, error.message)
+    return replace(found, reruns=[each.id for each in reruns]) if reruns else found, stored
 
 
 async def annotated_view(backend: Backend, stored: StoredLoop, notes: Notes) -> LoopView:

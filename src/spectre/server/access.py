@@ -7,8 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
 
 from spectre.errors import Denied, quote
+from spectre.runtime.inspection import Inspector
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.runtime import AsyncRuntime
 from spectre.server.tokens import Token, refuse_forgery
@@ -26,6 +28,7 @@ TOKEN_HOLDER = "operator"
 @dataclass(frozen=True)
 class Access:
     runtime: AsyncRuntime
+    inspector: Inspector
     token: Token | None
     authorize: Authorize | None
     switched_off: frozenset[Action]
@@ -53,7 +56,13 @@ class Caller:
             refuse_forgery(request)  # the host's `authorize` may rely on a cookie, which a forged request also sends
 
     async def may(self, instance: str | None, action: Action) -> bool:
-        return await self._authorized_name(instance, action) is not None
+        """A refusal that `authorize` raises is a no, since nothing was asked for yet."""
+        try:
+            return action not in self._access.switched_off and await self._authorized_name(instance, action) is not None
+        except HTTPException as refusal:
+            if refusal.status_code >= 500:
+                raise
+            return False
 
     async def grant(self, instance: str, action: Action) -> Grant:
         by = await self._require(check_name(instance, "instance"), action)

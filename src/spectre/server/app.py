@@ -12,13 +12,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from spectre.errors import Invalid, SpectreError
 from spectre.runtime.blocking import Runtime
+from spectre.runtime.inspection import Inspector
 from spectre.runtime.runtime import AsyncRuntime
 from spectre.server import mcp, refusals
 from spectre.server.access import Access, AnyCaller, Authorize, OptIn
 from spectre.server.api import api
 from spectre.server.bridge import awaitable
 from spectre.server.console import routes, sessions
-from spectre.server.console.figures import OverviewCache
 from spectre.server.openapi import json_response
 from spectre.server.tokens import Token
 from spectre.server.urls import RouteUndecoded, url
@@ -60,8 +60,9 @@ def create_app(
     }
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=handlers)
     switched_off = frozenset(get_args(OptIn)) - allowed
-    app.state.access = Access(awaitable(runtime), None if token is None else Token(token), authorize, switched_off)
-    app.state.overviews = OverviewCache(runtime.agent)
+    app.state.access = Access(
+        awaitable(runtime), Inspector(runtime), None if token is None else Token(token), authorize, switched_off
+    )
     for router in (api.router, mcp.router, *routes.ROUTERS):
         app.include_router(router)
     if token is not None:

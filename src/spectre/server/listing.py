@@ -1,6 +1,7 @@
 """Pages of loops and of Instances, which hold only what their caller may read."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from spectre.errors import Invalid
@@ -26,14 +27,23 @@ class InstancePage(Record, frozen=True):
 
 async def loop_page(caller: Caller, instance: str | None, limit: int, after: str | None, **filters: Any) -> LoopPage:
     lister = await caller.runtime("read") if instance is None else (await caller.grant(instance, "read")).instance
-    loops = await _readable(
-        lambda last, size: lister.loops(after=last, limit=size, **filters),
+    return await page_from(caller, partial(lister.loops, **filters), limit, after)
+
+
+async def page_from(
+    caller: Caller, loops: Callable[..., Awaitable[list[LoopSummary]]], limit: int, after: str | None
+) -> LoopPage:
+    found = await _readable(
+        lambda last, size: loops(after=last, limit=size),
         lambda loop: caller.may(loop.instance, "read"),
         await _loop_at(caller, after) if after else None,
         limit + 1,
     )
-    last = loops[limit - 1] if len(loops) > limit else None
-    return LoopPage(loops[:limit], f"{to_segment(last.instance)}/{to_segment(last.id)}" if last else None)
+    return LoopPage(found[:limit], cursor_at(found[limit - 1]) if len(found) > limit else None)
+
+
+def cursor_at(loop: LoopSummary) -> str:
+    return f"{to_segment(loop.instance)}/{to_segment(loop.id)}"
 
 
 async def instance_page(caller: Caller, limit: int, after: str | None) -> InstancePage:

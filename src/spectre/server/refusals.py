@@ -5,7 +5,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from spectre.errors import Conflict, Denied, Invalid, NotFound, Problem, SpectreError, StoreUnavailable, join
-from spectre.server.console.rendering import render
+from spectre.server.console.rendering import is_from_script, refusal_page
 from spectre.server.console.sessions import sign_in_page
 from spectre.server.openapi import json_response
 from spectre.server.tokens import Unauthenticated
@@ -15,30 +15,30 @@ _STATUSES = {Unauthenticated: 401, Denied: 403, NotFound: 404, Conflict: 409, In
 _HTTP_CODES = {401: "unauthenticated", 403: "forbidden", 404: "not_found", 405: "method_not_allowed"}
 
 
-def refused(request: Request, error: SpectreError) -> Response:
+async def refused(request: Request, error: SpectreError) -> Response:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
-    response = _respond(request, error, 413 if error.code == "too_large" else status)
+    response = await _respond(request, error, 413 if error.code == "too_large" else status)
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 
-def malformed(request: Request, error: RequestValidationError) -> Response:
+async def malformed(request: Request, error: RequestValidationError) -> Response:
     problems = [Problem("invalid_request", join(*fault["loc"][1:]), fault["msg"]) for fault in error.errors()]
-    return refused(request, Invalid(str(problems[0]), code="invalid_request", problems=problems))
+    return await refused(request, Invalid(str(problems[0]), code="invalid_request", problems=problems))
 
 
-def http_error(request: Request, error: HTTPException) -> Response:
+async def http_error(request: Request, error: HTTPException) -> Response:
     """An unknown path or method, or what the host's `authorize` raised."""
     refusal = SpectreError(str(error.detail), code=_HTTP_CODES.get(error.status_code))
-    response = _respond(request, refusal, error.status_code)
+    response = await _respond(request, refusal, error.status_code)
     response.headers.update(error.headers or {})
     return response
 
 
-def _respond(request: Request, error: SpectreError, status: int) -> Response:
-    if inner_path(request).startswith(("/v1/", "/openapi.json")):
+async def _respond(request: Request, error: SpectreError, status: int) -> Response:
+    if inner_path(request).startswith(("/v1/", "/openapi.json")) or is_from_script(request):
         return json_response({"error": error.to_data()}, status)
     if isinstance(error, Unauthenticated):
-        return sign_in_page(request, f"{inner_path(request)}?{request.url.query}" if request.method == "GET" else "")
-    return render(request, "refusal.html", status, error=error, status_code=status)
+        return sign_in_page(request)
+    return await refusal_page(request, error, status)

@@ -207,20 +207,6 @@ def listing(
     return [LoopRow(*row) for row in lists.page(tx, COLUMNS, walks, lists.Span(after, newest_first), limit)]
 
 
-def failures(tx: Transaction, instance: str | None, limit: int, after: tuple[int, str, str] | None) -> list[LoopRow]:
-    """Failed roots, beginning with the one that failed last."""
-    conditions, parameters = ["status = 'failed' AND is_child = false AND failed_at IS NOT NULL"], list[object]()
-    if instance is not None:
-        conditions.append("instance = ?")
-        parameters.append(instance)
-    if after:
-        conditions.append("failed_at <= ? AND (failed_at, instance, id) < (?, ?, ?)")
-        parameters += [after[0], *after]
-    query = f"""SELECT {COLUMNS} FROM spectre.loops AS loops WHERE {" AND ".join(conditions)}
-                ORDER BY failed_at DESC, instance DESC, id DESC LIMIT ?"""
-    return [LoopRow(*row) for row in tx.rows(query, *parameters, limit)]
-
-
 def evidence(tx: Transaction, row: LoopRow) -> list[Value]:
     """A late outcome that cannot be read is given as an error with the code `corrupt`. The loop does not need it."""
     query = "SELECT attempt_id, body FROM spectre.evidence WHERE instance = ? AND loop_id = ? ORDER BY attempt_id"

@@ -19,6 +19,7 @@ _Way: TypeAlias = Generator[int, None, list[Position]]
 """It yields what each of its queries cost, in rows, and returns the page."""
 _POSITION = "created_us, instance, id"
 _SHORTEST_STRETCH, _LONGEST_STRETCH, _ROWS_PER_QUERY = 100, 5_000, 20
+_MOST_NAMES = 100
 _LAST_CHARACTER = "\U0010ffff"
 _HAS_LABEL = """EXISTS (SELECT 1 FROM spectre.labels AS labels WHERE labels.instance = loops.instance
                         AND labels.id = loops.id AND labels.name = ? AND labels.text = ?)"""
@@ -164,3 +165,31 @@ def _with_error(code: str) -> list[Condition]:
     """A parent's row does not say that a descendant is blocked."""
     derived = [Condition(f"status = '{JOINING}' AND ({trees.JOINED_STATUS}) = 'blocked'")]
     return [Condition("error_code = ?", [code]), *(derived if code == CHILD_BLOCKED else ())]
+
+
+def failures(
+    tx: Transaction, instance: str | None, limit: int, after: Position | None, newest_first: bool
+) -> list[LoopRow]:
+    """Failed roots, in the order they failed. Here a position has the time of failure, in milliseconds."""
+    beyond, way = ("<", "DESC") if newest_first else (">", "ASC")
+    conditions = [Condition("status = 'failed' AND is_child = false AND failed_at IS NOT NULL")]
+    if after:
+        text = f"failed_at {beyond}= ? AND (failed_at, instance, id) {beyond} (?, ?, ?)"
+        conditions.append(Condition(text, [after[0], *after]))
+    where = all_of(*conditions, *equal_to({"instance": instance}))
+    query = f"""SELECT {COLUMNS} FROM spectre.loops AS loops WHERE {where.text}
+                ORDER BY failed_at {way}, instance {way}, id {way} LIMIT ?"""
+    return list(starmap(LoopRow, tx.rows(query, *where.values, limit)))
+
+
+def labels_with(tx: Transaction, instance: str | None, text: str) -> list[str]:
+    """The names under which some loop has this text. Only the first so many names are tried."""
+    where = all_of(Condition("created_us <> -1"), *equal_to({"instance": instance}))
+    labels, found, name = f"SELECT name FROM spectre.labels WHERE {where.text}", [], ""
+    for _ in range(_MOST_NAMES):
+        if (row := tx.row(f"{labels} AND name > ? ORDER BY name LIMIT 1", *where.values, name)) is None:
+            break
+        name = row[0]
+        if tx.row(f"{labels} AND name = ? AND text = ? LIMIT 1", *where.values, name, text):
+            found.append(name)
+    return found

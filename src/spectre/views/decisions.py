@@ -7,6 +7,7 @@ from typing import NamedTuple
 from spectre.engine.computing import Identity, scope_of, surroundings_of
 from spectre.engine.controls import blocked_attempts
 from spectre.engine.state import Loop
+from spectre.engine.visits import call_node
 from spectre.errors import Invalid
 from spectre.formulas.evaluation import evaluate as evaluate_formula
 from spectre.program.expressions import Expression, Object, Source, evaluate, formulas_in, sources_in
@@ -17,12 +18,23 @@ from spectre.values.meter import charged
 from spectre.values.paths import Path
 from spectre.values.portable import Value
 from spectre.views.excerpts import Remark
-from spectre.views.history import entries
+from spectre.views.history import HistoryEntry, entries
 from spectre.views.summaries import waiting_of
 from spectre.views.timelines import Passage, visit_input
 
 LATER = Remark("not known yet")
-_MOST_CALLS, _MOST_VISITS = 3, 10
+APPROVAL_KEYS = ("approved", "approve")
+_ENDINGS = {
+    "signalled": "Answered",
+    "approved": "Approved",
+    "rejected": "Rejected",
+    "timed_out": "Timed out",
+    "stop_requested": "Stopped",
+    "resolved": "Recorded as having happened",
+    "retry_ordered": "Another attempt was ordered",
+    "result": "Its result came late",
+}
+_MOST_CALLS = 3
 _NODE = 2_000  # units of work
 
 
@@ -36,16 +48,14 @@ class Call(NamedTuple):
 
 def open_decisions(loop: Loop) -> set[str]:
     """The ids by which an answer or a resolution may name what the loop needs now."""
-    waiting = waiting_of(loop)
-    return {*(waiting.wait_ids.values() if waiting else ()), *blocked_attempts(loop)}
+    waiting = waiting_of(loop, most_bytes=0)
+    return {*([waiting.wait_id, *waiting.signals.values()] if waiting else ()), *blocked_attempts(loop)}
 
 
-def blocked_inputs(program: Program, loop: Loop) -> dict[str, Value]:
-    """By attempt, for the first of its blocked visits."""
-    blocked = [(item, visit) for item, visit in sorted(loop.visits.items()) if visit.phase == "blocked"]
-    return {
-        loop.attempt_id(item, visit.attempt): visit_input(program, loop, item) for item, visit in blocked[:_MOST_VISITS]
-    }
+def call_in_doubt(program: Program, loop: Loop) -> list[Call]:
+    """That of its first blocked visit, if it has one."""
+    items = sorted(item for item, visit in loop.visits.items() if visit.phase == "blocked")[:1]
+    return [Call(call_node(program, loop, item).operation_ref, visit_input(program, loop, item)) for item in items]
 
 
 def calls_ahead(program: Program, loop: Loop, named: Identity, harmless: set[str]) -> list[Call]:
@@ -114,29 +124,27 @@ class Ending(NamedTuple):
 def ending_of(program: Program, passages: Sequence[Passage], decision: str) -> Ending | None:
     """`decision` is a wait's id or an attempt's. One that can be open again gives its last ending."""
     for _, before, event, after in reversed(passages):
-        if decision in open_decisions(before) - open_decisions(after):
+        if decision in open_decisions(before) and decision not in open_decisions(after):
             entry = next(entries(program, before, event, after), None)
-            if entry is None:
-                return None
-            what, value = _ENDINGS.get(entry.kind, "Settled"), entry.value
-            if entry.kind == "signalled" and isinstance(verdict := approval_in(value), bool):
-                what = "Approved" if verdict else "Rejected"
-            elif entry.kind == "resolved" and entry.code:
-                what, value = "Recorded as not having happened", entry.message
-            return Ending(what, entry.by, entry.at, value)
+            return ending_told_by(entry) if entry else None
     return None
 
 
-APPROVAL_KEYS = ("approved", "approve")
-_ENDINGS = {
-    "signalled": "Answered",
-    "timed_out": "Timed out",
-    "stop_requested": "Stopped",
-    "resolved": "Recorded as having happened",
-    "retry_ordered": "Another attempt was ordered",
-    "result": "Its result came late",
-}
+def ending_told_by(entry: HistoryEntry) -> Ending:
+    what, value = _ENDINGS.get(entry.kind, "Settled"), entry.value
+    if entry.kind == "signalled" and type(value) is bool and is_approval(entry.code):
+        what, value = "Approved" if value else "Rejected", None
+    elif entry.kind == "signalled" and type(value) is dict:
+        if key := next((key for key in APPROVAL_KEYS if type(value.get(key)) is bool), None):
+            what = "Approved" if value[key] else "Rejected"
+            value = {name: member for name, member in value.items() if name != key} or None
+    elif entry.kind == "resolved" and entry.code:
+        what, value = "Recorded as not having happened", entry.message
+    elif entry.kind == "rejected":
+        value = entry.message
+    return Ending(what, entry.by, entry.at, value)
 
 
-def approval_in(payload: Value) -> Value:
-    return next((payload[key] for key in APPROVAL_KEYS if key in payload), None) if type(payload) is dict else None
+def is_approval(signal: str | None) -> bool:
+    """Whether yes and no, as answers to this signal, mean approve and reject."""
+    return signal in ("approval", *APPROVAL_KEYS)

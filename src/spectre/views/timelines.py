@@ -8,19 +8,22 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spectre.engine.events import Event
+from spectre.engine.events import CLOSED, CRASHED, Event
 from spectre.engine.state import Loop
 from spectre.engine.transitions import input_of
 from spectre.errors import Invalid
 from spectre.program.nodes import Decide, Wait
 from spectre.program.program import Program
 from spectre.values.meter import charged
+from spectre.values.moments import moment
 from spectre.values.portable import Value
 from spectre.views.excerpts import Remark
 from spectre.views.history import HistoryEntry, entries
 
 _OUTCOMES = ("result", "error", "unknown", "invalid_result")
-_FAILURES = ("error", "invalid_result", "refused", "formula_failed", "child_failed", "child_stopped")
+_REPORTS = ("child_completed", "child_failed", "child_stopped")
+_FAILURES = ("error", "invalid_result", "refused", "rejected", "formula_failed", "child_failed", "child_stopped")
+_ANSWERS = ("signalled", "timed_out")
 _ENTRY = 5_000  # units of work
 
 
@@ -70,10 +73,12 @@ class Timeline(Struct, frozen=True):
 
     @property
     def cause(self) -> Row | None:
-        """The last failure of a step, unless another attempt made it good."""
+        """The last failure of a step that no other attempt made good, or else the end of a later wait."""
         made_good = set()
         for row in reversed(self.rows):
             entry, visit = row.entry, (row.entry.step, row.entry.item)
+            if entry.kind in _ANSWERS:
+                return row
             if entry.kind in _FAILURES or (entry.kind in ("resolved", "unknown") and entry.code):
                 if visit not in made_good:
                     return row
@@ -101,7 +106,7 @@ def timeline(program: Program, passages: Sequence[Passage], late: Sequence[Histo
     earlier = None if first.position == (1, 0) else first.position
     shown = list(rows.values())
     for entry in late:
-        if (not earlier or not shown or entry.at >= shown[0].entry.at) and (is_last or entry.at <= shown[-1].entry.at):
+        if (not earlier or entry.at >= moment(first.event.at)) and (is_last or entry.at <= moment(last.event.at)):
             index = next((index for index, row in enumerate(shown) if row.entry.at > entry.at), len(shown))
             shown.insert(index, Row(f"late-{entry.attempt_id}", entry))
     trail = _trail(program, path, last.after.node, is_whole=not earlier)
@@ -114,16 +119,19 @@ def _is_shown(program: Program, entry: HistoryEntry) -> bool:
 
 def _row(program: Program, passage: Passage, number: int, entry: HistoryEntry, rows: dict[str, Row]) -> Row:
     key = f"{passage.position}.{number}"
-    if entry.kind == "intent" or (entry.kind in _OUTCOMES and not entry.by):
+    if entry.kind in ("child_started", *_REPORTS):
+        key = f"child-{entry.step}-{entry.item}"
+    elif entry.kind == "intent" or (entry.kind in _OUTCOMES and not entry.by):
         key = f"call-{entry.attempt_id}"
-        if intent := rows.get(key):
-            # A lost attempt was given up long after it began, and both times matter.
-            if entry.code in ("worker_crashed", "worker_closed"):
-                return replace(intent, key=f"lost-{entry.attempt_id}", entry=entry)
-            return replace(intent, entry=replace(entry, at=intent.entry.at))
+    if beginning := rows.get(key):
+        # A lost attempt was given up long after it began, and both times matter.
+        if entry.code in (CRASHED, CLOSED):
+            return replace(beginning, key=f"lost-{entry.attempt_id}", entry=entry)
+        return replace(beginning, entry=replace(entry, at=beginning.entry.at))
     if entry.operation is None and entry.work is None:
         return Row(key, entry)
-    return Row(key, entry, True, visit_input(program, passage.before, getattr(passage.event, "item", 0)))
+    item: int = getattr(passage.event, "item", 0)
+    return Row(key, entry, True, visit_input(program, passage.before, item))
 
 
 def visit_input(program: Program, loop: Loop, item: int) -> Value:
@@ -154,7 +162,7 @@ def rerun_point(program: Program, told: Timeline, node: str) -> str | None:
 
     A loop that chose to fail would choose so again, unless it goes back to where it last asked the world something.
     """
-    if program.nodes[node].kind != "fail" or told.cause:
+    if program.nodes[node].kind != "fail" or (told.cause and told.cause.entry.kind not in _ANSWERS):
         return None
     for name in reversed(told.steps):
         step = program.nodes[name]

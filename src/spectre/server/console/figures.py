@@ -1,71 +1,57 @@
-"""What a loop's page works out from its Program and history: the path, the timeline and the budget."""
+"""What pages work out from a Program: its drawing, its bounds, and a loop's use of its budget."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from itertools import pairwise
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from spectre.agent.agent import Agent
 from spectre.analysis.bounds import Bounds
+from spectre.contracts.authority import Limits
+from spectre.formulas.formula import Formula
+from spectre.program.nodes import When
 from spectre.program.program import Program
+from spectre.program.script_names import naming_at
+from spectre.runtime.inspection import Particulars
 from spectre.server.console.layout import Layout, lay_out
-from spectre.values.portable import Value
-from spectre.views.history import HistoryEntry
+from spectre.skills.works import work_view
+from spectre.values.meter import charged
+from spectre.views.captions import caption
+from spectre.views.scripts import source_by_node
 from spectre.views.summaries import Usage
 
-_CACHED_PROGRAMS = 64
-_OUTCOMES = ("result", "error", "unknown", "invalid_result")
+_NODE = 20_000  # units of work
 
 
-class Overview(NamedTuple):
+class Drawing(NamedTuple):
     layout: Layout
-    bounds: Bounds | None
+    texts: dict[str, tuple[str, str]]
+    """Each node's name and caption."""
 
 
-class OverviewCache:
-    """A Program's layout and bounds are the same for all its loops, so they are worked out once."""
-
-    def __init__(self, agent: Agent | None) -> None:
-        self._agent = agent
-        self.of = lru_cache(_CACHED_PROGRAMS)(self._overview)
-
-    def _overview(self, program: Program) -> Overview:
-        return Overview(lay_out(program), self._agent.check(program).bounds if self._agent else None)
+def drawing_of(program: Program) -> Drawing:
+    return _drawing(program, program.source)
 
 
-class Trail(NamedTuple):
-    arrivals: Counter[str]
-    links: set[tuple[str, str]]
+@lru_cache(16)
+def _drawing(program: Program, source: str) -> Drawing:
+    """Two scripts may give one Program, with different lines."""
+    return Drawing(lay_out(program), _texts(program))
 
 
-def trail(history: Sequence[HistoryEntry], current: str) -> Trail:
-    nodes = [entry.node for entry in history if entry.kind == "arrived"]
-    path = nodes if nodes[-1:] == [current] else [*nodes, current]  # it may not have arrived there yet
-    return Trail(Counter(nodes), set(pairwise(path)))
+def _texts(program: Program) -> dict[str, tuple[str, str]]:
+    """A script's test is shown alone, since its line may put a `not` before it."""
+    texts, written = {}, source_by_node(program)
+    for name, node in charged(program.nodes.items(), _NODE):
+        said = written.get(name) or caption(node)
+        if name in written and isinstance(node, When) and isinstance(node.when, Formula):
+            said = naming_at(program, name)(node.when.tree).strip("`")
+        texts[name] = f"line {program.lines[name]}, {node.kind}" if name in written else name, said
+    return texts
 
 
-def timeline(history: Sequence[HistoryEntry], program: Program) -> list[HistoryEntry]:
-    """The history, with each intent merged into its outcome, and with no computed values or arrivals but at waits."""
-    shown: list[HistoryEntry] = []
-    in_flight: dict[str | None, int] = {}
-    for entry in history:
-        if entry.kind in _OUTCOMES and entry.attempt_id in in_flight and not entry.by:
-            index = in_flight.pop(entry.attempt_id)
-            shown[index] = replace(entry, at=shown[index].at)
-        elif entry.kind != "computed" and (entry.kind != "arrived" or program.nodes[entry.node].kind == "wait"):
-            if entry.kind == "intent":
-                in_flight[entry.attempt_id] = len(shown)
-            shown.append(entry)
-    return shown
-
-
-def rerun_points(history: Sequence[HistoryEntry]) -> list[str]:
-    """The nodes whose visits counted as steps, latest first."""
-    return list(dict.fromkeys(entry.node for entry in reversed(history) if entry.kind == "arrived" and entry.step))
+def bounds_of(particulars: Particulars, agent: Agent | None) -> Bounds | None:
+    contracts = agent.contracts if agent else {}
+    return work_view(particulars.definition, particulars.skill, particulars.program, contracts, False).bounds
 
 
 class Gauge(NamedTuple):
@@ -74,12 +60,17 @@ class Gauge(NamedTuple):
     bound: int | Decimal | None
     limit: int | Decimal
 
-    def percent(self, figure: int | Decimal) -> float:
-        return round(min(100, float(100 * figure / self.limit)), 1) if self.limit else 0
+    @property
+    def most(self) -> int | Decimal:
+        return self.limit if self.bound is None else min(self.bound, self.limit)
+
+    @property
+    def percent(self) -> float:
+        return round(min(100, float(100 * self.used / self.most)), 1) if self.most else 0
 
 
-def gauges(usage: Usage, bounds: Bounds | None, budget: Mapping[str, Value]) -> list[Gauge]:
+def gauges(usage: Usage, bounds: Bounds | None, limits: Limits) -> list[Gauge]:
     return [
-        Gauge(name, getattr(usage, name), getattr(bounds, name, None), Decimal(str(budget[name])))
-        for name in ("steps", "attempts", "cost", "duration_ms")
+        Gauge(name, getattr(usage, name), getattr(bounds, name, None), getattr(limits, name))
+        for name in ("steps", "attempts", "retries", "cost", "duration_ms")
     ]

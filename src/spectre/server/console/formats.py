@@ -4,57 +4,71 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from itertools import islice
 
 from markupsafe import Markup, escape
 
-from spectre.errors import join
 from spectre.values.portable import Value
 from spectre.views import text as plain
+from spectre.views.excerpts import Cut, Remark, excerpt
 
 _SHOWN_CHARACTERS = 20_000
-_TOKEN = re.compile(r'(?P<key>"(?:[^"\\]|\\.)*+"(?=:))|(?P<string>"(?:[^"\\]|\\.)*+"?)|(?P<literal>[-+.\w]+)')
+_JOINABLE = "[\u0600-\u0dff\u2190-\u2bff\ufe0f\U0001f000-\U0001faff]"
+_HARMLESS = re.compile(
+    "([\n\u00a0\u2000-\u2009\u202f\u205f\u3000]"  # spaces that can be seen
+    f"|(?<={_JOINABLE})[\u200c\u200d](?={_JOINABLE})"  # joiners, in emoji and in the scripts that need them
+    "|\U0001f3f4[\U000e0061-\U000e007a]{5}\U000e007f"  # a region's flag
+    "|[\U0001f000-\U0001faff])"  # emoji, also those that are newer than Python
+)
 
 
 def visible(text: str) -> str:
-    return "\n".join(plain.printable(line, json.dumps) for line in text.split("\n"))
+    """Spells out what could hide or reorder text, and nothing that a browser shows as it is meant."""
+    if text.isprintable():
+        return text
+    parts = _HARMLESS.split(text)
+    return "".join(part if number % 2 else plain.printable(part, json.dumps) for number, part in enumerate(parts))
 
 
 def clipped(text: str, length: int) -> str:
     return plain.clipped(text, length, "…")
 
 
-def highlighted(value: Value, length: int = _SHOWN_CHARACTERS) -> Markup:
-    """Indented JSON with markup. Encoding stops at `length`, so a large value costs no more than a small one."""
-    text = ""
-    for chunk in json.JSONEncoder(ensure_ascii=False, indent=2).iterencode(value):
-        text += chunk[: length + 1]
-        if len(text) > length:
-            break
-    text, end = visible(clipped(text, length)), 0
-    parts = []
-    for token in _TOKEN.finditer(text):
-        parts.append(f'{escape(text[end : token.start()])}<span class="{token.lastgroup}">{escape(token[0])}</span>')
-        end = token.end()
-    return Markup("".join(parts)) + text[end:]
+def highlighted(value: Value, room: int = _SHOWN_CHARACTERS) -> Markup:
+    """An excerpt, as indented JSON with markup."""
+    pieces = _pieces(excerpt(value, room), "\n")
+    return Markup("".join(span(kind, text) if kind else text for kind, text in pieces))
 
 
-def facts(value: Value, most: int) -> list[tuple[str, str]]:
-    """A value's first leaves, each with its path."""
-    return list(islice(_leaves(value, ""), most))
+def brief(value: Value, length: int = 90) -> str:
+    """On one line."""
+    text = "".join(piece for _, piece in _pieces(excerpt(value, 3 * length), None))
+    return clipped(text, length)
 
 
-def _leaves(value: Value, path: str) -> Iterator[tuple[str, str]]:
-    if value and isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(item, join(path, key))
-    elif path or value != {}:
-        yield clipped(path, 60), clipped(value if isinstance(value, str) else json.dumps(value), 200)
+def _pieces(value: Value, margin: str | None) -> Iterator[tuple[str, str]]:
+    """Each piece's kind and text. Punctuation has no kind. With no margin, it is all one line."""
+    if isinstance(value, Remark):
+        yield "remark", f"… {value}"
+    elif isinstance(value, Cut):
+        yield from (*_pieces(value.text, margin), ("", " "), *_pieces(value.rest, margin))
+    elif not (value and isinstance(value, dict | list)):
+        yield "string" if isinstance(value, str) else "literal", json.dumps(value, ensure_ascii=False)
+    else:
+        inner, (opening, closing) = margin and f"{margin}  ", "[]" if isinstance(value, list) else "{}"
+        for number, member in enumerate(value):
+            yield "", f",{inner or ' '}" if number else opening + (inner or "")
+            if isinstance(value, dict) and not isinstance(member, Remark):
+                yield from (("key", json.dumps(member, ensure_ascii=False)), ("", ": "))
+                member = value[member]
+            yield from _pieces(member, inner)
+        yield "", (margin or "") + closing
 
 
-def relative(moment: datetime) -> str:
-    ms = (moment - datetime.now(UTC)).total_seconds() * 1000
-    for size, unit in plain.TIME_UNITS[:-1]:
-        if abs(ms) >= size:
-            return f"in {ms / size:.0f} {unit}" if ms > 0 else f"{-ms / size:.0f} {unit} ago"
-    return "in under a minute" if ms > 1_000 else "just now"
+def span(kind: str, text: str) -> str:
+    return f'<span class="{kind}">{escape(visible(text))}</span>'
+
+
+def when(moment: datetime) -> Markup:
+    """The one way to show a time. The page's script puts it into the reader's zone."""
+    utc = moment.astimezone(UTC)
+    return Markup(f'<time datetime="{utc.isoformat(timespec="milliseconds")}">{utc:%Y-%m-%d %H:%M:%S} UTC</time>')

@@ -1,77 +1,176 @@
-"""A form from a JSON Schema, and a value from that form once it is filled in.
+"""A form from a JSON Schema. `filling.py` reads it once it is filled in.
 
-A control's name says how to read its text and under which key it goes, as in `text:"note"` or `json:"amount"`.
-With the key `null`, the control holds the whole value.
+A control's name says how to read its text and where in the value that goes, as in `text:"note"` or
+`number:["address", "floor"]`. With `null` there, the control holds the whole value.
 """
 
 import json
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, TypeAlias
 
-from spectre.errors import Invalid, join
-from spectre.values.documents import parse
 from spectre.values.portable import Value
+from spectre.views.decisions import APPROVAL_KEYS, is_approval
+from spectre.views.text import amount, clipped, count
+
+Control: TypeAlias = Literal[
+    "text", "number", "decimal", "date", "time", "datetime", "lines", "numbers", "choice", "picks", "json"
+]
+Place: TypeAlias = tuple[str, ...]
+_FORMATS: dict[str, Control] = {"date": "date", "time": "time", "date-time": "datetime"}
+_DEEPEST, _MOST_FIELDS, _MOST_CHOICES, _MOST_REFERENCES = 3, 100, 300, 10
+_LIMITS = {
+    "minimum": "at least",
+    "exclusiveMinimum": "more than",
+    "maximum": "at most",
+    "exclusiveMaximum": "less than",
+}
+_SIZES = {
+    "minLength": ("at least", "character"),
+    "maxLength": ("at most", "character"),
+    "minItems": ("at least", "item"),
+    "maxItems": ("at most", "item"),
+}
+
+
+def name_of(reading: str, place: tuple[str | int, ...]) -> str:
+    return f"{reading}:{json.dumps(list(place) if len(place) > 1 else next(iter(place), None))}"
 
 
 class Field(NamedTuple):
-    key: str | None
-    control: Literal["text", "integer", "number", "choice", "json"]
+    place: Place
+    control: Control
     label: str
     hint: str
     required: bool
     choices: list[Value]
+    default: Value
+    attributes: dict[str, Value]
+    """Its limits, for the browser to check."""
 
     @property
     def name(self) -> str:
-        return f"{'text' if self.control == 'text' else 'json'}:{json.dumps(self.key)}"
+        return name_of("json" if self.control == "choice" else self.control, self.place)
+
+    def name_of_pick(self, number: int) -> str:
+        return name_of("pick", (*self.place, number))
+
+    @property
+    def text(self) -> str:
+        """What it holds at first."""
+        if self.default is None:
+            return ""
+        if self.control in ("lines", "numbers") and isinstance(self.default, list):
+            return "\n".join(map(str, self.default))
+        is_plain = isinstance(self.default, str) and self.control not in ("choice", "json")
+        return self.default if is_plain else json.dumps(self.default, ensure_ascii=False)
 
 
 class Form(NamedTuple):
     fields: list[Field]
-    is_map: bool
+    blanks: dict[str, str]
+    """Hidden controls, with what stands where a control is left empty."""
     verdict: Field | None
     """The required boolean field, if there is exactly one. It is shown as two buttons."""
 
+    def buttons(self, signal: str | None) -> tuple[str, str]:
+        assert self.verdict is not None
+        place, label = self.verdict.place, self.verdict.label
+        if place in [(key,) for key in APPROVAL_KEYS] or (not place and is_approval(signal)):
+            return "Approve", "Reject"
+        return (f"{label}: yes", f"{label}: no") if place else ("Yes", "No")
+
 
 def form_for(schema: Value) -> Form:
-    is_map = isinstance(schema, dict) and bool(schema.get("properties"))
-    if is_map:
-        required = set(schema.get("required", ()))
-        fields = [_field(key, inner, key in required) for key, inner in schema["properties"].items()]
-        fields += [_field(key, {}, True) for key in sorted(required - schema["properties"].keys())]
-    else:
-        fields = [_field(None, schema, schema != {})]
+    builder = _Builder(schema)
+    fields = list(builder.fields(schema, (), "", schema != {}))
     questions = [field for field in fields if field.required and json.dumps(field.choices) == "[true, false]"]
-    return Form(
-        sorted(fields, key=lambda field: not field.required), is_map, questions[0] if len(questions) == 1 else None
-    )
+    return Form(fields, builder.blanks, questions[0] if len(questions) == 1 else None)
 
 
-def _field(key: str | None, schema: Value, required: bool) -> Field:
-    schema = schema if isinstance(schema, dict) else {}
-    kind = schema.get("type")
-    choices = [schema["const"]] if "const" in schema else schema.get("enum", [True, False] if kind == "boolean" else [])
-    control = "choice" if choices else "text" if kind == "string" else kind if kind in ("integer", "number") else "json"
-    label = schema.get("title") or (key or "value").replace("_", " ").capitalize()
-    return Field(key, control, label, schema.get("description", ""), required, choices)  # type: ignore[arg-type]
+class _Builder:
+    def __init__(self, root: Value) -> None:
+        self._root, self._room = root, _MOST_FIELDS
+        self.blanks: dict[str, str] = {}
+
+    def fields(self, written: Value, place: Place, outer_label: str, required: bool) -> Iterator[Field]:
+        """`required` is whether a value must be there, given that its map is."""
+        schema, takes_null = self._plain(written)
+        title = written.get("title") if isinstance(written, dict) and place else None
+        label = clipped(title or (place[-1] if place else "value").replace("_", " ").capitalize(), 80, "…")
+        label = f"{outer_label} / {label}" if outer_label else label
+        members = schema.get("properties") or {}
+        has_room = len(members) + len(schema.get("required", ())) <= 2 * self._room
+        is_spread = has_room and len(place) < _DEEPEST and (members or schema.get("additionalProperties") is False)
+        control = None if is_spread else self._control(schema)
+        empty = "{}" if is_spread else "[]" if control in ("lines", "numbers", "picks") else None
+        if schema.get("type") == "null" or (required and (takes_null or (empty and not schema.get("minItems")))):
+            self.blanks[name_of("blank", place)] = empty if empty and not takes_null else "null"
+            required = not takes_null and bool(is_spread)
+        if control is None:
+            yield from self._members(schema, place, label if place else "", required)
+        elif schema.get("type") != "null":
+            yield self._field(schema, place, control, label, required)
+
+    def _members(self, schema: dict[str, Value], place: Place, label: str, required: bool) -> Iterator[Field]:
+        """A host's type keeps the order of its fields. A document keeps only that of its `required` list."""
+        members, needed = schema.get("properties", {}), list(schema.get("required", ()))
+        keys = [*needed, *members] if list(members) == sorted(members) else [*members, *needed]
+        self._room -= len(members)
+        for key in dict.fromkeys(keys):
+            yield from self.fields(members.get(key, {}), (*place, key), label, required and key in needed)
+
+    def _plain(self, schema: Value) -> tuple[dict[str, Value], bool]:
+        """The schema with its references followed and without its `null`, and whether it had one."""
+        takes_null = False
+        for _ in range(_MOST_REFERENCES):
+            if not isinstance(schema, dict):
+                return {}, takes_null
+            rest = {key: value for key, value in schema.items() if key not in ("$ref", "anyOf")}
+            options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+            takes_null |= len(options) < len(schema.get("anyOf", ()))
+            if "$ref" in schema:
+                schema = self._root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"), {}) | rest
+            elif len(options) == 1 and isinstance(options[0], dict):
+                schema = options[0] | rest
+            elif sorted(str(option.get("type")) for option in options if type(option) is dict) == ["number", "string"]:
+                schema = next(option for option in options if option["type"] == "number") | rest | {"x-decimal": True}
+            else:
+                break
+        kinds = schema.get("type")
+        if isinstance(kinds, list) and len(others := [kind for kind in kinds if kind != "null"]) == 1:
+            return schema | {"type": others[0]}, takes_null or "null" in kinds
+        return schema, takes_null
+
+    def _control(self, schema: dict[str, Value]) -> Control:
+        kind = schema.get("type")
+        if _choices(schema):
+            return "choice"
+        if schema.get("x-decimal"):
+            return "decimal"
+        if kind == "string":
+            return _FORMATS.get(schema.get("format", ""), "text")
+        if kind == "array" and "prefixItems" not in schema:
+            items, _ = self._plain(schema.get("items"))
+            lists: dict[Control, Control] = {"choice": "picks", "text": "lines", "number": "numbers"}
+            return "json" if items.get("type") == "array" else lists.get(self._control(items), "json")
+        return "number" if kind in ("integer", "number") else "json"
+
+    def _field(self, schema: dict[str, Value], place: Place, control: Control, label: str, required: bool) -> Field:
+        choices = _choices(self._plain(schema.get("items"))[0] if control == "picks" else schema)
+        limits = [f"{words} {amount(schema[key])}" for key, words in _LIMITS.items() if key in schema]
+        limits += [f"{words} {count(int(schema[key]), noun)}" for key, (words, noun) in _SIZES.items() if key in schema]
+        limits += ["one on each line"] if control in ("lines", "numbers") else []
+        description = clipped(schema.get("description", ""), 500, "…")
+        hint = f"{description} {', '.join(limits).capitalize()}".strip()
+        attributes = {}
+        if control == "number":
+            attributes = {"min": schema.get("minimum"), "max": schema.get("maximum"), "step": "any"}
+            attributes |= {"step": 1} if schema["type"] == "integer" and type(attributes["min"]) is not float else {}
+        return Field(place, control, label, hint, required, choices, schema.get("default"), attributes)
 
 
-def value_of(form: Mapping[str, str], at: str) -> Value:
-    """Controls left empty are left out. The Runtime checks the value against its schema."""
-    given = {}
-    for name, text in form.items():
-        reading, _, written = name.partition(":")
-        if reading in ("text", "json") and text.strip():
-            key = _json(written, at)
-            if not isinstance(key, str | None):
-                raise Invalid.at(at, "invalid_form", "a control's name must hold a key, or null")
-            given[key] = text if reading == "text" else _json(text, join(at, key or ""))
-    whole = given.pop(None, None)
-    return given or whole
-
-
-def _json(text: str, at: str) -> Value:
-    try:
-        return parse(text, yaml=False).data
-    except Invalid as error:
-        raise Invalid.at(at, error.code, error.problems[0].message) from None
+def _choices(schema: dict[str, Value]) -> list[Value]:
+    if "const" in schema:
+        return [schema["const"]]
+    choices: list[Value] = schema.get("enum", [True, False] if schema.get("type") == "boolean" else [])
+    return choices if len(choices) <= _MOST_CHOICES else []

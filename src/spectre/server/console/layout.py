@@ -92,7 +92,10 @@ class _Outline:
         targets = [target for target in labels if target in fitting]
         if isinstance(node, Repeat) and node.next != node.body and depth < _DEEPEST_BODY:
             return node.next if node.next in fitting else None
-        return max(targets, key=lambda target: (self.size[target], not _is_error(labels[target])), default=None)
+        joins = self.joins[node.id][:1]
+        return max(
+            targets, key=lambda each: (self.size[each], not _is_error(labels[each]), each in joins), default=None
+        )
 
 
 class _Jump(NamedTuple):

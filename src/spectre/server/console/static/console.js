@@ -1,60 +1,10 @@
-// Every page works without this script. It keeps one up to date, by fetching it again and swapping what changed.
+// Every page works without this script. With it, a page keeps itself up to date and its forms answer in place.
 
-const main = document.querySelector("main");
-const all = (root, selector) => [...root.querySelectorAll(selector)];
-
-// A region is not replaced while someone fills in its form or points at a row. A stale form is safe to send,
-// because it names its wait or attempt.
-const isInUse = (region) =>
-  region.querySelector("form:focus-within, [data-edited], .menu[open], .option[open]") ||
-  ("steady" in region.dataset && region.querySelector(":is(article, tr):is(:hover, :focus-within)"));
-
-function swap(region, fresh) {
-  const folds = all(fresh, "details:not(.menu, .option)");
-  all(region, "details:not(.menu, .option)").forEach((fold, index) => {
-    if (folds[index]?.firstElementChild.textContent === fold.firstElementChild.textContent) folds[index].open = fold.open;
-  });
-  region.replaceWith(fresh);
-  if (fresh.id === "graph") showCurrentNode();
-}
-
-async function refresh(whole) {
-  const address = new URL(location);
-  if (main.dataset.seen && !whole) address.searchParams.set("seen", main.dataset.seen);
-  const response = await fetch(address);
-  if (!response.ok) throw new Error(response.statusText);
-  if (response.status === 204) return;
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const times = new Map(all(page, "[data-relative]").map((time) => [time.dateTime, time.textContent]));
-  for (const time of all(main, "[data-relative]")) time.textContent = times.get(time.dateTime) ?? time.textContent;
-  Object.assign(main.dataset, page.querySelector("main").dataset);
-  for (const region of all(main, "[data-live]")) {
-    const fresh = page.getElementById(region.id);
-    if (fresh.dataset.live === region.dataset.live) continue;
-    if (isInUse(region)) main.dataset.seen = "";
-    else swap(region, fresh);
-  }
-}
-
-async function poll() {
-  for (let round = 1, took = 0; ; round++) {
-    await new Promise((wake) => setTimeout(wake, Math.max(main.dataset.poll, 5 * took))); // a heavy page asks less often
-    if (document.hidden) continue;
-    const began = performance.now();
-    const succeeded = await refresh(round % 30 === 0).then(() => true, () => false);
-    document.querySelector(".offline").hidden = succeeded;
-    took = Math.min(performance.now() - began, 6000);
-  }
-}
-
-function showCurrentNode() {
-  const canvas = document.querySelector(".canvas");
-  if (!canvas || canvas.matches(":hover")) return;
-  const node = canvas.querySelector(".current").getBoundingClientRect();
-  const frame = canvas.getBoundingClientRect();
-  if (node.top < frame.top || node.bottom > frame.bottom) canvas.scrollTop += node.top - frame.top - frame.height / 2;
-  if (node.left < frame.left || node.right > frame.right) canvas.scrollLeft += node.left - frame.left - 40;
-}
+import { prepareDrawings } from "./drawings.js";
+import "./forms.js";
+import { poll } from "./live.js";
+import { all, followLogs } from "./morph.js";
+import { localize, zone } from "./times.js";
 
 // A link may carry the token after `#token=`, a part of the address that is never sent to a server.
 function signInFromLink() {
@@ -67,9 +17,32 @@ function signInFromLink() {
   form.submit();
 }
 
-addEventListener("input", ({ target }) => target.toggleAttribute("data-edited", target.value !== ""));
-addEventListener("keydown", ({ key }) => key === "Escape" && all(main, ".menu[open]").forEach((menu) => (menu.open = false)));
-for (const button of all(main, "[data-back]")) Object.assign(button, { hidden: false, onclick: () => history.back() });
+function selectLine(editor, number) {
+  const lines = editor.value.split("\n");
+  const start = lines.slice(0, number - 1).join("\n").length + (number > 1);
+  editor.focus();
+  editor.setSelectionRange(start, start + (lines[number - 1] ?? "").length);
+  editor.scrollTop = (editor.scrollHeight * (number - 3)) / lines.length;
+}
+
+function closeMenus(spared) {
+  for (const menu of all(document, ".menu[open]")) menu.open = menu.contains(spared);
+}
+
+addEventListener("keydown", ({ key }) => key === "Escape" && closeMenus(null));
+addEventListener("click", (event) => {
+  const { target } = event;
+  closeMenus(target);
+  if (target.matches("[data-back]")) history.back();
+  if (!target.matches("[data-line]")) return;
+  event.preventDefault();
+  selectLine(document.getElementById("text"), Number(target.dataset.line));
+});
+
 signInFromLink();
-showCurrentNode();
-if (main.dataset.poll) poll();
+for (const button of all(document, "[data-back]")) button.hidden = history.length < 2;
+for (const name of all(document, "#zone")) name.textContent = zone;
+localize(document);
+prepareDrawings();
+followLogs(all(document, "[data-follows]"));
+poll();

@@ -1,0 +1,52 @@
+"""The page on which to paste a script, a Program or a Skill. Nothing is stored or run."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Annotated, NamedTuple
+
+from fastapi import APIRouter, Response
+
+from spectre.agent.agent import Agent
+from spectre.errors import Invalid
+from spectre.program.program import Program
+from spectre.runtime.runtime import AsyncRuntime
+from spectre.server.access import AnyCaller, access_of, may_across
+from spectre.server.console.actions import FormFields
+from spectre.server.console.figures import Drawing, drawing_of
+from spectre.server.console.rendering import page
+from spectre.skills.checking import CheckResult
+from spectre.skills.scripted import is_script
+from spectre.skills.skill import Skill, is_skill
+from spectre.values.documents import parse
+
+router = APIRouter(prefix="/check")
+Checker = Annotated[AsyncRuntime, may_across("check")]
+
+
+class Checked(NamedTuple):
+    result: CheckResult
+    drawings: list[tuple[Program, Drawing]]
+
+
+@router.get("")
+async def blank(caller: AnyCaller, runtime: Checker, instance: str = "") -> Response:
+    """`instance` only keeps a tenant's links."""
+    return await page(caller, "check.html", instance, text="", checked=None)
+
+
+@router.post("")
+async def check(caller: AnyCaller, runtime: Checker, form: FormFields, instance: str = "") -> Response:
+    if runtime.agent is None:
+        raise Invalid("checking needs the Agent, and the Runtime was opened without one", code="agent_required")
+    text = form.get("text", "").replace("\r\n", "\n")
+    checked = await access_of(caller.request).inspector.aside("", partial(_check, runtime.agent, text))
+    return await page(caller, "check.html", instance, text=text, checked=checked)
+
+
+def _check(agent: Agent, text: str) -> Checked:
+    result, programs = agent.check_script(text) if is_script(text) else agent.check(text), []
+    with suppress(Invalid):  # the result has the same problems
+        is_a_skill = is_script(text) or is_skill(parse(text).data)
+        programs = list(Skill.parse(text).programs.values()) if is_a_skill else [Program.parse(text)]
+    programs.sort(key=lambda program: program.id not in result.works)  # a script's helpers come last
+    return Checked(result, [(program, drawing_of(program)) for program in programs])

@@ -1,0 +1,100 @@
+"""The list of Instances, an Instance's page, and the page of one of its Works."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Literal
+
+from fastapi import APIRouter, Response
+
+from spectre.errors import NotFound
+from spectre.generations.bindings import StateBinding
+from spectre.server.access import AnyCaller, Reader, access_of
+from spectre.server.console.figures import drawing_of
+from spectre.server.console.forms import form_for
+from spectre.server.console.rendering import page
+from spectre.server.console.sources import lines_of
+from spectre.server.listing import instance_page
+from spectre.server.urls import Segment
+from spectre.store.damage import Corrupt
+
+router = APIRouter(prefix="/instances")
+_ROWS, _RECENT, _SCHEDULES = 50, 10, 20
+
+
+@router.get("")
+async def instances(caller: AnyCaller, after: str = "") -> Response:
+    listed, runtime = await instance_page(caller, _ROWS, after), await caller.runtime("read")
+    rows, candidates = {}, {}
+    for id in listed.instances:
+        instance = (await caller.grant(id, "read")).instance
+        activation = await instance.activation()
+        rows[id] = activation, activation and (await instance.definitions())[activation.definition_ref]
+        if activation and activation.candidate_ref not in candidates:
+            candidates[activation.candidate_ref] = await runtime.candidate(activation.candidate_ref)
+    return await page(caller, "instances.html", "", rows=rows, candidates=candidates, after=after, next=listed.next)
+
+
+@router.get("/{instance}")
+async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") -> Response:
+    instance, access = grant.instance, access_of(caller.request)
+    activations, trees = await instance.activations(limit=_RECENT), defaultdict(list)
+    for depth, branch in _lineage(await instance.skill_state_branches(include_purged=True)):
+        trees[branch.skill_id].append((depth, branch))
+    works, authority = [], None
+    if activations:
+        with suppress(Corrupt):  # the rest of the page tells what to activate in its place
+            works = await instance.works(source=False)
+            authority = (await access.inspector.definition(activations[0].definition_ref)).authority.to_data()
+    schedules = await instance.schedules(limit=_SCHEDULES + 1, after=schedules_after)
+    return await page(
+        caller,
+        "instance.html",
+        instance.id,
+        activations=activations,
+        candidates={each.candidate_ref: await access.runtime.candidate(each.candidate_ref) for each in activations},
+        definitions=await instance.definitions(),
+        authority=authority,
+        works=works,
+        schedules=schedules[:_SCHEDULES],
+        has_more_schedules=len(schedules) > _SCHEDULES,
+        may_schedule=await caller.may(instance.id, "schedule"),
+        spending=await instance.spending(),
+        trees=trees,
+        recent=await instance.loops(limit=_RECENT, newest_first=True),
+    )
+
+
+@router.get("/{instance}/works/{work}")
+async def work(
+    caller: AnyCaller, grant: Reader, work: Segment, show: Literal["source", "graph"] = "source"
+) -> Response:
+    instance, inspector = grant.instance, access_of(caller.request).inspector
+    if (activation := await instance.activation()) is None:
+        raise NotFound("the Instance has no active Definition", code="no_activation")
+    (view,) = await instance.works(work)
+    _, program = (await inspector.definition(activation.definition_ref)).find(view.name)
+    aside = partial(inspector.aside, instance.id)
+    return await page(
+        caller,
+        "work.html",
+        instance.id,
+        work=view,
+        program=program,
+        form=await aside(partial(form_for, view.input)) if await caller.may(instance.id, "start") else None,
+        lines=await aside(partial(lines_of, program.source)) if program.source and show == "source" else None,
+        drawing=await aside(partial(drawing_of, program)) if show == "graph" else None,
+    )
+
+
+def _lineage(branches: Sequence[StateBinding]) -> Iterator[tuple[int, StateBinding]]:
+    """Each branch after its parent, with its depth."""
+    children = defaultdict(list)
+    for branch in reversed(branches):
+        children[branch.parent_branch_id and (branch.skill_id, branch.parent_branch_id)].append(branch)
+    pending = [(0, root) for root in children[None]]
+    while pending:
+        depth, branch = pending.pop()
+        yield depth, branch
+        pending += [(depth + 1, child) for child in children[branch.skill_id, branch.branch_id]]
