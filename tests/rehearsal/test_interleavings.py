@@ -106,7 +106,8 @@ def test_any_stretch_of_a_journal_can_be_shown_and_every_decision_has_its_ending
         whole, tail = (
             timeline(program, some, [], True) for some in (passages, passages[rng.randrange(len(passages)) :])
         )
-        assert tail.trail.arrivals.keys() <= {*whole.trail.arrivals, passages[-1].after.node}
+        if not journal[0].origin:  # a rerun's marks include the way that its origin came
+            assert tail.trail.arrivals.keys() <= {*whole.trail.arrivals, passages[-1].after.node}
         inputs = {row.key: row.input for row in whole.rows}
         assert all(row.input == inputs[row.key] for row in tail.rows if row.key in inputs)
         for decision in {each for passage in passages for each in open_decisions(passage.after)}:
