@@ -1,5 +1,7 @@
 """Spectre runs workflows that arrive as data over operations that your code registers."""
 
+from typing import TYPE_CHECKING
+
 from spectre.agent.agent import Agent
 from spectre.agent.context import Context
 from spectre.contracts.authority import Authority
@@ -11,7 +13,6 @@ from spectre.generations.activation import Abandon, Carry, Fork, Init, Migrate, 
 from spectre.generations.bindings import StateBinding
 from spectre.program.dsl import Work, decide, each, fail, finish, infer, parallel, repeat, save, step, switch, wait
 from spectre.program.program import Program
-from spectre.rehearsal.rehearse import rehearse
 from spectre.runtime.blocking import Instance, Runtime
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.runtime import AsyncRuntime
@@ -25,6 +26,19 @@ from spectre.views.cursors import WatchedEntry
 from spectre.views.history import HistoryEntry
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.observers import AttemptInfo, AttemptResult, Observer
+
+if TYPE_CHECKING:
+    from spectre.rehearsal.rehearse import rehearse
+else:
+
+    def __getattr__(name: str) -> object:
+        """A worker never rehearses, and starts sooner without those modules."""
+        if name != "rehearse":
+            raise AttributeError(f"module 'spectre' has no attribute {name!r}")
+        from spectre.rehearsal.rehearse import rehearse
+
+        return rehearse
+
 
 __all__ = [
     "Abandon",

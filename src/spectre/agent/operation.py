@@ -96,6 +96,7 @@ class Operation(Generic[P, R]):
             inexact_output_types=frozenset() if self.output.is_exact else self.output.type_keys,
             caveats=self.output.caveats,
         )
+        self.is_paid = bool(self.contract.cost) or cognitive  # a model's price is known only afterwards
         is_list = "array" in self.contract.output_schema.get("type", "array")
         if not is_list and (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)):
             message = "is a generator, whose result is the list of what it yields; use `return`, or declare a list"

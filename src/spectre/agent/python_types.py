@@ -23,7 +23,7 @@ from spectre.contracts.rules import Reader
 from spectre.errors import Invalid, Problem, join
 from spectre.values.caching import cached_property
 from spectre.values.meter import TooCostly, charge
-from spectre.values.portable import Value, decode, encode, measure
+from spectre.values.portable import Value, decode, encode, measure, openers_in
 
 # The dearest bytes are small maps, each of which becomes a model. Text is far cheaper, and may fill a value.
 _UNITS_FOR_A_BYTE = 20
@@ -200,7 +200,7 @@ class Hint(Declared):
 
 
 def _units(text: bytes) -> int:
-    items, lists, maps = text.count(b","), text.count(b"["), text.count(b"{")
+    items, lists, maps = openers_in(text)
     return (
         _UNITS_FOR_A_BYTE * len(text) + _UNITS_FOR_AN_ITEM * items + _UNITS_FOR_A_LIST * lists + _UNITS_FOR_A_MAP * maps
     )

@@ -14,6 +14,8 @@ _CHARACTERS_IN_A_PART = 32
 
 def count_parts(thing: object, most: int) -> int | None:
     """Roughly how many parts it has, with shared ones counted each time. None if that is over `most`, or unknown."""
+    if type(thing) in _SCALARS:
+        return 1
     parts: list[Any] = [thing]
     room = most
     for part in parts:  # the list grows as this goes

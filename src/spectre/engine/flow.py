@@ -41,6 +41,7 @@ _MOST_STEPS_AT_ONCE = 200
 """Steps that end on arrival, such as an `each` with no items, could otherwise make one transition of a whole loop."""
 _PASS_UNITS, _COUNTER_UNITS = 10_000, 600
 _MESSAGE_LENGTH = 2_000
+_WITHOUT_A_CALL = (Set, When)
 _RECOVERABLE = (FORMULA_FAILED, "wrong_type", "unwritable_path")
 """The errors after which a node that makes no call follows its `on_error`."""
 
@@ -52,22 +53,21 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
     steps = loop.steps
     while not (loop.activity or loop.end):
         node = program.nodes[loop.node]
-        if not error and needs_values(program, loop):
+        values = None
+        if not error and _lacks_values(program, loop) and (values := read_plainly(program, loop)) is None:
             break
-        if trail and (
-            begins_a_transition(program, loop) or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE)
-        ):
+        if trail and (type(node) in _WITHOUT_A_CALL or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE)):
             break
         trail.append(loop.node)
-        if not error and _lacks_values(program, loop):
-            loop.computed = read_plainly(program, loop)
+        if values is not None:
+            loop.computed = values
         try:
             if error:
                 _arrive_in_error(program, loop, error)
             else:
                 _arrive(program, loop, now)
         except Invalid as fault:
-            is_fatal = not isinstance(node, Set | When) or fault.code not in _RECOVERABLE
+            is_fatal = type(node) not in _WITHOUT_A_CALL or fault.code not in _RECOVERABLE
             fail_node(program, loop, Failure(fault.code, fault.message, loop.node), is_fatal)
         error = None
     loop.trail = tuple(trail)
@@ -75,7 +75,7 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
 
 def begins_a_transition(program: Program, loop: Loop) -> bool:
     """A step that makes no call does, so that a rerun can begin at the state before it."""
-    return isinstance(program.nodes[loop.node], Set | When)
+    return type(program.nodes[loop.node]) in _WITHOUT_A_CALL
 
 
 def needs_values(program: Program, loop: Loop) -> bool:
@@ -98,6 +98,8 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
         case Step() | Decide() | Infer():
             take_steps(loop, 1)
             loop.activity = CALLING
+        case Repeat():
+            _repeat(program, loop, node)
         case Each() | EachWork():
             _fan_out(program, loop, node)
         case StepWork():
@@ -116,8 +118,6 @@ def _arrive(program: Program, loop: Loop, now: int) -> None:
         case Wait():
             take_steps(loop, 1)
             begin_wait(program, loop, node, now)
-        case Repeat():
-            _repeat(program, loop, node)
         case Switch():
             leave(loop, _choose(node, read(loop, "value", node.value)))
         case Complete():

@@ -215,11 +215,11 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             raise Invalid("a loop starts only once", code="corrupt")
         case _:
             assert_never(event)
-    if (race := loop.fan) and race.is_decided:
+    if isinstance(race := loop.activity, Fan) and race.is_decided:
         visits.drop_losers(program, loop, race)
     if loop.stopping and not loop.end:
         visits.wind_down(loop)
-    elif onward and not loop.paused and not (before.arrived and flow.begins_a_transition(program, loop)):
+    elif onward and not loop.paused and not (before.activity is not None and flow.begins_a_transition(program, loop)):
         flow.flow(program, loop, event.at, error)
     loop.judge = IDLE_JUDGE
     return loop
@@ -326,7 +326,7 @@ def status_of(loop: Loop) -> Status:
         return loop.end
     if is_blocked(loop):
         return "blocked"
-    return "paused" if loop.paused else "waiting" if loop.waiting or loop.held_calls else "running"
+    return "paused" if loop.paused else "waiting" if type(loop.activity) is Waiting or loop.held_calls else "running"
 
 
 def is_joining(program: Program, loop: Loop) -> bool:
@@ -403,7 +403,7 @@ def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Cal
         return Refused(now, APPROVAL_DENIED, loop.rejected[item], item, fatal=False)
     fatal = True
     try:
-        if path := program.nodes[loop.node].writes().get("save_as"):
+        if path := program.save_paths[loop.node]:
             loop.state.existing(path)  # no effect is made for a result that cannot be saved
         value = input_of(program, loop, item)
         fatal = False

@@ -49,7 +49,7 @@ def call_node(program: Program, loop: Loop, item: int) -> CallNode:
 
 
 def put(loop: Loop, item: int, visit: Visit) -> None:
-    loop.visits = with_visit(loop.visits, item, visit)
+    loop.visits = with_visit(loop.visits, item, visit) if loop.visits else {item: visit}
 
 
 def dispatch(loop: Loop, intent: Intent) -> None:
@@ -85,8 +85,8 @@ def refuse(program: Program, loop: Loop, event: Refused) -> None:
 
 
 def conclude(program: Program, loop: Loop, outcome: Outcome) -> None:
-    _charge(loop, loop.visits[outcome.item], outcome)
-    item, visit = outcome.item, loop.visits[outcome.item]
+    item = outcome.item
+    visit = _charge(loop, loop.visits[item], outcome)
     if outcome.status == "ok":
         try:
             _succeed(program, loop, item, outcome.value)
@@ -111,7 +111,7 @@ def checked_for_room(program: Program, loop: Loop, outcome: Outcome) -> Outcome:
         if outcome.status == "ok" and loop.fan:
             fans.size_with(loop, loop.fan, fans.as_result(loop.fan, outcome.value))
         elif outcome.status == "ok":
-            written(program, loop, program.nodes[loop.node].writes().get("save_as"), outcome.value)
+            written(program, loop, program.save_paths[loop.node], outcome.value)
     except Invalid as error:
         return replace(outcome, status="invalid", value=None, code=error.code, message=error.message)
     return outcome
@@ -149,7 +149,7 @@ def _drop_idle(loop: Loop, reason: str) -> None:
     loop.visits = {item: visit for item, visit in loop.visits.items() if visit.is_out or visit.doubts}
 
 
-def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
+def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> Visit:
     flying = visit.phase == "flying"
     if flying:
         loop.duration_ms = max(loop.duration_ms, visit.duration_ms + min(outcome.elapsed_ms, visit.timeout_ms))
@@ -157,7 +157,8 @@ def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> None:
         difference = EXACT.subtract(outcome.cost, EXACT.add(visit.terms.cost, visit.surcharge))
         if difference > 0 or (flying and outcome.status != "unknown"):
             loop.cost = EXACT.add(loop.cost, difference)
-            put(loop, outcome.item, replace(visit, surcharge=EXACT.add(visit.surcharge, difference)))
+            put(loop, outcome.item, visit := replace(visit, surcharge=EXACT.add(visit.surcharge, difference)))
+    return visit
 
 
 def _doubt(program: Program, loop: Loop, visit: Visit, outcome: Outcome) -> None:
@@ -254,7 +255,7 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
     else:
         keep(program, loop, node.save_as, value, node.next)
     loop.commit_intent_first = False
-    if terms.has_effect or terms.writes_skill_state:
+    if loop.is_child and (terms.has_effect or terms.writes_skill_state):
         _note_effect(loop, node.operation_ref)
 
 

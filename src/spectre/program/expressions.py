@@ -168,7 +168,7 @@ def evaluate(
     `computed` has the values of its formulas, in order.
     """
     value = _build(expression, scope, iter(computed))
-    if checks and isinstance(expression, Object | List):
+    if checks and isinstance(expression, (Object, List)):
         measure(value, "expression")
     return value
 

@@ -14,7 +14,7 @@ from spectre.values.canonical import normalize
 from spectre.values.cost import cost_to_data, to_cost
 from spectre.values.fields import Fields, a_map, a_name, a_string, a_version, an_integer, one_of
 from spectre.values.meter import pace
-from spectre.values.paths import parse_path
+from spectre.values.paths import Path, parse_path
 from spectre.values.portable import Value, kind_of
 from spectre.values.types import Type
 
@@ -84,6 +84,11 @@ class Outline:
     def works(self) -> tuple[str, ...]:
         """The names by which it runs other Works."""
         return tuple(dict.fromkeys(name for node in self.nodes.values() for name in node.works().values()))
+
+    @cached_property
+    def save_paths(self) -> dict[str, Path | None]:
+        """Where each node saves its result."""
+        return {id: node.writes().get("save_as") for id, node in self.nodes.items()}
 
     @cached_property
     def branch_steps(self) -> dict[str, list[Step | StepWork]]:

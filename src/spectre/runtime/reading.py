@@ -10,11 +10,10 @@ from msgspec.structs import replace
 
 from spectre.engine.state import FINISHED, STATUSES
 from spectre.errors import Invalid, NotFound, quote
-from spectre.rehearsal.export import export
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
 from spectre.skills.materialization import Materialization
-from spectre.store import checkpoints, loops, trees
+from spectre.store import loops, trees
 from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.loops import Fetched, Notes
@@ -123,6 +122,8 @@ async def read_history(backend: Backend, key: Key, last: int | None, inputs: boo
 
 
 async def recordings(backend: Backend, key: Key) -> list[dict[str, Value]]:
+    from spectre.rehearsal.export import export
+
     found = []
     for row in await tree_rows(backend, key):
         journal = await Journal.of(backend, row)
@@ -142,6 +143,8 @@ async def tree_rows(backend: Backend, key: Key) -> list[LoopRow]:
 
 
 async def checkpoint(backend: Backend, instance: str) -> dict[str, Value]:
+    from spectre.store import checkpoints
+
     rows = await backend.read(partial(checkpoints.Rows, instance=instance), long=True)
     return await backend.sidelane.run_aside(Account(instance, UNLIMITED), rows.to_document)
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Self, TypeAlias, TypedDict, Unpack, get_args
+from typing import TYPE_CHECKING, Self, TypeAlias, TypedDict, Unpack, get_args
 
 from msgspec import Struct
 
@@ -17,16 +17,13 @@ from spectre.errors import Invalid, SpectreError, StoreUnavailable, nearest
 from spectre.generations.activation import Transition
 from spectre.generations.instances import InstanceRecord
 from spectre.program.program import Program
-from spectre.rehearsal.replay import ReplayReport
 from spectre.runtime.backend import Backend, Drive
 from spectre.runtime.installing import Publishable, publication_of
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.reading import list_loops
-from spectre.runtime.replaying import Replay, replay_loops
 from spectre.skills.definitions import Candidate, Definition, mount
 from spectre.skills.skill import Skill, as_skill
 from spectre.store import catalog, instances, leases
-from spectre.store.checkpoints import Restoration
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
 from spectre.store.locations import database_at
@@ -38,6 +35,9 @@ from spectre.views.filters import LoopFilter
 from spectre.views.summaries import LoopSummary
 from spectre.worker.observers import Observer, check_observers
 from spectre.worker.sidelane import UNLIMITED, Account
+
+if TYPE_CHECKING:
+    from spectre.rehearsal.replay import ReplayReport
 
 Transitions: TypeAlias = Mapping[str, Transition] | None
 _PAGE = 200
@@ -220,6 +220,8 @@ class AsyncRuntime:
 
     async def restore(self, document: Mapping[str, Value] | str | bytes) -> AsyncInstance:
         """Load a checkpoint, or its JSON text, as a new Instance whose unfinished loops are paused."""
+        from spectre.store.checkpoints import Restoration
+
         await self._backend.open()
         data = (
             parse(document, limit=2**40, depth=2 * MAX_DEPTH, yaml=False).data
@@ -242,12 +244,14 @@ class AsyncRuntime:
         status: Status | Sequence[Status] | None = None,
         since: datetime | None = None,
         limit: int | None = None,
-        progress: Callable[[ReplayReport], object] | None = None,
-    ) -> ReplayReport:
+        progress: Callable[["ReplayReport"], object] | None = None,
+    ) -> "ReplayReport":
         """Rehearse past loops, newest first, on a Candidate or on unpublished Skills. It calls and writes nothing.
 
         `authority` adds rules and limits. With no Candidate, each loop is judged on the Definition that it ran.
         """
+        from spectre.runtime.replaying import Replay, replay_loops
+
         if candidate is None:
             definition = None
         elif isinstance(candidate, Candidate | str):

@@ -2,12 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import count, islice, takewhile
 from typing import Self
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from spectre.errors import Invalid, nearest, quote
@@ -74,7 +72,7 @@ class Timing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return moment(time).astimezone(self._zone)
 
     @property
-    def _zone(self) -> ZoneInfo:
+    def _zone(self) -> tzinfo:
         return named_zone(self.timezone)
 
     @property
@@ -83,6 +81,8 @@ class Timing(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
         return _SHORTHANDS.get(check_name(line or "", "cron"), line or "")
 
     def _matches(self, time: int) -> Iterator[int]:
+        from cronsim import CronSim, CronSimError
+
         try:
             matches = CronSim(self._line, self.local(time))
         except CronSimError as error:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeAlias, cast
 from weakref import WeakValueDictionary
 
@@ -49,10 +50,11 @@ class Committer:
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
-        if self.database.is_remote and (commit.side_writes or commit.is_large):
-            return self.commit_apart(commit)
-        if self.database.is_remote and commit.needs_transaction:
-            return _only(self._write_locked([commit]))
+        if self.database.is_remote:
+            if commit.side_writes or commit.is_large:
+                return self.commit_apart(commit)
+            if commit.has_follow_up:
+                return _only(self._write_locked([commit]))
         return _only(self._write_shared([commit])) if alone else self._shared.add(commit)
 
     async def commit_apart(self, commit: Commit) -> Answer:
@@ -62,7 +64,7 @@ class Committer:
 
     async def _write_shared(self, shared: list[Commit]) -> _Answers:
         async with self._one_trip:
-            if any(each.needs_transaction for each in shared):
+            if any(map(attrgetter("needs_transaction"), shared)):
                 return await self._write_locked(shared)
             try:
                 return await self._write_in_one_trip(shared)

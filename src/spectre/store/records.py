@@ -1,7 +1,8 @@
 """A loop as the store holds it, and a commit as the step from one such record to the next."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Final, TypeAlias
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Final, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,7 @@ from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.engine.children import report_of
 from spectre.engine.events import ENGINE, Event, Reported, Started
 from spectre.engine.snapshots import to_snapshot
-from spectre.engine.state import FINISHED, UNFINISHED, Failure, Loop
+from spectre.engine.state import FINISHED, UNFINISHED, Failure, Loop, Status
 from spectre.engine.transitions import is_joining, status_of, wake_at
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
@@ -87,9 +88,13 @@ class LoopRow(Struct, frozen=True):
     error_code: str | None = None
     failed_at: int | None = None
 
-    @property
-    def key(self) -> Key:
-        return self.instance, self.id
+    if TYPE_CHECKING:
+
+        @property
+        def key(self) -> Key: ...
+
+    else:  # it is read many times in every step, and this form runs no Python
+        key = property(attrgetter("instance", "id"))
 
 
 COLUMNS = ", ".join(f"loops.{name}" for name in LoopRow.__struct_fields__)
@@ -109,10 +114,17 @@ class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
     line: int | None = None
 
     @classmethod
-    def of(cls, program: Program, loop: Loop) -> "Progress":
-        flags = loop.stopping and not loop.end, loop.paused, loop.received if loop.inbox else 0
-        waiting, line = waiting_of(loop, _LISTED_DETAILS_BYTES), program.lines.get(loop.node)
-        return cls(loop.node, error_of(program, loop), waiting, usage_of(loop), *flags, line)
+    def of(cls, program: Program, loop: Loop, status: Status) -> "Progress":
+        return cls(
+            loop.node,
+            None if status == "running" else error_of(program, loop),
+            None if status == "running" else waiting_of(loop, _LISTED_DETAILS_BYTES),
+            usage_of(loop),
+            loop.stopping and not loop.end,
+            loop.paused,
+            loop.received if loop.inbox else 0,
+            program.lines.get(loop.node),
+        )
 
     @property
     def error_code(self) -> str | None:
@@ -182,7 +194,7 @@ class StoredLoop(Struct, frozen=True):
         return waiting and replace(waiting, calls=[replace(call, input=copy(call.input)) for call in waiting.calls])
 
     def view(self) -> LoopView:
-        fields = _fields(self.row, Progress.of(self.program, self.loop))
+        fields = _fields(self.row, Progress.of(self.program, self.loop, status_of(self.loop)))
         if error := fields["error"]:
             fields["error"] = replace(error, details=copy(error.details))
         loop, state = self.loop, copy(self.loop.state.value)
@@ -269,7 +281,9 @@ class Commit(Struct, frozen=True):
     @property
     def has_follow_up(self) -> bool:
         """Whether it takes a snapshot, has labels to index, or leaves the loop ready for other workers."""
-        return self.snapshot is not None or self.has_new_labels or (self.release and self.after.row.due_at == 0)
+        if self.snapshot is not None or (self.release and self.after.row.due_at == 0):
+            return True
+        return not self.before.revision and self.has_new_labels
 
     @property
     def is_large(self) -> bool:
@@ -295,31 +309,36 @@ def commit_of(
 ) -> Commit:
     """The commit of `events`, which cost `units` and led to `loop`. With `release`, any worker may take it when due."""
     body = encode(events) if events else None
-    added, progress = footprint(body) if body else 0, Progress.of(stored.program, loop)
+    before, size, added = stored.row, len(body) if body else 0, footprint(body) if body else 0
+    status = status_of(loop)
+    progress, waiting = Progress.of(stored.program, loop, status), None if status == "running" else loop.waiting
     row = replace(
-        stored.row,
-        status=JOINING if loop.children and is_joining(stored.program, loop) else status_of(loop),
-        signal=loop.waiting.signal if loop.waiting else APPROVAL if loop.held_calls else None,
+        before,
+        status=JOINING if loop.children and is_joining(stored.program, loop) else status,
+        signal=waiting.signal if waiting else APPROVAL if loop.held_calls else None,
         progress=progress.encode(),
-        error_code=progress.error_code,
-        revision=stored.row.revision + 1 if events else stored.row.revision,
+        error_code=progress.error_code if progress.error else None,
+        revision=before.revision + 1 if events else before.revision,
         updated_at=now,
-        failed_at=now if loop.end == "failed" else None,
-        memory=stored.row.memory + added,
+        failed_at=now if status == "failed" else None,
+        memory=before.memory + added,
     )
-    if not stored.row.revision and stored.started.labels:
-        row = replace(row, labels=encode(stored.started.labels))
     if release:
         due_at = wake_at(stored.program, loop)
         row = replace(row, worker=None, needs=needs, due_at=0 if due_at is not None and due_at <= now else due_at)
     # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
-    tail_bytes = stored.tail_bytes + len(body) if body and stored.row.revision else stored.tail_bytes
-    first_memory = stored.first_memory if stored.row.revision else added
+    if before.revision:
+        tail_bytes, first_memory = stored.tail_bytes + size, stored.first_memory
+    else:
+        tail_bytes, first_memory = stored.tail_bytes, added
+        row = replace(row, labels=encode(labels)) if (labels := stored.started.labels) else row
     tail_units, snapshot = stored.tail_units + units, None
-    is_long = not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, loop.state.size, stored.snapshot_bytes)
-    if is_long or tail_units > SNAPSHOT_AFTER_UNITS + max(loop.state.size, stored.snapshot_bytes) * _UNITS_PER_BYTE:
-        snapshot, tail_bytes, tail_units = to_snapshot(loop), 0, 0
-        row = replace(row, memory=first_memory + footprint(snapshot))
+    if tail_bytes > SNAPSHOT_AFTER_BYTES or tail_units > SNAPSHOT_AFTER_UNITS:
+        held = max(loop.state.size, stored.snapshot_bytes)
+        is_long = not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, held)
+        if is_long or tail_units > SNAPSHOT_AFTER_UNITS + held * _UNITS_PER_BYTE:
+            snapshot, tail_bytes, tail_units = to_snapshot(loop), 0, 0
+            row = replace(row, memory=first_memory + footprint(snapshot))
     after = replace(
         stored,
         row=row,
@@ -328,7 +347,7 @@ def commit_of(
         snapshot_bytes=len(snapshot) if snapshot else stored.snapshot_bytes,
         tail_units=tail_units,
         first_memory=first_memory,
-        journal_bytes=stored.journal_bytes + len(body or b""),
+        journal_bytes=stored.journal_bytes + size,
     )
     if row.lineage:
         side_writes = [*side_writes, *_tree_writes(stored.loop, events, after)]

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from math import inf
 from operator import itemgetter
 from typing import TypeVar
@@ -68,7 +68,7 @@ class _Transaction(Transaction):
         self._connection, self._bytes_left = connection, most_bytes
 
     def _count_bytes(self, rows: Sequence[Row]) -> None:
-        self._bytes_left -= sum([len(value) for row in rows for value in row if type(value) is bytes])
+        self._bytes_left -= sum(map(len, filter(bytes.__instancecheck__, chain.from_iterable(rows))))
         if self._bytes_left < 0:
             raise _NeedsThread
 

@@ -30,6 +30,7 @@ _KEYS_SORTED_AT_ONCE = 50_000
 _REWRITTEN = frozenset({dict, list, float})
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_POINT_ZERO = re.compile(rb"\.0(?=[,\]}]|$)")
 _ASTRAL = re.compile(rb"[\xf0-\xf4]")
 
 
@@ -55,25 +56,22 @@ def canonical(value: Value) -> bytes:
     if len(text) <= ONE_PIECE_BYTES:
         charge(len(text) * _SORTED_BYTE + parts_in(text) * _SORTED_PART)
         # msgspec's sorted form differs from RFC 8785 only in floats, and in the order of keys beyond U+FFFF.
-        if not _has_float(text) and (text.isascii() or not _ASTRAL.search(text)):
-            return _encode_sorted(value)
+        if (text.isascii() or not _ASTRAL.search(text)) and (quick := _with_plain_floats(_encode_sorted(value))):
+            return quick
     return json_of(_rewrite(value, lambda number: msgspec.Raw(_number(number))))
 
 
-def _found_float(_: str) -> float:
-    raise ValueError
-
-
-_decode_without_floats = msgspec.json.Decoder(float_hook=_found_float).decode
-
-
-def _has_float(text: bytes) -> bool:
-    """Decoding is several times as quick as a pattern or a walk."""
-    try:
-        _decode_without_floats(text)
-    except (ValueError, msgspec.ValidationError):
-        return True
-    return False
+def _with_plain_floats(text: bytes) -> bytes | None:
+    """The text with 1 for each 1.0, or None if a float needs more than that."""
+    floats: list[str] = []
+    msgspec.json.Decoder(float_hook=floats.append).decode(text)  # several times as quick as a walk
+    written = f" {' '.join(floats)} "
+    if "e" in written or " -0.0 " in written:
+        return None
+    if not (whole := written.count(".0 ")):
+        return text
+    text, replaced = _POINT_ZERO.subn(b"", text)
+    return text if replaced == whole else None  # otherwise a string has the same characters
 
 
 def normalize(value: Value) -> Value:

@@ -42,11 +42,14 @@ class Meter:
 
     __slots__ = ("_held", "_next_stop", "_paid", "_pause", "_token", "allowance", "spent")
 
-    def __init__(self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None) -> None:
-        self.allowance, self.spent, self._pause = allowance, 0, pause
-        self._next_stop = min(allowance, SLICE)
+    def __init__(
+        self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None, first_slice: int = SLICE
+    ) -> None:
+        self.allowance = allowance
+        self.spent = self._held = 0
+        self._pause = pause
+        self._next_stop = first_slice if first_slice < allowance else allowance
         self._paid: set[Hashable] = set()
-        self._held = 0
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -97,8 +100,11 @@ meter_in_use = _current.get
 
 def charge(units: int) -> None:
     """Charge the Meter that is in use."""
-    if meter := _current.get():
-        meter.charge(units)
+    if meter := meter_in_use():
+        if (spent := meter.spent + units) > meter._next_stop:
+            meter.charge(units)
+        else:
+            meter.spent = spent
 
 
 def charge_once(key: Hashable, units: int, size: int = 0) -> None:

@@ -19,8 +19,9 @@ MAX_VALUE_BYTES = 16 * MIB
 MAX_DEPTH = 128
 MAX_NAME_LENGTH = 200
 MIN_INT, MAX_INT = -(2**63), 2**64 - 1
+_SHORT = 10**18
 
-ONE_PIECE_BYTES = 256 * 1024
+ONE_PIECE_BYTES = 384 * 1024
 """JSON up to this size is decoded or sorted in one call. A larger value is walked, so that the walk can pause."""
 
 # Units of work. A member is an item of a list, or an entry of a map.
@@ -28,6 +29,7 @@ _ENCODE_BYTE, _TEXT_BYTE, _DECODE_PART = 6, 2, 200
 _WALK_CONTAINER, _WALK_MEMBER = 500, 130
 _COPY_CONTAINER, _COPY_MEMBER = 800, 60
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_ALL_BUT_OPENERS = bytes(range(256)).translate(None, b",[{")
 
 encode = msgspec.json.Encoder().encode
 _encode_record = msgspec.json.Encoder(decimal_format="number").encode
@@ -80,11 +82,17 @@ def parts_in(text: bytes) -> int:
     """At least as many as the values in a JSON text."""
     if len(text) < 256:
         return len(text) // 2 + 1
-    return text.count(b",") + text.count(b"[") + text.count(b"{") + 1
+    return len(text.translate(None, _ALL_BUT_OPENERS)) + 1
+
+
+def openers_in(text: bytes) -> tuple[int, int, int]:
+    """The commas, lists and maps in a JSON text, with those characters in its strings."""
+    marks = text.translate(None, _ALL_BUT_OPENERS)
+    return marks.count(b","), marks.count(b"["), marks.count(b"{")
 
 
 def copy(value: Value) -> Value:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, (dict, list)):
         return value
     text = json_of(value)
     if len(text) > ONE_PIECE_BYTES:
@@ -151,6 +159,8 @@ class _Fault(Exception):
 def measure(value: Value, at: str = "", *, limit: int | None = None, depth: int = MAX_DEPTH) -> int:
     """The size of a value as compact JSON. Refuses one that is not portable or is past a limit."""
     meter, limit = meter_in_use(), value_limit() if limit is None else limit
+    if type(value) is int and -_SHORT < value < _SHORT and limit > 20:
+        return len(str(value))
     try:
         least = limit - _walk(value, limit, depth, {}, meter)
     except _Fault as fault:
@@ -241,14 +251,16 @@ def _walk_container(value: Value, room: int, depth: int, seen: _Seen, meter: Met
             room -= 4
         elif kind is float and isfinite(item):
             room -= 3
-        elif (kind is dict or kind is list) and not item and depth > 1:
+        elif (is_container := kind is dict or kind is list) and not item and depth > 1:
             room -= 2
         else:
             try:
-                room = _walk(item, room, depth - 1, seen, meter)
+                room = (_walk_container if is_container else _walk)(item, room, depth - 1, seen, meter)
             except _Fault as fault:
                 fault.keys.append(key)
                 raise
+            if room < 0:
+                break
     if before - room > 256:
         seen[id(value), depth] = (before - room, meter.spent - spent if meter else 0)
     return room

@@ -70,8 +70,7 @@ class Attempt:
         self.asking = visit.phase == "asking"
         self.callee = operation.reconcile if self.asking else operation.callee
         terms = visit.terms
-        # A model's price is known only afterwards.
-        is_paid = terms.cost or operation.contract.cognitive or operation.throttle
+        is_paid = terms.cost or operation.is_paid or operation.throttle
         self.is_free = not (
             terms.has_effect or is_paid or terms.writes_skill_state or loop.commit_intent_first or visit.crashes
         )

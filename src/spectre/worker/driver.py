@@ -8,12 +8,13 @@ import asyncio
 import logging
 import random
 from functools import partial
+from operator import attrgetter
 from typing import assert_never
 
 from msgspec.structs import replace
 
 from spectre.engine.events import Asked, Dismissed, Event, Held, Intent, Proceeded, Refused, Requested, TimedOut
-from spectre.engine.state import Loop
+from spectre.engine.state import Loop, Waiting
 from spectre.engine.transitions import Command, Transition, commands, judge, recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import Invalid, NotFound
@@ -45,6 +46,7 @@ _TURN_MS, _LONG_TURN_MS = 20, 250
 """When to ask admission again."""
 _UNITS_FOR_A_HELD_BYTE = 50
 _ATTEMPTS = ("call", "reconcile")
+_TIMED_OUT = attrgetter("timed_out")
 _DISPATCHES = (*_ATTEMPTS, "spawn")
 
 
@@ -92,9 +94,7 @@ class Driver:
     @property
     def is_busy(self) -> bool:
         """Whether a crash now would be counted against one of its visits."""
-        return bool(self._intended or self._endings or self._applied) or any(
-            not each.timed_out for each in self._running
-        )
+        return not all(map(_TIMED_OUT, self._running)) or bool(self._intended or self._endings or self._applied)
 
     def wake(self) -> None:
         self._was_woken = True
@@ -142,13 +142,15 @@ class Driver:
                 self._writer_turn.settle(self._is_writing())
             if self.is_stale:  # it was changed while the driver waited for the side lane
                 continue
-            if self._permits.has_been_refused and self.seat.leaving is None and not self._has_work_in_flight():
+            if self._permits.closed_until and self.seat.leaving is None and not self._has_work_in_flight():
                 await self._stand_in_line(now)
-            resting = wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting or self.resources.closing
-            if (resting or self.seat.leaving is not None) and not self._has_work_in_flight():
+            if not self._has_work_in_flight() and self._may_rest(wake_at, now):
                 await self._commit(now, release=True)
             elif self._urgent or self._intended or (self._events and now >= self._commit_by):
+                has_more = wake_at is not None or self._permits.asking or self._writer_turn or self._has_reports
                 await self._commit(now, release=False)
+                if self._running and not (has_more or self._was_woken or self.is_stale or self.resources.closing):
+                    await self._sleep(None)  # nothing can be due before an attempt ends
             elif not self._was_woken:
                 if self._events and (wake_at is None or self._commit_by < wake_at):
                     wake_at = self._commit_by
@@ -163,11 +165,14 @@ class Driver:
             if joining := self._permits.line_to_join([await self._permits.limits_on(each) for each in operations]):
                 self.seat.leaving, self._joining = Needs(line=joining.place.tag), [joining]
 
+    def _may_rest(self, wake_at: int | None, now: int) -> bool:
+        is_leaving = self.resources.closing or self.seat.leaving is not None
+        return is_leaving or wake_at is None or wake_at > now + HOLD_MS or self._loop.waiting is not None
+
     def _has_work_in_flight(self) -> bool:
-        for attempt in self._running:
-            if attempt.is_current(self._loop):
-                return True
-        return bool(self._intended or self._endings)
+        if self._intended or self._endings:
+            return True
+        return bool(self._running) and any(attempt.is_current(self._loop) for attempt in self._running)
 
     def _is_writing(self) -> bool:
         """Whether an attempt may write Skill state, or has a write that is not yet committed."""
@@ -216,7 +221,8 @@ class Driver:
             self._transitions.append((self._loop, event, after))
         self._loop = after
         self._events.append(event)
-        self._urgent |= urgent or after.waiting is not None
+        if urgent or type(after.activity) is Waiting:
+            self._urgent = True
 
     async def _absorb(self) -> None:
         endings, self._endings = self._endings, []
@@ -273,7 +279,7 @@ class Driver:
                 elif command.kind == "dismiss" and self._events:
                     self._urgent = True  # the winner is on disk before any loser is stopped
                     return now
-                elif wait_ms := await self._wait_ms(command) or await self._try(command, now):
+                elif wait_ms := await self._wait_ms(command) or await self._carry_out(command, now):
                     later.append(now + wait_ms)
                 else:
                     break
@@ -303,7 +309,8 @@ class Driver:
         suspect = visit is not None and visit.crashes >= CRASHES_BEFORE_ISOLATION
         operation = self._dispatcher.operation(self._loop, command.item)
         contract = operation.contract
-        self._limits = await self._permits.limits_on(operation) if command.kind == "call" else {}
+        is_limited = command.kind == "call" and (operation.throttle or operation.is_paid)
+        self._limits = await self._permits.limits_on(operation) if is_limited else {}
         if self._limits and (wait_ms := self._wait_for_permit_ms()):
             return wait_ms
         if not self.admission.may_attempt(self.seat, contract.name, suspect, is_idle, len(self._intended)):
@@ -319,39 +326,36 @@ class Driver:
             self._urgent, wait_ms = True, 1
         return wait_ms
 
-    async def _try(self, command: Command, now: int) -> int:
-        """Carry out a command, or say how long to put it off because its work is large and memory is short."""
-        try:
-            await self._carry_out(command, now)
-        except NoRoom:
-            return _LONG_TURN_MS
-        return 0
-
     def _require_room(self) -> None:
         self.admission.require_room(self.seat, is_idle=not self._has_work_in_flight())
 
-    async def _carry_out(self, command: Command, now: int) -> None:
-        match command.kind:
-            case "proceed":
-                await self._apply(Proceeded(now), urgent=False)
-            case "compute" | "compute_item":
-                await self._compute(command.item if command.kind == "compute_item" else None, now)
-            case "time_out":
-                await self._apply(TimedOut(now))
-            case "reconcile":
-                await self._reconcile(command.item, now)
-            case "call":
-                await self._call(command.item, now)
-            case "spawn":
-                await self._spawn(command.item, now)
-            case "dismiss":
-                await self.resources.persist(
-                    partial(trees.pass_down, self.resources.controls, self.stored.row.key, trees.stop)
-                )
-                self._note(Dismissed(now))
-                self._has_reports = self._was_woken = True
-            case _:
-                assert_never(command.kind)
+    async def _carry_out(self, command: Command, now: int) -> int:
+        """Say how long to put it off instead, if its work is large and memory is short."""
+        try:
+            match command.kind:
+                case "call":
+                    await self._call(command.item, now)
+                case "proceed":
+                    await self._apply(Proceeded(now), urgent=False)
+                case "compute" | "compute_item":
+                    await self._compute(command.item if command.kind == "compute_item" else None, now)
+                case "time_out":
+                    await self._apply(TimedOut(now))
+                case "reconcile":
+                    await self._reconcile(command.item, now)
+                case "spawn":
+                    await self._spawn(command.item, now)
+                case "dismiss":
+                    await self.resources.persist(
+                        partial(trees.pass_down, self.resources.controls, self.stored.row.key, trees.stop)
+                    )
+                    self._note(Dismissed(now))
+                    self._has_reports = self._was_woken = True
+                case _:
+                    assert_never(command.kind)
+        except NoRoom:
+            return _LONG_TURN_MS
+        return 0
 
     async def _spawn(self, item: int, now: int) -> None:
         account = self._dispatcher.account(self._require_room)
@@ -441,7 +445,8 @@ class Driver:
     def _receive(self, attempt: Attempt, ending: Ending | None) -> None:
         if ending:
             self._endings.append(ending)
-            self.admission.grow(self.seat, attempt.account.spent // UNITS_PER_BYTE)
+            if attempt.account.spent:
+                self.admission.grow(self.seat, attempt.account.spent // UNITS_PER_BYTE)
         else:
             del self._running[attempt]
         self.wake()
@@ -465,9 +470,10 @@ class Driver:
         return self._woken
 
     async def _commit(self, now: int, release: bool) -> None:
-        writes = [
-            write for each in self._applied if each.outcome.status == "ok" for write in each.attempt.side_writes()
-        ]
+        writes = self._side_writes + self._joining
+        for ending in self._applied:
+            if ending.attempt.report.access and ending.outcome.status == "ok":
+                writes[:0] = ending.attempt.side_writes()
         build = partial(
             commit_of,
             self.stored,
@@ -475,7 +481,7 @@ class Driver:
             self._loop,
             now,
             release=release,
-            side_writes=writes + self._side_writes + self._joining,
+            side_writes=writes,
             units=self._units,
             needs=self.seat.leaving.to_text() if self.seat.leaving else "",
         )
@@ -490,12 +496,13 @@ class Driver:
         if isinstance(at, Refusal):
             await self._remedy(at)
         self.is_committing = False
-        if any(write.has_readied for write in commit.side_writes):
+        if writes and any(write.has_readied for write in writes):
             self.admission.wake()
         if not isinstance(at, int):
             self.is_stale |= at is None or at.remedy != "queue"
             return
-        self._permits.granted()
+        if self._permits.asking:
+            self._permits.granted()
         before, transitions = self.stored.row, self._transitions
         self.stored = commit.after if at == now else replace(commit.after, row=replace(commit.after.row, updated_at=at))
         self.holds_lease, self._applied = not release, []

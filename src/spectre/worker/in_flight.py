@@ -20,9 +20,8 @@ class InFlight:
 
     def count(self, instance: str, change: int) -> None:
         self.total += change
-        self._by_instance[instance] += change
-        if not self._by_instance[instance]:
-            del self._by_instance[instance]
+        if count := self._by_instance.pop(instance, 0) + change:
+            self._by_instance[instance] = count
 
     def count_overdue(self, instance: str, operation: str, change: int) -> None:
         counts = self._overdue.setdefault(tag(operation), Counter())

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-import jsonschema_rs
-
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.contracts.operations import Registry
@@ -70,6 +68,8 @@ def _schema_in(body: bytes, operation: str) -> Value:
 
 
 def _accepts(schema: Value, value: Value) -> bool:
+    import jsonschema_rs
+
     try:
         return jsonschema_rs.Draft202012Validator(schema, validate_formats=True, offline=True).is_valid(value)
     except ValueError:

@@ -110,7 +110,8 @@ def announce(
     row, node = after.row, after.loop.node
     if row.status != before.status:
         log(logging.WARNING if row.status == "blocked" else logging.INFO, row, node, "is %s at %r", row.status, node)
-    _tell(observers, transitions, after)
+    if observers:
+        _tell(observers, transitions, after)
 
 
 def announce_start(observers: Sequence[Observer], new: StoredLoop) -> None:

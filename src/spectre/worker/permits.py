@@ -25,24 +25,19 @@ class Permits:
         self._quotas, self._agent, self._instance = quotas, row.agent, row.instance
         self.asking: TakePermit | None = None
         """What the next commit asks for."""
-        self._closed_until: dict[Place, int] = {}
-
-    @property
-    def has_been_refused(self) -> bool:
-        return bool(self._closed_until)
+        self.closed_until: dict[Place, int] = {}
 
     async def limits_on(self, operation: Operation[..., Any]) -> Limits:
         limits: Limits = {}
         if throttle := operation.throttle:
             limits[Place.of(self._agent, self._instance, throttle)] = throttle
-        contract = operation.contract
-        if (contract.cost or contract.cognitive) and (quota := await self._quotas.of(self._instance)).cost is not None:
+        if operation.is_paid and (quota := await self._quotas.of(self._instance)).cost is not None:
             limits[Place.of(self._agent, self._instance, quota)] = self._quotas.default
         return limits
 
     def wait_ms(self, limits: Limits, now: int) -> int:
         """How long until it is worth asking."""
-        return max(0, *(self._closed_until.get(place, 0) - now for place in limits))
+        return max(0, *(self.closed_until.get(place, 0) - now for place in limits))
 
     async def objection(self, limits: Limits, loop: Loop, intent: Intent) -> Refused | None:
         """No window would ever pay for the call."""
@@ -61,18 +56,18 @@ class Permits:
 
     def refused(self, now: int) -> None:
         assert self.asking and self.asking.refused_at
-        self._closed_until[self.asking.refused_at] = min(max(self.asking.opens_at, now + 1), now + _ASK_AGAIN_MS)
+        self.closed_until[self.asking.refused_at] = min(max(self.asking.opens_at, now + 1), now + _ASK_AGAIN_MS)
         self._refusal = UseLine(self.asking.refused_at, self.asking.limits[self.asking.refused_at], joins=True)
 
     def line_to_join(self, wanted: list[Limits]) -> UseLine | None:
         """Where to wait without a lease, if all that the loop has to do needs a permit that was refused."""
-        if all(self._closed_until.keys() & limits.keys() for limits in wanted):
+        if all(self.closed_until.keys() & limits.keys() for limits in wanted):
             return self._refusal if any(self._refusal.place in limits for limits in wanted) else None
         return None
 
     def granted(self) -> None:
         for place in self.asking.limits if self.asking else ():
-            self._closed_until.pop(place, None)
+            self.closed_until.pop(place, None)
 
     async def settlement(self, attempt: Attempt, outcome: Outcome, surcharge: Decimal) -> list[UseLine]:
         """What is committed with an outcome. A reconciler took no permit, but its answer may tell of a cost."""
@@ -80,7 +75,7 @@ class Permits:
         if throttle and (outcome.retry_after_ms or (throttle.concurrency and not attempt.asking)):
             place = Place.of(self._agent, self._instance, throttle)
             writes.append(UseLine(place, throttle, attempt.permit, outcome.retry_after_ms))
-            self._closed_until.pop(place, None)
+            self.closed_until.pop(place, None)
         if surcharge and (quota := await self._quotas.of(self._instance)).cost is not None:
             place, began = Place.of(self._agent, self._instance, quota), outcome.at - outcome.elapsed_ms
             writes.append(UseLine(place, self._quotas.default, surcharge=surcharge, began=began))

@@ -6,7 +6,7 @@ So the work must be safe to begin twice.
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
@@ -29,6 +29,8 @@ _ROUND_UNITS = 5 * SLICE
 """What one Instance may spend on the event loop before the others get a round."""
 _SHARED_ROUND_UNITS, _SHARED_SECONDS = SLICE // 2, 2
 """It is less for a while after another Instance has done something. Longer rounds share more commits."""
+_LONE_SLICE = 10 * SLICE
+"""While no other Instance does anything, work of up to this size is spared the trip to a thread."""
 _LEAST_UNITS = 20_000
 _INSTANCES_COUNTED = 1_000
 _TURN_SECONDS = 0.005
@@ -65,11 +67,11 @@ def wait_for(action: Callable[[], Awaitable[T]]) -> T:
 class Sidelane:
     def __init__(self) -> None:
         self._threads = Threads("spectre-sidelane")
-        self._on_the_loop: Counter[str] = Counter()
+        self._on_the_loop: defaultdict[str, int] = defaultdict(int)
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         """Work that waits for its Instance's next round."""
         self._last_instance, self._shared_until = "", -inf
-        self._round_units = _ROUND_UNITS
+        self._round_units, self._slice = _ROUND_UNITS, _LONE_SLICE
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._back_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._baton = asyncio.Lock()
@@ -78,22 +80,26 @@ class Sidelane:
         self._threads.close()
 
     async def run(self, account: Account, work: Callable[[], T]) -> T:
-        if account.instance != self._last_instance:
-            if self._last_instance:
-                self._round_units, self._shared_until = _SHARED_ROUND_UNITS, perf_counter() + _SHARED_SECONDS
-            self._last_instance = account.instance
-        while self._on_the_loop[account.instance] > self._round_units:
-            await self._next_round(account.instance)
-        meter = Meter(account.allowance - account.spent, postpone)
+        if (instance := account.instance) != self._last_instance:
+            self._turn_to(instance)
+        while self._on_the_loop[instance] > self._round_units:
+            await self._next_round(instance)
+        meter = Meter(account.allowance - account.spent, postpone, self._slice)
         try:
             return charging(account, meter, work)
         except Postponed:
             account.spent -= meter.spent
         finally:
-            if len(self._on_the_loop) > _INSTANCES_COUNTED:
-                self._on_the_loop.clear()
-            self._on_the_loop[account.instance] += meter.spent + _LEAST_UNITS
+            self._on_the_loop[instance] += meter.spent + _LEAST_UNITS
         return await self.run_aside(account, work)
+
+    def _turn_to(self, instance: str) -> None:
+        if self._last_instance:
+            self._round_units, self._slice = _SHARED_ROUND_UNITS, SLICE
+            self._shared_until = perf_counter() + _SHARED_SECONDS
+        self._last_instance = instance
+        if len(self._on_the_loop) > _INSTANCES_COUNTED:
+            self._on_the_loop.clear()
 
     async def run_aside(self, account: Account, work: Callable[[], T]) -> T:
         """Run work in a thread, and only once."""
@@ -125,7 +131,7 @@ class Sidelane:
         """It wakes only as many as a round can hold, since thousands may wait."""
         self._on_the_loop.clear()
         if perf_counter() > self._shared_until:
-            self._round_units = _ROUND_UNITS
+            self._round_units, self._slice = _ROUND_UNITS, _LONE_SLICE
         for instance, turns in list(self._waiting.items()):
             for _ in range(min(len(turns), self._round_units // _LEAST_UNITS)):
                 if not (turn := turns.popleft()).done():
