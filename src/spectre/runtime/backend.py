@@ -48,7 +48,6 @@ class Backend:
     deps: object
     observers: Sequence[Observer]
     worker: Worker | None = None
-    sidelane: Sidelane = field(default_factory=Sidelane)
     waiters: Waiters = field(default_factory=Waiters)
     claimant: Claimant = field(default_factory=lambda: Claimant(secrets.token_hex(8)))
     shortcuts: DefinitionCache = field(default_factory=DefinitionCache)
@@ -62,6 +61,7 @@ class Backend:
     _exits: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     def __post_init__(self) -> None:
+        self.sidelane = Sidelane(self.memory)
         self.input_types = InputTypes(self.store)
         self.loader = Loader(self.store.database, self.sidelane, self.read)
         self.lookout = Lookout(partial(self.read, long=True))

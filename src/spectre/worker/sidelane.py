@@ -31,6 +31,8 @@ _SHARED_ROUND_UNITS, _SHARED_SECONDS = SLICE // 2, 2
 """It is less for a while after another Instance has done something. Longer rounds share more commits."""
 _LONE_SLICE = 10 * SLICE
 """While no other Instance does anything, work of up to this size is spared the trip to a thread."""
+_LONE_UNITS_FOR_A_BYTE_OF_MEMORY = 0.02
+"""Such work asks for no room first, so it must be small beside the worker's memory."""
 _LEAST_UNITS = 20_000
 _INSTANCES_COUNTED = 1_000
 _TURN_SECONDS = 0.005
@@ -65,13 +67,14 @@ def wait_for(action: Callable[[], Awaitable[T]]) -> T:
 
 
 class Sidelane:
-    def __init__(self) -> None:
+    def __init__(self, memory: int = 0) -> None:
+        self._lone_slice = max(SLICE, min(_LONE_SLICE, int(memory * _LONE_UNITS_FOR_A_BYTE_OF_MEMORY)))
         self._threads = Threads("spectre-sidelane")
         self._on_the_loop: defaultdict[str, int] = defaultdict(int)
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         """Work that waits for its Instance's next round."""
         self._last_instance, self._shared_until = "", -inf
-        self._round_units, self._slice = _ROUND_UNITS, _LONE_SLICE
+        self._round_units, self._slice = _ROUND_UNITS, self._lone_slice
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._back_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._baton = asyncio.Lock()
@@ -131,7 +134,7 @@ class Sidelane:
         """It wakes only as many as a round can hold, since thousands may wait."""
         self._on_the_loop.clear()
         if perf_counter() > self._shared_until:
-            self._round_units, self._slice = _ROUND_UNITS, _LONE_SLICE
+            self._round_units, self._slice = _ROUND_UNITS, self._lone_slice
         for instance, turns in list(self._waiting.items()):
             for _ in range(min(len(turns), self._round_units // _LEAST_UNITS)):
                 if not (turn := turns.popleft()).done():
