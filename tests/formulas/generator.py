@@ -90,7 +90,7 @@ FORMS = {
     "int": """
         <int> <arithmetic> <int> ; -<int> ; +<int> ; <int> ** <small> ; <int> <&|^> <int> ; <int> | <int> ; abs(<int>)
         len(<sized>) ; int(<number>) ; int(<str>) ; int(<str>, 16) ; round(<number>) ; round(<int>, <small>)
-        next((<int> for _ in <ints>), <int>)
+        next((<int> for _ in <ints>), <int>) ; divmod(<int>, <int>)[<0|1>]
         math.<floor|ceil>(<number>) ; sum(<iterable>) ; sum(<ints>, <int>) ; <min|max>(<int>, <int>)
         <min|max>(<iterable>, default=<int>) ; <min|max>(<ints>) ; <min|max>(*<ints>, 1, key=abs) ; <ints>[<small>]
         <str>.<find|rfind|index|rindex|count>(<str>) ; <str>.find(<str>, <small>) ; <ints>.<count|index>(<number>)
@@ -177,6 +177,7 @@ FORMS = {
     """,
     "decimal": """
         <decimal> <arithmetic> <decimal> ; <decimal> / <int> ; <int> * <decimal> ; <decimal> ** <small> ; -<decimal>
+        divmod(<decimal>, <number>)[<0|1>]
         <decimal> ** Decimal('0.5') ; Decimal(<number>) ; Decimal(str(<float>)) ; Decimal(<str>) ; abs(<decimal>)
         round(<decimal>, <small>) ; <decimal>.quantize(Decimal('0.1'), rounding=<rounding>)
         <decimal>.quantize(<decimal>) ; <decimal>.to_integral_value(<rounding>) ; <decimal>.normalize()

@@ -11,14 +11,14 @@ def closed(**fields):
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 
-def make_shop():
-    """Its `calls` has the name and the input of each call."""
+def make_shop(reading="none"):
+    """Its `calls` has the name and the input of each call. `reading` is the effect of a look-up."""
     agent, calls = Agent("shop"), []
     lines = {"type": "array", "items": closed(sku=TEXT, count=INTEGER)}
     total = {"type": "string", "format": "decimal"}
     order = closed(id=TEXT, total_cents=INTEGER, total=total, refunded={"type": "boolean"}, lines=lines)
 
-    @agent.operation(side_effect="none", output=order)
+    @agent.operation(side_effect=reading, output=order)
     def find_order(order_id: str):
         calls.append(["find_order", order_id])
         if order_id == "lost":
@@ -32,7 +32,7 @@ def make_shop():
         return f"refunded {request['amount_cents']}"
 
     for name in ("echo", "git.status", "resolved?"):
-        agent.operation(name, side_effect="none")(lambda value, name=name: calls.append([name, value]) or value)
+        agent.operation(name, side_effect=reading)(lambda value, name=name: calls.append([name, value]) or value)
     agent.cognitive("think")(lambda request: "thought")
     agent.calls = calls
     return agent

@@ -77,7 +77,8 @@ INPUT = {"x": "a", "xs": ["lost", *(f"order-{at}" for at in range(30))]}
 @pytest.fixture
 def cost_of(tmp_path):
     """What a run did, with its commits and the bytes of its journal."""
-    agent, path = make_shop(), tmp_path / "spectre.db"
+    agent = make_shop(reading="idempotent")  # timing decides how many calls with no effect share a commit
+    path = tmp_path / "spectre.db"
 
     def measure(work, input=INPUT):
         agent.calls.clear()

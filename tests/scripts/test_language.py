@@ -2,7 +2,7 @@
 
 import pytest
 
-from spectre import Skill
+from spectre import Invalid, Skill
 from tests.scripts import differential
 from tests.scripts.generator import INPUT, PARAMETERS
 from tests.scripts.shop import script
@@ -34,6 +34,33 @@ COMPLETES = {
         return r
     """,
     "a change that nothing else sees": "xs = given\nxs.append(1)\nreturn xs",
+    "divmod": "euros, cents = divmod(n * 777, 100)\nreturn [euros, cents, divmod(price, 3), divmod(-7.5, n)]",
+    "a starred parallel": "parallel(*[add(a=e, b=n) for e in given if e])\nreturn parallel(*[log(e) for e in 'ab'])",
+    "an error that is kept": """
+        last = None
+        log([str(last), last is None, not last, last.code if last else 0])
+        for _ in range(4):
+            try:
+                flaky(1)
+            except OperationError as error:
+                last = error
+        try:
+            if last:
+                raise last
+        except OperationError as again:
+            return [again.code, f"{last}", last.details, last is not None]
+    """,
+    "None is no error": """
+        last = None
+        try:
+            number(1)
+        except OperationError as error:
+            last = error
+        try:
+            raise last
+        except TypeError:
+            return 1
+    """,
     "a change of a copy": "for e in list(given):\n    given.remove(e)\nreturn given",
     "a helper's change": "def main():\n    _add(given)\n    return given\ndef _add(xs):\n    xs.append(1)",
     "if and match": """
@@ -188,6 +215,14 @@ def test_a_while_has_a_thousand_passes():
 
 def test_a_comprehension_that_makes_no_call_needs_no_bound():
     assert run("return sum([e + 1 for e in given])", given=[0] * 1_500).outcome == ["completed", 1_500]
+
+
+def test_a_map_of_types_is_a_type():
+    source = 'def main(line: {"sku": str, "part": {"price": Decimal}}): return [line.part.price * 2, line.more]'
+    skill, line = Skill.from_script(source), {"sku": "a", "part": {"price": "1.10"}, "more": 1}
+    assert Run(skill, "main", {"line": line}).outcome == ["completed", ["2.20", 1]]
+    with pytest.raises(Invalid, match="sku"):
+        Run(skill, "main", {"line": line | {"sku": 1}})
 
 
 def test_imports_are_accepted():

@@ -64,6 +64,7 @@ def test_the_top_level(text, said):
     ("«eval(x), «__import__(x), «getattr(x, x)", "write the code itself", "write the code itself", "getattr"),
     ("return list(«map(str, xs)), «Counter(y for y in xs)", "comprehension", "get(key, 0)"),
     ("«time.sleep(1)", "write sleep(seconds)"),
+    ("refund(order_id=x, «amount_cents=Decimal(x))", "convert it with float() or int()"),
     ("«time.convert(x)", "call('time.convert', ...)"),
     ("«refund(x, 5)", "write refund(first=..., second=...)"),
     ("«echo(x, more=1), «echo(*xs)", "only keywords", "only keywords"),

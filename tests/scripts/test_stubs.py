@@ -145,7 +145,7 @@ def test_only_what_the_authority_allows_is_shown_with_its_limits():
     agent = make_agent(authority=Authority(budget={"cost": 7}, max_calls={"quote": 3, "untyped": 0}))
     text = agent.stubs(authority=Authority(side_effects=["none"], budget={"steps": 40, "cost": 99}))
     assert "def pay" in agent.stubs() and "def pay" not in text and "def add" not in text and "untyped" not in text
-    assert "at most 40 steps, 200,000 attempts, cost 7 " in text and "At most 3 calls" in text
+    assert "at most 40 steps and 200,000 attempts." in text and "may cost 7," in text and "At most 3 calls" in text
     assert "class core" in agent.stubs(authority=Authority(formulas=False))
     with pytest.raises(Invalid, match="must be an Authority"):
         agent.stubs(authority={"cost": 1})

@@ -70,7 +70,10 @@ class Fitting:
         elif given.list:
             wrong = replace(wrong, list=given.list)
         if wrong.can_exist:
-            outcomes.append([Misfit((), "wrong_type", f"{wrong}, and it must be {wanted}")])
+            text = f"{wrong}, and it must be {wanted}"
+            if "string" in wrong.kinds and "decimal" in given.formats and wanted.kinds & {"integer", "fraction"}:
+                text += "; a Decimal is passed as text, so convert it with float() or int()"
+            outcomes.append([Misfit((), "wrong_type", text)])
         return outcomes
 
     def _strings(self, given: frozenset[str] | None, wanted: frozenset[str] | None) -> list[list[Misfit]]:

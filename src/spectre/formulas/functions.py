@@ -12,8 +12,8 @@ from msgspec import Struct
 from spectre.formulas import json_text, times
 from spectre.formulas.costs import ENTRY, Survey, digits_cost, gather, metered
 from spectre.formulas.failures import Refusal
-from spectre.formulas.kinds import MAX_DECIMAL_DIGITS, Id, KeysView, OrderedSet, to_key
-from spectre.formulas.operators import add, greater, less, members_of
+from spectre.formulas.kinds import MAX_DECIMAL_DIGITS, Id, KeysView, OrderedSet, bounded, to_key
+from spectre.formulas.operators import add, greater, less, members_of, quotient_and_remainder
 from spectre.formulas.surroundings import Surroundings
 from spectre.formulas.text import STRING_METHODS, to_text
 from spectre.formulas.time_formats import strptime
@@ -184,6 +184,7 @@ FUNCTIONS: dict[str, Function] = {
     "int": Function(_number(int)),
     "float": Function(_number(float)),
     "round": Function(_round),
+    "divmod": Function(lambda a, b, /: tuple(map(bounded, quotient_and_remainder(a, b)))),
     "min": Function(_extreme(less), 2_000, "only", takes_key=True),
     "max": Function(_extreme(greater), 2_000, "only", takes_key=True),
     "sum": Function(_sum, 2_000, "first"),
@@ -261,7 +262,6 @@ INSTEAD_OF_NAME = {
     "type": "write isinstance(x, str)",
     "getattr": "write x.get('key', default)",
     "hasattr": "write 'key' in x",
-    "divmod": "write (a // b, a % b)",
     "pow": "write a ** b",
     "frozenset": "write set(...)",
     "math": "there are math.floor, math.ceil, abs, round and **",

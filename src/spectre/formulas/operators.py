@@ -219,6 +219,7 @@ UNARY: dict[str, Callable[[Any], Any]] = {
     "-": lambda value: _finish(-value),
     "+": lambda value: _finish(+value),
 }
+quotient_and_remainder = _with_remainder(divmod)
 BINARY: dict[str, Operation] = {
     "+": add,
     "-": _on_sets(operator.sub, difference),

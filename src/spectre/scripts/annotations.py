@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Local, Node
-from spectre.scripts.graph import call, compare
+from spectre.scripts.graph import call, compare, record
 from spectre.scripts.names import dotted
 from spectre.scripts.source import Source
 from spectre.values.meter import charge, charged
@@ -63,13 +63,16 @@ class _Reader:
                 return _NULL
             case ast.BinOp(_, ast.BitOr()):
                 return self._union(syntax, _alternatives(syntax))
+            case ast.Dict(keys, types) if keys and len(names := _field_names(keys)) == len(keys):
+                return _record(dict(zip(names, map(self.read, types), strict=True)))
             case ast.Name() | ast.Attribute() if name := dotted(syntax):
                 return self._named(syntax, name.rpartition(".")[2])
             case ast.Subscript(owner, inner) if name := dotted(owner):
                 return self._generic(
                     syntax, name.rpartition(".")[2], inner.elts if type(inner) is ast.Tuple else [inner]
                 )
-        return self._refuse(syntax, "this is not a type; write one such as str, list[int] or Decimal | None, unquoted")
+        advice = 'write one such as str, list[int], {"by": str} or Decimal | None, unquoted'
+        return self._refuse(syntax, f"this is not a type; {advice}")
 
     def _named(self, syntax: ast.expr, name: str) -> Annotation:
         if name in _PLAIN:
@@ -159,6 +162,24 @@ def _tuple(items: list[Annotation]) -> Annotation:
         )
 
     return Annotation(schema, convert)
+
+
+def _field_names(keys: list[ast.expr | None]) -> list[str]:
+    return [key.value for key in keys if isinstance(key, ast.Constant) and type(key.value) is str and _is_choice(key)]
+
+
+def _record(fields: dict[str, Annotation]) -> Annotation:
+    properties = {name: field.schema for name, field in fields.items()}
+    converting = {name: field for name, field in fields.items() if field.convert}
+
+    def convert(value: Node) -> Node:
+        entries = {name: field.converted(tree.Index(Local("x"), Constant(name))) for name, field in converting.items()}
+        whole = tree.Map((tree.Spread(Local("x")), *record(**entries).entries))
+        clause = tree.Clause(Local("x"), tree.Items("list", (value,)), ())
+        return tree.Index(tree.Comprehension("list", (clause,), whole), Constant(0))
+
+    schema = {"type": "object", "properties": properties, "required": list(fields)}
+    return Annotation(schema, convert if converting else None)
 
 
 def _map(entry: Annotation) -> Annotation:

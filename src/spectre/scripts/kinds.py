@@ -170,6 +170,8 @@ def _call(part: tree.Call, bound: Mapping[str, Fact]) -> Fact:
             return either([items[0], *given[2:]])
         case "abs" | "round":
             return Fact("scalar", either(given + named).json_below)
+        case "divmod":
+            return _collection("tuple", given)
         case "sum":
             return Fact("unknown" if given[1:] or named else "scalar", either(items[:1] + given[1:] + named).json_below)
         case "min" | "max" | "next":

@@ -23,6 +23,8 @@ class Function:
     """Its local names, each with the number of places that give it a value. A parameter is one."""
     changed: set[str] = field(default_factory=set)
     """The names that it may change in place, itself or through a `def`."""
+    kept_errors: set[str] = field(default_factory=set)
+    """The names that it gives caught errors, and nothing else but None."""
     operations: int = 0
     """How many calls of operations are written in it."""
     calls: list[tuple[str, ast.expr]] = field(default_factory=list)

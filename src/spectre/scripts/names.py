@@ -71,6 +71,7 @@ def resolve_names(module: Module, source: Source) -> Names:
     nodes = {name: _nodes_in(function.body) for name, function in functions.items()}
     for name, function in functions.items():
         function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
+        function.kept_errors = _kept_errors(nodes[name], function.bindings)
         for node in nodes[name]:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 read_import(node, module, source)
@@ -98,6 +99,18 @@ def _nodes_in(statements: list[ast.stmt]) -> list[ast.AST]:
     for node in nodes:
         nodes += parts_of(node)
     return nodes
+
+
+def _kept_errors(nodes: list[ast.AST], bindings: dict[str, int]) -> set[str]:
+    caught = {node.name for node in nodes if isinstance(node, ast.ExceptHandler)}
+    errors, nones = Counter[str](), Counter[str]()
+    for node in nodes:
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Name(given)) if given in caught and given not in bindings:
+                errors[name] += 1
+            case ast.Assign([ast.Name(name)], ast.Constant(None)):
+                nones[name] += 1
+    return {name for name in errors.keys() - caught if errors[name] + nones[name] == bindings[name]}
 
 
 def _resolve_calls(module: Module, source: Source, names: Names) -> None:
@@ -202,12 +215,27 @@ class _Resolver:
             self._locals[name] -= 1
 
     def visit(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Call):
+            self._gather_with_each(node)
         if node in self._sources:
             self._open_sources += 1
             self._visit(node, parts_of(node))
             self._open_sources -= 1
         elif children := parts_of(node):
             self._visit(node, children)
+
+    def _gather_with_each(self, call: ast.Call) -> None:
+        """Rewrite `parallel(*[f(x) for x in items])` as `each(lambda x: f(x), [x for x in items])`."""
+        match call:
+            case ast.Call(_, [ast.Starred(ast.ListComp(ast.Call() as body, [clause]) as written)], []):
+                each = ast.copy_location(ast.Name("each", ast.Load()), call)
+                meanings = self._meaning(call.func), self._meaning(each)
+                if meanings == (("form", "parallel"), ("form", "each")) and isinstance(clause.target, ast.Name):
+                    name = clause.target.id
+                    function = ast.Lambda(ast.arguments([], [ast.arg(name)], None, [], [], None, []), body)
+                    items = ast.ListComp(ast.Name(name, ast.Load()), [clause]) if clause.ifs else clause.iter
+                    call.func, call.args = each, [ast.copy_location(new, written) for new in (function, items)]
+                    ast.fix_missing_locations(call)
 
     def _visit(self, node: ast.AST, children: list[ast.AST]) -> None:
         names = self._names

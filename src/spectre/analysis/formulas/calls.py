@@ -5,8 +5,8 @@ from typing import NamedTuple, cast
 
 from spectre.analysis.formulas.faults import Operand, Point, Words
 from spectre.analysis.formulas.lengths import range_length
-from spectre.analysis.formulas.marked import require_converted
-from spectre.analysis.formulas.operators import compare, misfit, result_types, signed
+from spectre.analysis.formulas.marked import require_converted, require_testable
+from spectre.analysis.formulas.operators import binary, compare, misfit, result_types, signed
 from spectre.analysis.formulas.python_types import (
     SCALAR,
     as_map,
@@ -73,7 +73,7 @@ def call(point: Point, node: tree.Call, given: Arguments) -> Shape:
         return signature.result or ANY
     if node.function in ("bool", "any", "all") and given.positional:
         tested = given.positional[0] if node.function == "bool" else _items(point, given.positional[0])
-        require_converted(point, tested, "a truth test")
+        require_testable(point, tested)
     if node.function == "range" and (length := range_length(node)) is not None:
         return written_out(point.shapes, ["range"], [INTEGER] * min(length, MAX_LISTED + 1))
     return signature.result or _computed(point, node, given)
@@ -142,6 +142,11 @@ def _computed(point: Point, node: tree.Call, given: Arguments) -> Shape:
             whole = INTEGER if digits & {"None", "any"} and "any" not in digits else NEVER
             same = signed(shapes, only(first.shape, FUNCTIONS[name].parameters[0].types))
             return ANY if "any" in digits else shapes.union(whole, same if digits - {"None"} else NEVER)
+        case "divmod":
+            left, right = given.positional
+            operands = cast(tree.Node, left.part), cast(tree.Node, right.part)
+            both = [binary(point, tree.Binary(symbol, *operands), left, right) for symbol in ("//", "%")]
+            return written_out(shapes, ["tuple"], both)
         case "min" | "max":
             return _extreme(point, node, given)
         case "next":

@@ -6,6 +6,7 @@ from spectre.formulas import tree
 from spectre.formulas.tree import Part
 
 _TYPES = {"decimal": "Decimal", "date-time": "datetime", "date": "date", "time": "time", "duration": "timedelta"}
+_MAY_BE_ZERO = {"decimal", "duration"}
 _MOST_LEVELS = 3
 
 
@@ -39,6 +40,12 @@ def require_converted(point: Point, operand: Operand, use: str, *, inside: bool 
 
     point.findings.add(Fault("unconverted_text", message, breaks_rule=certain))
     return True
+
+
+def require_testable(point: Point, operand: Operand) -> None:
+    """A date or a time is always true, and so is its text."""
+    if marks_of(operand.shape) & _MAY_BE_ZERO:
+        require_converted(point, operand, "a truth test")
 
 
 def conversion_hint(words: Words, operand: Operand) -> str:

@@ -94,6 +94,7 @@ FUNCTIONS = _table(
         "int": "number|str? base:int? -> int",
         "float": "number|str? -> float",
         "round": "number:number ndigits:int|None? -> ...",
+        "divmod": "any any -> ...",
         "min max": "any * key:any? default:any? -> ...",
         "sum": "iterable start:any? -> ...",
         "any all": "iterable -> bool",

@@ -8,7 +8,7 @@ from typing import NamedTuple, assert_never
 from spectre.analysis.formulas import calls, operators, reading
 from spectre.analysis.formulas.crossing import OTHER_KEYS, Crossing
 from spectre.analysis.formulas.faults import Fault, Findings, Operand, Point, Words
-from spectre.analysis.formulas.marked import require_converted
+from spectre.analysis.formulas.marked import require_testable
 from spectre.analysis.formulas.narrowing import Narrowing, falsy, shape_of_variable, truthy
 from spectre.analysis.formulas.places import Variable, variable_of
 from spectre.analysis.formulas.python_types import (
@@ -155,7 +155,7 @@ class Formulas:
     def _test(self, node: Node, point: Point) -> Shape:
         if isinstance(node, tree.Logical):
             return self._logical(node, point, is_test=True)
-        require_converted(point, operand := self._operand(node, point), "a truth test")
+        require_testable(point, operand := self._operand(node, point))
         return operand.shape
 
     def _logical(self, node: tree.Logical, point: Point, is_test: bool) -> Shape:

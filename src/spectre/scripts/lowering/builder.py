@@ -20,6 +20,7 @@ from spectre.scripts.graph import (
     Read,
     Variable,
     can_raise,
+    compare,
     read,
     varies,
     without_marks,
@@ -60,7 +61,7 @@ def ready(node: Node, where: Written) -> Ready:
 
 
 class Caught(Read, frozen=True):
-    """The name after `except ... as`. Only its fields and its text can be used."""
+    """The name after `except ... as`, or one that keeps such an error. It can be raised, tested and read."""
 
 
 def details_of(error: Node) -> Node:
@@ -116,6 +117,10 @@ class Frame:
     """Where `continue` and `break` lead."""
     errors: list[Variable] = field(default_factory=list)
     """Those that are being handled."""
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.errors or (self.function and self.function.kept_errors))
 
 
 class _AnyName(list[str]):
@@ -260,13 +265,17 @@ class Builder:
 
         expand = partial(self.script.expand, self)
         node = convert(expression, resolve, source.refuse_formula, _AnyName(), self._alias, expand)
-        if self.frame.errors and source.refusals == refusals:
+        if self.frame.has_errors and source.refusals == refusals:
             node = rewritten(node, self._error_field)
         if source.refusals == refusals:
             return node
         for variable in variables:  # each may be unassigned as well
             self.probe(variable)
         return REFUSED
+
+    def keeper_of_errors(self, name: str) -> Caught | None:
+        found = self.frame.names.get(name)
+        return found if isinstance(found, Caught) and not found.variable.is_temporary else None
 
     def _error_field(self, part: tree.Part) -> tree.Part | None:
         match part:
@@ -275,14 +284,25 @@ class Builder:
             case tree.Attribute(Caught(variable=error), "details"):
                 return details_of(self.read(error))
             case tree.Call("str", [Caught(variable=error)], ()):
-                return tree.Attribute(self.read(error), "message")
+                return self._message_of(error)
             case tree.Formatted(Caught(variable=error), "" | "s", spec) if not spec.pieces:
-                return tree.Formatted(tree.Attribute(self.read(error), "message"), "", spec)
+                return tree.Formatted(self._message_of(error), "", spec)
+            case tree.Compare(["is" | "is not" as operator], [Caught(variable=error), tree.Constant(None)]):
+                return compare(self.read(error), operator, NONE)
+            case tree.Unary("not", Caught(variable=error)):
+                return compare(self.read(error), "is", NONE)
+            case tree.Conditional(Caught(variable=error), then, otherwise):
+                test = compare(self.read(error), "is not", NONE)
+                return tree.Conditional(test, *rewritten((then, otherwise), self._error_field))
             case Caught(name):
-                message = f"an error is no value; use {name}.code, {name}.message, {name}.details or str({name})"
-                self.source.refuse(self.place, message)
+                advice = f"use {name}.code, {name}.message, {name}.details or str({name})"
+                self.source.refuse(self.place, f"an error cannot be passed, returned or put in a value; {advice}")
                 return NONE
         return None
+
+    def _message_of(self, error: Variable) -> Node:
+        message = tree.Attribute(held := self.read(error), "message")
+        return message if error.is_temporary else tree.Conditional(held, message, tree.Constant("None"))
 
     def arguments(self, given: ast.Call, function: str) -> tree.Call:
         """The arguments of a call that only computes them, by the rules for those of a built-in function."""

@@ -11,7 +11,7 @@ from spectre.formulas.tree import NONE, Constant, Node
 from spectre.scripts.graph import REFUSED, Instruction, Read, Variable, call, record, varies
 from spectre.scripts.kinds import holds_nothing
 from spectre.scripts.lowering import expressions, forms, statements, targets
-from spectre.scripts.lowering.builder import Builder, Frame
+from spectre.scripts.lowering.builder import Builder, Caught, Frame
 from spectre.scripts.module import Function
 from spectre.scripts.names import Callee
 from spectre.scripts.source import Place
@@ -186,7 +186,9 @@ def frame_for(function: Function, owner: str | None) -> Frame:
     charge(len(function.bindings) * _PARAMETER_COST)
     starred = filter(None, [function.syntax.args.vararg, function.syntax.args.kwarg])
     names: dict[str, Variable | Node] = {parameter.arg: REFUSED for parameter in starred}
-    return Frame(function, ChainMap(names | {name: Variable(name, owner) for name in function.bindings}))
+    names |= {name: Variable(name, owner) for name in function.bindings}
+    names |= {name: Caught(name, Variable(name, owner), Place(1, 1)) for name in function.kept_errors}
+    return Frame(function, ChainMap(names))
 
 
 def _in_line(build: Builder, expression: ast.Call, function: Function) -> Node:

@@ -113,6 +113,23 @@ def _raise_again(build: Builder, error: Variable) -> None:
     build.add("fail", goes_on=False, reads=parts | {"details": tree.MethodCall(held, "get", (Constant("details"),))})
 
 
+def keep(build: Builder, holder: Caught, given: ast.expr) -> None:
+    """Assign a caught error, or None."""
+    held = build.frame.names.get(given.id) if isinstance(given, ast.Name) else None
+    value = build.read(held.variable) if isinstance(held, Caught) else expressions.value(build, given)
+    build.assign(holder.variable, value)
+
+
+def _raise_held(build: Builder, error: Variable) -> None:
+    if not error.is_temporary:
+        absent, present = build.label(), build.label()
+        build.decide(compare(build.read(error), "is", NONE), absent, present)
+        build.resume(absent)
+        _raise_pythons(build, "TypeError", Constant("None cannot be raised"))
+        build.resume(present)
+    _raise_again(build, error)
+
+
 def throw(build: Builder, error_class: str, code: Node, message: Node, details: Node = NONE) -> None:
     """Raise an error whose class is known, and so is the clause that catches it."""
     error = record(code=code, message=message, details=details)
@@ -136,7 +153,7 @@ def lower_raise(build: Builder, statement: ast.Raise) -> None:
         case None:
             build.refuse(statement, "a bare `raise` must be in an `except`; write raise OperationError(code)")
         case ast.Name(name) if isinstance(held := build.frame.names.get(name), Caught):
-            _raise_again(build, held.variable)
+            _raise_held(build, held.variable)
         case ast.Call(function):
             _raise_new(build, _class_named(build, function), raised)
         case _:

@@ -6,8 +6,8 @@ from copy import copy
 from typing import Any, TypeVar
 
 from spectre.formulas import tree
-from spectre.formulas.tree import Constant, Node
-from spectre.scripts.graph import REFUSED, Instruction, Read, call
+from spectre.formulas.tree import NONE, Constant, Node
+from spectre.scripts.graph import REFUSED, Instruction, Read, call, compare
 from spectre.scripts.lowering import calls, comprehensions, targets
 from spectre.scripts.lowering.builder import Builder, Ready, ready
 from spectre.scripts.names import dotted
@@ -36,6 +36,8 @@ def test(build: Builder, expression: ast.expr, yes: Instruction, no: Instruction
                     test(build, operand, *((undecided, no) if isinstance(operator, ast.And) else (yes, undecided)))
                     build.resume(undecided)
                 test(build, last, yes, no)
+            case ast.Name(name) if holder := build.keeper_of_errors(name):
+                build.decide(compare(build.read(holder.variable), "is not", NONE), yes, no)
             case _:
                 build.decide(truth(value(build, expression)), yes, no)
 

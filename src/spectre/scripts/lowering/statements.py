@@ -31,6 +31,8 @@ def _statement(build: Builder, statement: ast.stmt) -> None:
             result = expressions.value(build, expression)
             if not isinstance(expression, ast.Call) or expression.func not in build.script.names.callees:
                 build.probe(result)
+        case ast.Assign([ast.Name(name)], expression) if holder := build.keeper_of_errors(name):
+            exceptions.keep(build, holder, expression)
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
             targets.assign(build, target, expressions.value(build, expression))
         case ast.Assign(several, expression):

@@ -77,8 +77,8 @@ def _can_be_written_bare(name: str) -> bool:
 def _limits(authority: Authority) -> str:
     limits = authority.limits
     sentences = [
-        f"A run may take at most {count(limits.steps, 'step')}, {count(limits.attempts, 'attempt')}, "
-        f"cost {amount(limits.cost)} and {duration(limits.duration_ms)}, not counting waits.",
+        f"A run may take at most {count(limits.steps, 'step')} and {count(limits.attempts, 'attempt')}.",
+        f"It may cost {amount(limits.cost)}, and last {duration(limits.duration_ms)} without its waits.",
         "A script whose worst case passes one of these is refused."
         if authority.require_sufficient_budget
         else "A run that reaches one of these fails.",
