@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from spectre import digest, rehearse
-from spectre.engine.events import ENGINE, Event, Started
+from spectre.engine.events import ENGINE, Event, Intent, Started
 from spectre.engine.snapshots import from_snapshot, to_snapshot
 from spectre.engine.transitions import advance, walk
 from spectre.rehearsal.approvals import Host
@@ -64,6 +64,27 @@ def test_a_rerun_can_begin_at_any_step(finished):
             if entry.kind == "arrived" and entry.step and not may_be_empty:
                 origin, _ = rerun_origin(program, "first", journal, entry.step)
                 assert (origin.step, origin.node) == (entry.step, entry.node)
+
+
+def test_a_rerun_never_calls_a_kept_item_and_loses_sight_of_no_effect(finished):
+    rng, tried = Random(7), 0
+    for program, journal, _ in finished:
+        steps = {after.visit for _, _, after in walk(program, journal) if after.fan and after.fan.results.length}
+        for step in steps:
+            origin, effects = rerun_origin(program, "first", journal, step, keeps_items=True)
+            if not origin.kept:
+                continue
+            tried += 1
+            assert len(effects) + len(origin.kept.effects) == len(rerun_origin(program, "first", journal, step)[1])
+            again, states = random_journal(program, replace(journal[0], engine=ENGINE, origin=origin), AGENT, rng)
+            kept = dict(origin.kept.results)
+            for before, event, after in walk(program, decode_journal(encode(again))):
+                if after.fan and after.visit == 1:
+                    assert not (isinstance(event, Intent) and before.visit == 1 and event.item in kept)
+                    assert from_snapshot(to_snapshot(after)).fan.kept == kept.keys()
+            report = rehearse(program, states[-1].input, export(program, again))
+            assert (report.status, report.final_state_digest) == (states[-1].end, digest(states[-1].state.value))
+    assert tried > 20
 
 
 @pytest.mark.parametrize("agent", [None, AGENT], ids=["alone", "with an Agent"])

@@ -34,7 +34,7 @@ class Clerk:
         if loop.finished:
             self._warden.tally[f"ends by {loop.error.code if loop.error else loop.status}"] += 1
             step = random.choice((None, 1, 2))
-            self._did("reruns", instance.rerun_loop(root, from_step=step, repeat_effects=True))
+            self._did("reruns", instance.rerun_loop(root, from_step=step, repeat_effects=step is not None))
         elif loop.waiting and loop.waiting.calls:
             ways = (self._approve, self._reject, self._signal, self._answer_an_old_request, self._amend, self._copy)
             random.choices(ways, (6, 2, 1, 2, 2, 2))[0](instance, root, loop)
