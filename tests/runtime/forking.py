@@ -72,6 +72,7 @@ def asynchronous(store):
     run, instance = events.run_until_complete, runtime.instance()
     run(instance.run(PAY))
     if not (child := os.fork()):
+        run(asyncio.sleep(0.3))  # the worker's timers fall due
         actions = (lambda: instance.start(PAY), lambda: instance.run(PAY), runtime.loops, runtime.wait_closed)
         codes = {refusal_of(lambda action=action: run(action())) for action in actions}
         run(runtime.close())

@@ -131,6 +131,8 @@ class Backend:
     async def _supervise(self, resources: Resources) -> None:
         """A worker that can no longer claim or renew gives back its loops, and every call then says why."""
         cause = await resources.fatal_faults.get()
+        if self.state == "inherited":
+            return
         logger.error("the worker ended: %s", cause)
         async with self._opening:
             self._cause_of_end = cause
@@ -145,6 +147,8 @@ class Backend:
             self._closed.set()
 
     def _leave_to_parent(self) -> None:
+        if self.worker:
+            self.worker.resources.is_inherited = True
         self.state, self.worker = "inherited", None
 
     async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:

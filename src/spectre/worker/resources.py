@@ -55,6 +55,7 @@ class Resources:
     fatal_faults: asyncio.Queue[str] = field(default_factory=asyncio.Queue)
     closing: bool = False
     closed: bool = False
+    is_inherited: bool = False
     _warned: bool = False
 
     def __post_init__(self) -> None:
@@ -87,6 +88,8 @@ class Resources:
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Try for as long as the store is out."""
+        if self.is_inherited:  # a forked child that runs its parent's event loop leaves the work to the parent
+            await asyncio.Event().wait()
         result = await retry(action, self.warn_once)
         self._warned = False
         return result
