@@ -147,7 +147,19 @@ def materialize(
     authority: Authority | None = None,
 ) -> Materialization:
     measure(input, "input")
-    input = copy(input)
+    return materialize_value(definition, skill, program, copy(input), route, context, authority)
+
+
+def materialize_value(
+    definition: Definition,
+    skill: Skill,
+    program: Program,
+    input: Value,
+    route: dict[str, Value],
+    context: Mapping[str, Value] | None,
+    authority: Authority | None,
+) -> Materialization:
+    """For an input that has been measured, and that nobody will change."""
     check_start(program, input)
     narrowing = (authority.to_data() or None) if authority else None
     plans, receipts, kept = {}, {}, {}

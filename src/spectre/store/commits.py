@@ -15,7 +15,7 @@ from spectre.generations.instances import InstanceRecord
 from spectre.store import instances, loops, quotas, trees
 from spectre.store.database import Batch, Row, Transaction, marks
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
-from spectre.store.side_writes import Refusal
+from spectre.store.side_writes import Refusal, SideWrite
 from spectre.values.portable import Value, encode
 
 Answer: TypeAlias = int | Refusal | None
@@ -170,22 +170,27 @@ def admit(record: InstanceRecord, start: Commit) -> LoopRow | Denied:
 
 def commit(tx: Transaction, commits: Sequence[Commit]) -> list[Answer]:
     """Apply each commit that still has its loop's epoch and revision, with its side writes."""
-    accepted = _pass_fence(tx, [each for each in commits if not each.side_writes])
+    together = [each for each in commits if not each.goes_alone]
+    accepted = _pass_fence(tx, together)
+    _apply(tx, [write for each in together if each.before.key in accepted for write in each.side_writes])
     return [
-        _with_side_writes(tx, each) if each.side_writes else tx.now if each.before.key in accepted else None
-        for each in commits
+        _alone(tx, each) if each.goes_alone else tx.now if each.before.key in accepted else None for each in commits
     ]
 
 
-def _with_side_writes(tx: Transaction, each: Commit) -> Answer:
+def _alone(tx: Transaction, each: Commit) -> Answer:
     for write in each.side_writes:
         if refusal := write.prepare(tx):
             return refusal
     if not _pass_fence(tx, [each]):
         return None
-    for kind in dict.fromkeys(type(write) for write in each.side_writes):
-        kind.apply_all(tx, [write for write in each.side_writes if type(write) is kind])
+    _apply(tx, each.side_writes)
     return tx.now
+
+
+def _apply(tx: Transaction, writes: Sequence[SideWrite]) -> None:
+    for kind in dict.fromkeys(type(write) for write in writes):
+        kind.apply_all(tx, [write for write in writes if type(write) is kind])
 
 
 def _pass_fence(tx: Transaction, commits: Sequence[Commit]) -> set[Key]:

@@ -30,6 +30,7 @@ class Committer:
         self.database = database
         self._shared = _Queue(self._write_shared, database.is_remote)
         self._locked_starts = _Queue(self._write_locked, database.is_remote)
+        self._locked_steps = _Queue(self._write_locked, database.is_remote)
         self._one_trip = asyncio.Lock()
         self._apart: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._seen: dict[str, InstanceRecord] = {}
@@ -37,6 +38,7 @@ class Committer:
     async def drain(self) -> None:
         await self._shared.drain()
         await self._locked_starts.drain()
+        await self._locked_steps.drain()
 
     async def start(self, first: Commit) -> LoopRow | Denied:
         """Commit a loop's first revision, and answer as `commits.start` does."""
@@ -51,8 +53,10 @@ class Committer:
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
         if self.database.is_remote:
-            if commit.side_writes or commit.is_large:
+            if commit.goes_alone or commit.is_large:
                 return self.commit_apart(commit)
+            if commit.side_writes:
+                return self._locked_steps.add(commit)
             if commit.has_follow_up:
                 return _only(self._write_locked([commit]))
         return _only(self._write_shared([commit])) if alone else self._shared.add(commit)

@@ -291,6 +291,11 @@ class Commit(Struct, frozen=True):
         return len(self.events or b"") + len(self.snapshot or b"") > _LARGE_COMMIT_BYTES
 
     @property
+    def goes_alone(self) -> bool:
+        """Whether a side write may wait for a lock, or be refused."""
+        return bool(self.side_writes) and not all(write.can_share for write in self.side_writes)
+
+    @property
     def needs_transaction(self) -> bool:
         """Whether it is more than one statement can do."""
         return bool(self.side_writes) or self.has_follow_up

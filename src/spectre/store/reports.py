@@ -1,7 +1,7 @@
 """Reports: how a child reaches its ancestors without locking them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from spectre.engine.events import ENGINE, Reported
 from spectre.store.database import Transaction
@@ -10,6 +10,11 @@ from spectre.values.portable import MIB
 
 _MOST_AT_ONCE, _BYTES_AT_ONCE = 1_000, 16 * MIB
 _IS_IN_LINE = "substr(needs, 1, 5) = 'line:'"
+_SEND = """
+    INSERT INTO spectre.reports
+    SELECT batch.instance, batch.id, batch.sender, batch.revision, batch.agent, batch.lineage, batch.ended, batch.body
+    FROM batch(instance TEXT, id TEXT, sender TEXT, revision BIGINT, agent TEXT, lineage TEXT, ended BOOLEAN,
+               body BYTEA)"""
 
 
 class Report(NamedTuple):
@@ -26,11 +31,17 @@ class Report(NamedTuple):
 
 
 class SendReport(SideWrite):
+    can_share = True
+
     def __init__(self, report: Report) -> None:
         self._report = report
 
     def apply(self, tx: Transaction) -> None:
-        tx.rows("INSERT INTO spectre.reports VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *self._report)
+        self.apply_all(tx, [self])
+
+    @classmethod
+    def apply_all(cls, tx: Transaction, writes: Sequence[Self]) -> None:
+        tx.batch(_SEND, [write._report for write in writes])
         tx.announce()
 
 

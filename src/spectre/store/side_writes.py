@@ -30,6 +30,8 @@ class Refusal(Struct, frozen=True):
 
 
 class SideWrite(ABC):
+    can_share = False
+    """Whether it takes no lock and is never refused, so that its commit may share a transaction with others."""
     has_readied = False
     """Whether it has made other loops ready for a worker."""
 
@@ -43,7 +45,7 @@ class SideWrite(ABC):
 
     @classmethod
     def apply_all(cls, tx: Transaction, writes: Sequence[Self]) -> None:
-        """Those of one kind in one commit."""
+        """Those of one kind in one commit, or in the commits that share a transaction."""
         for write in writes:
             write.apply(tx)
 

@@ -7,8 +7,11 @@ from spectre.contracts.authority import Authority, Limits
 from spectre.engine.events import Parentage, Refused, Spawned, Unfunded
 from spectre.engine.funding import Funding
 from spectre.engine.state import Loop
+from spectre.engine.transitions import check_start
 from spectre.errors import Invalid
-from spectre.skills.materialization import Materialization, materialize
+from spectre.program.program import Program
+from spectre.skills.materialization import Materialization, materialize_value
+from spectre.skills.skill import Skill
 from spectre.store.new_children import NewChild
 from spectre.store.records import StoredLoop
 from spectre.store.store import Store
@@ -33,13 +36,24 @@ class Spawner:
         self._definition = stored.definition
         self._limits, self._journal_limit, self._observers = limits, journal_limit, observers
 
+    def check(self, work: str, input: Value) -> None:
+        """Raise what `seal` would. Only prompts make that worth sealing for."""
+        _, program = self._callee(work)
+        if program.prompt_refs or program.works:
+            self.seal(work, input)
+        else:
+            check_start(program, input)
+
     def seal(self, work: str, input: Value) -> Materialization:
         """Raises `Invalid` if the Work cannot start from this input."""
-        definition, narrowing = self._definition, self._started.seal.get("narrowing")
+        narrowing, context = self._started.seal.get("narrowing"), self._started.seal.get("context")
+        authority = Authority.from_data(narrowing) if narrowing else None
+        return materialize_value(self._definition, *self._callee(work), input, {"kind": "child"}, context, authority)
+
+    def _callee(self, work: str) -> tuple[Skill, Program]:
         skill_id, _, work_id = self._funding.callee(work).partition("/")
-        skill, authority = definition.skills[skill_id], Authority.from_data(narrowing) if narrowing else None
-        context = self._started.seal.get("context")
-        return materialize(definition, skill, skill.programs[work_id], input, {"kind": "child"}, context, authority)
+        skill = self._definition.skills[skill_id]
+        return skill, skill.programs[work_id]
 
     def spawn(
         self, loop: Loop, item: int, sealed: Materialization, now: int, journal_bytes: int

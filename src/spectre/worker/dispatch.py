@@ -99,7 +99,9 @@ class Dispatcher:
         if obstacle := self._obstacle(loop, item, now, journal_bytes):
             return obstacle, None
         assert self._inputs is not None
-        seal = self._inputs.measuring(self._prepare(loop, item))
+        target = target_of(self._program, loop, item)
+        assert isinstance(target, StepWork | EachWork)
+        seal = self._inputs.measuring(partial(self._spawner.seal, target.work))
 
         def make() -> tuple[Spawned | Unfunded | Refused, NewChild | None]:
             if isinstance(sealed := argument_for(self._program, loop, item, now, seal), Refused):
@@ -162,8 +164,9 @@ class Dispatcher:
         return answer is True
 
     def _prepare(self, loop: Loop, item: int) -> Callable[[Value], Any]:
+        """For checking an item's input before its turn."""
         if isinstance(target := target_of(self._program, loop, item), StepWork | EachWork):
-            return partial(self._spawner.seal, target.work)
+            return partial(self._spawner.check, target.work)
         return self._call(loop, item).prepare
 
     def _call(self, loop: Loop, item: int) -> _Call:
