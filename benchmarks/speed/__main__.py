@@ -17,8 +17,8 @@ from benchmarks.speed.workloads import WORKLOADS
 
 SYSTEMS = ("spectre", "release", *PEERS, "floor")
 CHART = "docs/images/speed.svg"
-ROUNDS = 7
-ALLOWANCE_SECONDS = 8
+ROUNDS = 5
+ALLOWANCE_SECONDS = 5
 
 
 def parse_arguments() -> argparse.Namespace:

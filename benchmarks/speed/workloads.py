@@ -41,7 +41,7 @@ class Workload(NamedTuple):
     def trial(self) -> "Workload":
         """A shorter run, enough to choose among a peer's set-ups."""
         loops = min(self.loops, max(2 * self.at_once, 20))
-        return self._replace(loops=loops, children=min(self.children, 100), warm_up_steps=1)
+        return self._replace(loops=loops, children=min(self.children, 100), warm_up_steps=0)
 
     def warm_up(self) -> "Workload":
         small = self._replace(children=min(self.children, 20))
