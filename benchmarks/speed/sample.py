@@ -21,7 +21,7 @@ from typing import Any
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 Figures = dict[str, float]
-WARM_UP_SECONDS = 0.5
+SHORT_WARM_UP_SECONDS, LONG_WARM_UP_SECONDS = 0.5, 1.0
 FULL_LOG_BYTES = 1_000 * 4_096
 """SQLite folds its log into the file at 1,000 pages, and then writes it again from the start."""
 RSS_UNITS_IN_MB = 2**20 if sys.platform == "darwin" else 2**10
@@ -50,12 +50,13 @@ class Wave:
 
 
 def warm_up(workload: Workload, store: str) -> Wave:
-    """A slow system ends it early, but not before SQLite's log has stopped growing."""
+    """A slow system ends it early. It gets longer while SQLite's log still grows."""
 
     def is_needed(_: str) -> bool:
-        if not wave.latencies or perf_counter() - began < WARM_UP_SECONDS:
+        if not wave.latencies:
             return True
-        return not workload.postgres and os.path.getsize(f"{store}-wal") < FULL_LOG_BYTES
+        grows = not workload.postgres and os.path.getsize(f"{store}-wal") < FULL_LOG_BYTES
+        return perf_counter() - began < (LONG_WARM_UP_SECONDS if grows else SHORT_WARM_UP_SECONDS)
 
     wave, began = Wave(workload.warm_up(), seed=0), perf_counter()
     wave.ids = takewhile(is_needed, wave.ids)
