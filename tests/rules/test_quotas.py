@@ -1,12 +1,16 @@
+import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pytest
 
-from spectre import Denied, Invalid, Quota, Runtime, Skill
+from spectre import Agent, Denied, Invalid, Quota, Runtime, Skill
 from spectre.testing import Clock
+from tests.promises.bank import LEASE_MS, Bank
 from tests.rules.provider import LOOK, SEND, Provider, each_of, queued
-from tests.support.building import eventually
+from tests.support.building import call, eventually, program
 
 YEAR_MS = 365 * 86_400_000
 PARENT = "def _child(n: int):\n    return send(n)\n\ndef it():\n    return each(_child, [1, 2], concurrency=2)\n"
@@ -106,3 +110,44 @@ def test_a_call_dearer_than_a_whole_window_is_refused_and_nothing_catches_that(s
 def test_a_quota_that_makes_no_sense_is_refused(limits):
     with pytest.raises(Invalid, match=next(iter(limits))):
         Quota(**limits)
+
+
+@pytest.mark.parametrize(("name", "drive"), [("bank", "own"), ("another", "all")])
+def test_a_dead_workers_loop_stops_counting_though_nobody_takes_it_over(store, tmp_path, name, drive):
+    with Runtime(Bank(tmp_path).agent, store, drive="none") as runtime:
+        runtime.instance().set_quota(Quota(running=1))
+        runtime.instance().start(program(call("pay", "idempotent", input="input"), initial={}), "ann", id="orphan")
+    worker = [sys.executable, "-m", "tests.promises.bank", store, tmp_path, "before_effect"]
+    assert subprocess.run(worker, timeout=60).returncode == -signal.SIGKILL
+    agent = Agent(name)
+    agent.operation("look", side_effect="none")(lambda value: value)
+    with Runtime(agent, store, drive=drive, lease_ms=LEASE_MS) as runtime:
+        assert runtime.instance().run(LOOK, 1, timeout=30).output == 1
+
+
+def test_all_that_waited_go_on_at_once_when_the_cost_is_no_longer_limited(store, monkeypatch):
+    monkeypatch.setattr("spectre.store.lines.MOST_CALLED", 2)
+    monkeypatch.setattr("spectre.engine.lines.LATE_MS", YEAR_MS)
+    provider = Provider(cost=1)
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.set_quota(Quota(cost=1, per_ms=YEAR_MS))
+        for _ in range(6):
+            shop.start(SEND, 1)
+        queued(runtime, 5)
+        shop.set_quota(None)
+        eventually(lambda: len(provider.calls) == 6, seconds=20)
+
+
+def test_a_root_says_why_its_tree_stands_still_and_only_then(store):
+    provider = Provider(cost=1, quota=Quota(running=2, cost=1, per_ms=YEAR_MS))
+    text = "def _child(value: str):\n    send(value)\n\ndef it():\n    each(_child, ['hang', 'hang'], concurrency=2)\n"
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.start(Skill.from_script(text, id="it"), id="it")
+        eventually(lambda: provider.in_flight and any(each.queued for each in shop.loops(parent="it")))
+        assert shop.loop("it").queued is None
+        provider.gate_is_open = True
+        eventually(lambda: shop.loop("it").children == {"completed": 1, "running": 1})
+        assert eventually(lambda: shop.loop("it").queued).reason == "cost"
+        assert shop.pause_loop("it").queued is None

@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from contextlib import ExitStack, closing
 
@@ -6,6 +7,7 @@ import pytest
 from spectre import Agent, Invalid, OperationError, Runtime, Skill, Throttle
 from spectre.store.records import LoopRow
 from spectre.testing import Clock
+from spectre.worker.driver import Driver
 from tests.rules.provider import LOOK, SEND, Provider, each_of, queued
 from tests.support.building import eventually, reaches
 
@@ -91,6 +93,28 @@ def test_a_parent_in_line_hears_of_its_child(store):
         eventually(lambda: shop.loop("it").queued and shop.loops(awaiting_signal=True))
         shop.signal_loop("it", "go", 1)
         assert reaches(shop, "it", "completed").output == 0 and len(provider.calls) == 1
+
+
+def test_a_parent_whose_child_wins_just_as_it_joins_the_line_goes_on(store, monkeypatch):
+    provider, stand_in_line = Provider(ONE_AN_HOUR), Driver._stand_in_line
+    text = "def _quick():\n    wait('go', int)\n\ndef it():\n    send(1)\n    first(_quick(), send(2))\n    look(3)\n"
+
+    def let_the_child_win():
+        eventually(lambda: shop.loops(awaiting_signal=True))
+        shop.signal_loop("it", "go", 1, signal_id="kept by the root")
+        eventually(lambda: shop.loops(parent="it", status="completed"))
+
+    async def overtaken(driver, now):
+        await stand_in_line(driver, now)
+        if driver.seat.leaving:
+            monkeypatch.undo()
+            await asyncio.to_thread(let_the_child_win)
+
+    monkeypatch.setattr(Driver, "_stand_in_line", overtaken)
+    with Runtime(provider.agent, store) as runtime:
+        shop = runtime.instance()
+        shop.start(Skill.from_script(text, id="it"), id="it")
+        assert shop.wait_loop("it", timeout=20).status == "completed" and len(provider.calls) == 1
 
 
 def test_retry_after_is_the_least_back_off_up_to_a_cap_and_holds_the_throttle(store):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import starmap
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -161,11 +162,12 @@ def renew(tx: Transaction, held: Sequence[LoopRow], lease_ms: int) -> tuple[dict
     return revisions, {row.key for row in others if row.worker is not None and row.epoch == epochs[row.key]}
 
 
-def lapsed(tx: Transaction, agent: str) -> list[LoopRow]:
-    """Lock the loops whose leases have run out."""
+def lapsed(tx: Transaction, column: Literal["agent", "instance"], name: str, *, lock: bool = True) -> list[LoopRow]:
+    """An Agent's or an Instance's loops whose leases have run out."""
     query = f"""SELECT {COLUMNS} FROM spectre.loops AS loops
-                WHERE agent = ? AND due_at > 0 AND due_at <= ? AND worker IS NOT NULL FOR UPDATE SKIP LOCKED"""
-    return [LoopRow(*row) for row in tx.rows(query, agent, tx.now)]
+                WHERE {column} = ? AND due_at > 0 AND due_at <= ? AND worker IS NOT NULL
+                {"FOR UPDATE SKIP LOCKED" if lock else ""}"""
+    return [LoopRow(*row) for row in tx.rows(query, name, tx.now)]
 
 
 def end(tx: Transaction, keys: Sequence[Key]) -> None:

@@ -111,11 +111,12 @@ def next_look(tx: Transaction, agent: str) -> int | None:
 
 
 def tend(tx: Transaction, agent: str, limits: Sequence[Throttle | Quota]) -> None:
-    """Look at the lines whose time has come. One whose throttle is no longer declared is let go."""
+    """Look at the lines whose time has come. One whose throttle or cost is no longer limited is let go."""
     query = f"""SELECT agent, tag, instance FROM spectre.lines WHERE agent = ? AND look_at <= ?
                 ORDER BY look_at LIMIT {_LINES_AT_A_TIME} FOR UPDATE SKIP LOCKED"""
     for place in map(Place._make, tx.rows(query, agent, tx.now)):
-        if limit := next((each for each in limits if Place.of(agent, place.instance, each) == place), None):
+        limit = next((each for each in limits if Place.of(agent, place.instance, each) == place), None)
+        if limit and (isinstance(limit, Throttle) or instances.quota(tx, place.instance, limit).cost is not None):
             save(tx, place, lock(tx, place, limit))
         elif waiting := _waiting(tx, place, "", MOST_CALLED):
             for instance, count in waiting.items():

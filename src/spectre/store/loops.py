@@ -244,13 +244,27 @@ def notes_on(tx: Transaction, row: LoopRow) -> Notes:
         return Notes(tree=tree | {"waiting": waiting}, waiter=waiters[0])
     if row.status == "blocked":
         return Notes(late=evidence(tx, row), tree=tree)
-    if row.needs.startswith(IN_LINE):
-        return Notes(tree=tree, queued=lines.queued(tx, row))
-    if row.due_at == 0 and quotas.has_all_it_may_run(tx, row.instance):
-        return Notes(tree=tree, queued=Queued("running"))
+    if queued := _queued(tx, row) or (tree.get("status") == "running" and _queued_below(tx, row)):
+        return Notes(tree=tree, queued=queued)
     query = "SELECT missing FROM spectre.shortages WHERE agent = ? AND program = ?"
     found = tx.row(query, row.agent, row.program) if row.due_at == 0 else None
     return Notes(lacking=decode(found[0]) if found else (), tree=tree)
+
+
+def _queued(tx: Transaction, row: LoopRow) -> Queued | None:
+    if row.needs.startswith(IN_LINE):
+        return lines.queued(tx, row)
+    return Queued("running") if row.due_at == 0 and quotas.has_all_it_may_run(tx, row.instance) else None
+
+
+def _queued_below(tx: Transaction, row: LoopRow) -> Queued | None:
+    """Why one of a parent's running descendants is queued, if they all are."""
+    first = trees.descendants(tx, row, ["running"], most=1)
+    if not (first and (queued := _queued(tx, first[0]))):
+        return None
+    is_full = quotas.has_all_it_may_run(tx, row.instance)
+    can_move = "due_at <> 0" if is_full else f"substr(needs, 1, {len(IN_LINE)}) <> '{IN_LINE}'"
+    return None if trees.descendants(tx, row, ["running"], can_move, most=1) else queued
 
 
 def _from_below(tx: Transaction, row: LoopRow) -> dict[str, Any]:

@@ -71,10 +71,12 @@ class Claims:
     async def survey(self) -> int | None:
         """Tell admission who waits, even if there is no room, and say when the next timer falls due."""
         queues, due_at = await self._find_queues()
-        self._orphans.look_again()
         if self._has_lines and (look_at := await self._tend_lines()) is not None:
             due_at = look_at if due_at is None else min(due_at, look_at)
         queues = await self._within_quotas(queues)
+        if self._orphans.in_the_way:
+            await self._database.run(partial(self._orphans.release, agent=self.agent), write=True, urgent=True)
+        self._orphans.look_again()
         # Instances come in turn, and of each the loops that have been passed over come first.
         self._queues = sorted(queues, key=lambda q: (q.instance <= self._last_instance, q.instance, not q.needs))
         self.admission.expect((needs_of(needs), instance, length) for needs, instance, length in self._queues)
@@ -94,10 +96,11 @@ class Claims:
         """Loops that a quota holds back do not wait for a slot, so nobody gives one up for them."""
         known = await self.resources.quotas.of_all({each.instance for each in queues})
         self._limited = {each.instance: known[each.instance] for each in queues if known[each.instance].running}
-        self.held_back = set()
+        self.held_back, self._orphans.in_the_way = set(), []
         if not self._limited:
             return queues
-        room = await self._database.run(partial(_room_to_run, self._limited), write=False, urgent=True)
+        look = partial(_room_to_run, self._limited)
+        room, self._orphans.in_the_way = await self._database.run(look, write=False, urgent=True)
         self.held_back = {each.instance for each in queues if each.length > room.get(each.instance, each.length)}
         shortened = [each._replace(length=min(each.length, room.get(each.instance, each.length))) for each in queues]
         if not any(each.length for each in shortened):  # other Instances may lie beyond those that were looked at
@@ -232,8 +235,10 @@ class _Choice:
         return False
 
 
-def _room_to_run(limited: Mapping[str, Quota], tx: Transaction) -> dict[str, int]:
-    return {name: max((quota.running or 0) - quotas.running(tx, name), 0) for name, quota in limited.items()}
+def _room_to_run(limited: Mapping[str, Quota], tx: Transaction) -> tuple[dict[str, int], list[str]]:
+    """It also names the Instances that have none, and a lease that has run out."""
+    room = {name: max((quota.running or 0) - quotas.running(tx, name), 0) for name, quota in limited.items()}
+    return room, [name for name in room if not room[name] and leases.lapsed(tx, "instance", name, lock=False)]
 
 
 def lacking(resources: Resources, definition: Definition | None, row: LoopRow) -> list[str]:

@@ -557,6 +557,8 @@ class Driver:
             return
         self.holds_lease = (stored.row.epoch, stored.row.worker) == (row.epoch, row.worker)
         self.stored = stored
+        if self._joining:  # it may now have more to do than the call that was refused
+            self.seat.leaving, self._joining = None, []
         self._dispatcher.rewind()
         self._has_reports = bool(stored.loop.children)
         self._rewind()

@@ -30,6 +30,8 @@ class Orphans:
         self._looked_at = -inf
         self._watched: dict[Key, tuple[int | None, float]] = {}
         """When each lease ended, and for how many seconds it has been seen to stay so."""
+        self.in_the_way: list[str] = []
+        """The Instances whose quota of `running` counts a lease that has run out, whichever Agent's it is."""
 
     def release(self, tx: Transaction, agent: str) -> None:
         """Look at the leases that have run out, and make the loops ready whose workers had their chance to renew."""
@@ -37,7 +39,8 @@ class Orphans:
         gap = min(now - self._looked_at, self._longest_gap)
         if gap < self._longest_gap / 4:
             return
-        lapsed = leases.lapsed(tx, agent)
+        lapsed = leases.lapsed(tx, "agent", agent)
+        lapsed += [row for instance in self.in_the_way for row in leases.lapsed(tx, "instance", instance)]
         self._looked_at = now
         self._watched = {row.key: (row.due_at, self._seconds_watched(row, gap)) for row in lapsed}
         leases.end(tx, [key for key, (_, seconds) in self._watched.items() if seconds >= self._watch_seconds])
