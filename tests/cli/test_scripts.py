@@ -107,6 +107,12 @@ def test_a_loop_is_told_by_its_lines_and_variables(spectre, any_store):
     assert "s failed at line 8 in shares" in failed and "halves[0] / len(ids[1:])" in failed
 
 
+def test_history_shows_a_key_that_is_no_string_without_its_tag(spectre):
+    Path("keys.py").write_text("def keys(n: int = 7):\n    seen = {}\n    seen[n] = 1\n    return len(seen)\n")
+    spectre("run", "keys.py", "--id", "k")
+    assert 'key = "7"' in spectre("history", "k").out
+
+
 def test_a_loop_keeps_the_lines_of_the_text_that_it_began_with(spectre):
     spectre("run", "refund.py", *order("A-20"), "--id", "old", status=3)
     Path("refund.py").write_text("# A comment changes no Program.\n" + Path("refund.py").read_text())

@@ -17,6 +17,7 @@ FIRST_VALUES = {
     "s": ["set()", "{1, 2}"],
     "m": ["price", 'Decimal("1.10")'],
     "t": ["when", 'datetime(2025, 3, 29, 12, tzinfo=ZoneInfo("Europe/Berlin"))'],
+    "last": ["None"],
     "p": ["(1, 2)", "(n, [n])"],
 }
 PARAMETERS = "n: int, given: list[int], price: Decimal, when: datetime, label: str = 'a'"
@@ -28,6 +29,7 @@ GRAMMAR = {
         *["({int} + {int})", "({int} - {int})", "({int} * {small} % 7)", "({int} // {int})", "-{int}", "len({list})"],
         *["{list}[{index}]", "d[{key}]", "d.get({key}, {int})", "r.n", 'r["inner"].k', "p[0]", "len(s)", "t.hour"],
         *["number({int})", "number({int})", "flaky({int})", "record({int}).n", "add(a={int}, b={int})"],
+        *["divmod({int}, {int})[1]", "sum(parallel(*[number(e) for e in {list} if e]))"],
         *["add(b={int}, a={int})", 'call("is it?", {int})', "({int} if {bool} else {int})", "({int} or {int})"],
         *[
             "({int} and {int})",
@@ -230,8 +232,10 @@ class Generator:
         for name in chance.sample(ERRORS, chance.randint(1, 2)):
             is_named = name == "OperationError"
             lines += [f"except {name} as error:", "    log([error.code, str(error), error.details])"] * is_named
+            lines += ["    last = error"] * is_named
             lines += [f"except {name}:"] * (not is_named) + block(in_handler=True)
-        return lines + otherwise()
+        keeps = "    last = error" in lines
+        return lines + otherwise() + [chance.choice(["log(str(last))", "if last: raise last"])] * keeps
 
     def outermost(self):
         lines = self.statement(0, False, False)

@@ -10,7 +10,7 @@ from spectre.cli.output import Piece, Styled, brief
 from spectre.values.portable import Value
 from spectre.views.advice import remark, remedy
 from spectre.views.history import HistoryEntry
-from spectre.views.scripts import place, plain
+from spectre.views.scripts import place, plain, plain_key
 from spectre.views.summaries import WaitingFor
 from spectre.views.text import clipped, count, duration, when
 
@@ -175,6 +175,8 @@ def entry_row(entry: HistoryEntry) -> list[Piece]:
     item = "" if entry.item is None else f"[{entry.item}]"
     code = None if entry.code == entry.kind else entry.code
     value = plain(entry.value) if entry.line and entry.kind in ("computed", "child_completed") else entry.value
+    if entry.line and entry.kind == "computed" and "key" in value:
+        value["key"] = [plain_key(key) for key in value["key"]]
     given = plain(entry.input) if entry.line and entry.work else entry.input
     details = [
         f"{entry.operation or entry.work or ''}{item}",

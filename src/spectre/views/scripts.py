@@ -37,3 +37,8 @@ def plain(value: Value) -> Value:
     from spectre.formulas.packing import untagged
 
     return untagged(value)
+
+
+def plain_key(key: Value) -> Value:
+    """For a key or an index that a script computed."""
+    return next(iter(plain({key: None}))) if type(key) is str else key
