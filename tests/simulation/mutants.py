@@ -8,7 +8,8 @@ from spectre.generations.bindings import StateBinding
 from spectre.worker.admission import Admission
 from spectre.worker.attempts import Attempt
 from spectre.worker.claims import Claims
-from spectre.worker.driver import Driver
+from spectre.worker.draft import Draft
+from spectre.worker.flights import Flights
 from tests.simulation.database import Transaction
 
 
@@ -51,11 +52,9 @@ def without_the_intent_commit():
 
 def without_the_commit_of_the_time():
     """A free operation may see a time that a formula read before it is on disk."""
-    apply = Driver._apply
+    apply = Draft.apply
     return patch.object(
-        Driver,
-        "_apply",
-        lambda driver, event, urgent=True: apply(driver, event, urgent and type(event) is not Computed),
+        Draft, "apply", lambda draft, event, urgent=True: apply(draft, event, urgent and type(event) is not Computed)
     )
 
 
@@ -95,9 +94,9 @@ def without_looking_while_full():
 
 def without_waiting_for_attempts():
     """A loop is given back as soon as its slot is wanted."""
-    has_work = Driver._has_work_in_flight
+    has_work = Flights.has_work
 
-    def has_work_unless_wanted(driver):
-        return has_work(driver) and driver.seat.leaving is None and not driver.admission.slots.is_starving
+    def has_work_unless_wanted(flights, loop):
+        return has_work(flights, loop) and flights._seat.leaving is None and not flights._admission.slots.is_starving
 
-    return patch.object(Driver, "_has_work_in_flight", has_work_unless_wanted)
+    return patch.object(Flights, "has_work", has_work_unless_wanted)

@@ -68,6 +68,7 @@ class Permits:
     def granted(self) -> None:
         for place in self.asking.limits if self.asking else ():
             self.closed_until.pop(place, None)
+        self.asking = None
 
     async def settlement(self, attempt: Attempt, outcome: Outcome, surcharge: Decimal) -> list[UseLine]:
         """What is committed with an outcome. A reconciler took no permit, but its answer may tell of a cost."""
