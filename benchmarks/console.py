@@ -1,4 +1,4 @@
-"""How long each page takes with 100 loops in a SQLite store, and with 100,000. Both show the same number of rows."""
+"""How long each page takes on SQLite: with 100 loops and with 100,000, and after 200 steps and after 20,000."""
 
 import logging
 import sqlite3
@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from fastapi.testclient import TestClient
 
-from spectre import Agent, Init, Runtime, Skill
+from spectre import Agent, Init, Program, Runtime, Skill
 from spectre.server import create_app
 
 ROUNDS = 15
@@ -31,11 +31,21 @@ PAGES = {
     "loops of a rare Work": "/loops?work=rare",
     "loops of a rare Work in one Instance": "/loops?instance=tenant-0&work=rare",
     "loops, far down the list": "/loops?after=tenant-0/waits-50",
+    "inbox, searched by id": "/?q=waits-50",
+    "loops, searched by error": "/loops?error=declined&instance=tenant-0&q=fails",
     "one loop": "/instances/tenant-0/loops/waits-0",
     "Instances": "/instances",
     "one Instance": "/instances/tenant-0",
     "API: 50 loops": "/v1/loops?limit=50",
 }
+
+LISTING = """
+def count(passes: int):
+    for number in at_most(20_000, range(passes)):
+        note(number)
+    wait("go")
+"""
+LOOP_PAGES = {"latest entries": "", "first entries": "?after=0.0"}
 
 agent = Agent("console")
 
@@ -43,6 +53,11 @@ agent = Agent("console")
 @agent.operation(side_effect="non_idempotent")
 def lose(order: object) -> None:
     raise ConnectionError
+
+
+@agent.operation(side_effect="none")
+def note(number: int) -> int:
+    return number
 
 
 def fill(path: Path, total: int) -> None:
@@ -79,19 +94,58 @@ def milliseconds(client: TestClient, path: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def main() -> None:
-    logging.getLogger("spectre").setLevel(logging.ERROR)  # loops block here on purpose
-    with TemporaryDirectory() as folder, ExitStack() as stack:
+def client_of(runtime: Runtime) -> TestClient:
+    return TestClient(create_app(runtime, token="benchmark"), headers={"Authorization": "Bearer benchmark"})
+
+
+def compare(headings: tuple[str, str], rows: dict[str, list[tuple[TestClient, str]]]) -> None:
+    print(f"\n{f'median of {ROUNDS}, in ms':40}{headings[0]:>12}{headings[1]:>16}{'ratio':>8}")
+    for label, requests in rows.items():
+        rounds = [[milliseconds(*request) for request in requests] for _ in range(ROUNDS)]
+        few, many = map(median, zip(*rounds, strict=True))
+        print(f"{label:40}{few:12.1f}{many:16.1f}{many / few:8.2f}")
+
+
+def by_loops(folder: Path) -> None:
+    with ExitStack() as stack:
         clients = []
         for total in (100, 100_000):
-            fill(path := Path(folder, f"{total}.db"), total)
-            app = create_app(stack.enter_context(Runtime(agent, path, drive="none")), token="benchmark")
-            clients.append(stack.enter_context(TestClient(app, headers={"Authorization": "Bearer benchmark"})))
-        print(f"{f'median of {ROUNDS}, in ms':40}{'100 loops':>12}{'100,000 loops':>16}{'ratio':>8}")
-        for label, page in PAGES.items():
-            rounds = [[milliseconds(client, page) for client in clients] for _ in range(ROUNDS)]
-            few, many = map(median, zip(*rounds, strict=True))
-            print(f"{label:40}{few:12.1f}{many:16.1f}{many / few:8.2f}")
+            fill(path := folder / f"{total}.db", total)
+            clients.append(stack.enter_context(client_of(stack.enter_context(Runtime(agent, path, drive="none")))))
+        rows = {label: [(client, page) for client in clients] for label, page in PAGES.items()}
+        compare(("100 loops", "100,000 loops"), rows)
+
+
+def repeating(passes: int) -> Program:
+    nodes = [
+        {"id": "again", "kind": "repeat", "body": "note", "next": "ask", "max_iterations": passes},
+        {"id": "note", "kind": "step", "operation_ref": "note", "input": "input.passes", "next": "again"},
+        {"id": "ask", "kind": "wait", "signal": "go", "next": "done"},
+        DONE,
+    ]
+    return Program.from_data({"id": "count", "version": 1, "entry": "again", "nodes": nodes, "budget": "auto"})
+
+
+def by_steps(folder: Path) -> None:
+    """The second loop also holds a list with an item for each step, so its state grows with them."""
+    works = {"fixed state": repeating, "growing state": lambda _: Skill.from_script(LISTING)}
+    with Runtime(agent, folder / "steps.db") as worker:
+        run = worker.instance().run
+        ids = {name: [run(work(n), {"passes": n}).id for n in (200, 20_000)] for name, work in works.items()}
+    with Runtime(agent, folder / "steps.db", drive="none") as runtime, client_of(runtime) as client:
+        rows = {
+            f"a loop, {name}, {label}": [(client, f"/instances/default/loops/{id}{query}") for id in ids[name]]
+            for name in works
+            for label, query in LOOP_PAGES.items()
+        }
+        compare(("200 steps", "20,000 steps"), rows)
+
+
+def main() -> None:
+    logging.getLogger("spectre").setLevel(logging.ERROR)  # loops block here on purpose
+    with TemporaryDirectory() as folder:
+        by_steps(Path(folder))
+        by_loops(Path(folder))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from spectre import Init, Runtime, Skill
+from spectre import Init, Quota, Runtime, Skill
 from spectre.server import create_app
 from tests.server import office
 from tests.server.desk import BEARER, TOKEN
@@ -20,7 +20,7 @@ UUID = "3f2b8c1e-7a54-4d09-b6e1-92c7d04a5f38"
 LOOPS = "instances/acme/loops"
 PAGES = {
     "inbox": "",
-    "approvals": "?tray=waiting",
+    "approvals": "?tray=waiting&after=acme/goodwill-7",
     "search": "?q=A-217&since=2020-01-01",
     "loops": "loops",
     "script": f"{LOOPS}/refund-A-20",
@@ -35,6 +35,8 @@ PAGES = {
     "tree": f"{LOOPS}/recall",
     "children": "loops?instance=acme&parent=recall",
     "long": f"instances/{UUID}/loops/long",
+    "failures": "?tray=failed",
+    "reruns": "reruns?instance=acme",
     "instances": "instances",
     "instance": "instances/acme",
     "uuid": f"instances/{UUID}",
@@ -43,20 +45,24 @@ PAGES = {
     "refusal": f"{LOOPS}/nothing",
     "sign-in": "",
 }
+FOR_THE_MANUAL = {"script-desktop-light": "console.png", "approvals-desktop-dark": "inbox.png"}
+"""Copy these to docs/images."""
 
 
 def fill(runtime):
     acme, other = office.open_office(runtime), office.open_office(runtime, UUID)
     notes = Skill.from_data({"id": "notes", "version": 1, "programs": [office.counting(1).to_data()]})
     acme.install(notes, skill_state_transitions={"notes": Init("notes/1", {"refunded_cents": 25_037})})
+    acme.set_quota(Quota(unfinished=1_000, cost=50))
     acme.set_schedule("nightly", "triage", {"kind": "invoice"}, cron="30 2 * * *", timezone="Europe/Berlin")
-    acme.run("pay_suppliers", {"amounts": [72_000, 900, 51_500, 88_000, 64_250, 120_000]}, id="week-52")
     acme.run("goodwill", {"customer": office.CUSTOMERS[2], "asked": 120}, id="goodwill-7")
+    acme.run("pay_suppliers", {"amounts": [72_000, 900, 51_500, 88_000, 64_250, 120_000]}, id="week-52")
     for number in range(1, 303):
         office.ask_refund(acme, number)
     acme.signal_loop("refund-A-1", "approval", True, by="support-lead")
     acme.signal_loop("refund-A-2", "approval", False, by="support-lead")
     office.ask_refund(acme, 9, "X")
+    acme.rerun_loop("refund-X-9", new_id="refund-X-9-again")
     office.ask_refund(acme, 31, "L")
     acme.run("shipment", {"order": "A-77", "weight": 2.5}, id="shipment-1")
     acme.run("triage", {"kind": "delivery"}, id="ticket-1")
@@ -74,6 +80,8 @@ def photograph(page, name, file):
         page.get_by_text("It happened").click()
     width, height = page.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
     assert width == page.viewport_size["width"], f"{file.name} is {width} px wide"
+    if file.stem in FOR_THE_MANUAL:
+        page.screenshot(path=file.with_name(FOR_THE_MANUAL[file.stem]))
     page.screenshot(path=file, full_page=True, clip={"x": 0, "y": 0, "width": width, "height": min(height, 1900)})
 
 

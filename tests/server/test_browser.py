@@ -77,6 +77,12 @@ def catch_up(page):
     page.evaluate("import('/ops/static/live.js').then((live) => live.refresh())")
 
 
+def keep_news_from(page):
+    """As if what happens next fell between two polls."""
+    page.route(re.compile(r"/ops/\?seen="), lambda route: route.fulfill(status=204))
+    catch_up(page)  # a poll may be under way
+
+
 def card(page, id):
     return page.locator("article", has=page.get_by_role("link", name=id, exact=True))
 
@@ -206,6 +212,7 @@ def test_a_wrong_value_is_named_by_its_field_and_nothing_typed_is_lost(visit, ac
     problem("Amount").to_have_count(0)
     card(page, "credit").get_by_label("Code").fill("VIP")
 
+    keep_news_from(page)
     acme.update_and_resume_loop("credit", {"asked": 480})
     button(page, "Approve").click()
     button(page, "Show it as it is now").click()
@@ -249,7 +256,7 @@ def test_who_loses_a_race_learns_how_it_ended_and_a_double_click_calls_once(visi
     ask_refund(acme, 1)
     ask_refund(acme, 2, "L")
     page = visit()
-    page.route(re.compile(r"/ops/\?seen="), lambda route: route.fulfill(status=204))  # it has not heard yet
+    keep_news_from(page)
     acme.signal_loop("refund-A-1", "approval", False, by="ana")
     button(page, "Approve").click()
     ending = card(page, "refund-A-1").locator(".ending")
@@ -265,6 +272,22 @@ def test_who_loses_a_race_learns_how_it_ended_and_a_double_click_calls_once(visi
     assert [entry.operation for entry in acme.history(acme.wait_loop("refund-L-2").id) if entry.kind == "intent"].count(
         "refund"
     ) == 2
+
+
+def test_a_decision_that_opens_again_gets_a_new_card_which_a_hasty_tap_misses(visit, acme):
+    acme.run(program({"id": "nap", "kind": "wait", "timeout_ms": 3_600_000, "next": "done"}), id="it")
+    acme.pause_loop("it")
+    page = visit(f"{LOOPS}/it")
+    button(page, "Resume").click()
+    expect(page.locator(".ending")).to_contain_text("is now waiting")
+    page.evaluate("""new MutationObserver(() => {
+        window.wasInert ??= document.querySelectorAll(".decision")[1]?.inert;
+    }).observe(document.getElementById("decisions"), { childList: true })""")
+    acme.pause_loop("it")
+    catch_up(page)
+    button(page.locator(".decision").nth(1), "Resume").click()
+    status(page).to_have_text("waiting")
+    assert page.evaluate("wasInert") is True
 
 
 def test_an_answer_outlives_the_session(visit, acme, monkeypatch):

@@ -82,3 +82,14 @@ def test_what_cannot_be_read_is_refused_at_its_field(name, text):
     with pytest.raises(Invalid) as refusal:
         value_of({name: text}, "payload")
     assert [problem.path for problem in refusal.value.problems] == ["payload.due"]
+
+
+def test_references_cannot_make_a_form_much_larger_than_its_schema():
+    wide = {"type": "object", "properties": {f"p{number}": {"$ref": "#/$defs/long"} for number in range(50)}}
+    long = {"enum": [f"{number}{'x' * 500}" for number in range(300)]}
+    schema = {
+        "properties": {f"q{n}": {"$ref": "#/$defs/wide"} for n in range(50)},
+        "$defs": {"wide": wide, "long": long},
+    }
+    page = _templates.get_template("fields.html").module.fields(form_for(schema), "payload")
+    assert len(page) < 3 * len(json.dumps(schema))

@@ -11,7 +11,7 @@ import pytest
 from fastapi import HTTPException
 from fastapi.testclient import TestClient
 
-from spectre import Agent, Quota, Runtime
+from spectre import Agent, Quota, Runtime, Skill
 from spectre.server import create_app
 from spectre.server.console.sources import lines_of
 from spectre.server.tokens import SESSION_SECONDS
@@ -285,3 +285,25 @@ def test_a_large_state_keeps_its_keys_and_text_keeps_its_spaces_and_emoji(client
     shown = Page(client.get(f"{LOOPS}/large")).text.partition("State")[2]
     assert all(f'"{key}"' in shown for key in [*state, *office.CUSTOMERS, "a\\u200db"])
     assert "more characters" in shown and "more items" in shown
+
+
+def test_a_restored_instance_is_shown_without_its_purged_definitions_or_an_agent(acme, tmp_path):
+    first = acme.activation().definition_ref
+    acme.install(remove="desk")
+    acme.purge_definition(first)
+    ask_refund(acme, 1)
+    with Runtime(None, tmp_path / "other.db") as other:
+        other.restore(acme.checkpoint())
+        client = client_of(other)
+        assert "purged" in Page(client.get("/instances/acme")).words
+        assert "allow effects to repeat" in Page(client.get(f"{LOOPS}/refund-A-1")).words
+        assert "Check" not in Page(client.get("/instances/acme/works/refund_order")).words
+
+
+def test_what_a_script_gives_its_children_is_shown_with_no_tags(client, acme):
+    source = "def main():\n    return each(_half, [Decimal('9.50')], max_items=1)\n\ndef _half(x):\n    return x / 2\n"
+    acme.run(Skill.from_script(source), id="it")
+    (child,) = acme.loops(parent="it")
+    for id in ("it", child.id):
+        words = Page(client.get(f"{LOOPS}/{id}")).words.partition("Timeline")[2]
+        assert '"9.50"' in words and '"4.75"' in words and "decimal" not in words

@@ -156,6 +156,6 @@ class Inspector:
 
     @_inside
     async def aside(self, instance: str, work: Callable[[], T]) -> T:
-        """Do work that an author can make large, in turn with the workers' own."""
+        """Do work that an author can make large, in turn with the workers' own. It may be begun twice."""
         await self._backend.open()
-        return await self._backend.sidelane.run_aside(Account(instance, UNLIMITED), work)
+        return await self._backend.sidelane.run(Account(instance, UNLIMITED), work)

@@ -9,7 +9,7 @@ from spectre.errors import join
 from spectre.values.portable import Value
 from spectre.views.text import clipped, count
 
-_LEAST_TEXT, _MEMBER_ROOM, _DEEPEST = 60, 25, 12
+_LEAST_TEXT, _MOST_TEXT, _MEMBER_ROOM, _DEEPEST = 60, 2_000, 25, 12
 _PARTS_LOOKED_AT, _LONGEST_PATH, _LONGEST_FACT = 500, 80, 300
 
 
@@ -28,7 +28,7 @@ class Cut(NamedTuple):
 
 def excerpt(value: Value, room: int, depth: int = 0) -> Value:
     """About `room` characters of a value. Members share the room, so a long one cannot push out the keys after it."""
-    if type(value) is str and len(value) > (kept := max(room, _LEAST_TEXT)):
+    if type(value) is str and len(value) > (kept := max(min(room, _MOST_TEXT), _LEAST_TEXT)):
         return Cut(value[:kept], Remark(f"{count(len(value) - kept, 'more character')}"))
     if not (value and isinstance(value, dict | list)):
         return value

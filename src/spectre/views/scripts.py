@@ -5,6 +5,9 @@ from typing import Protocol
 from spectre.program.program import Program
 from spectre.program.script_names import is_from_script, variables_of
 from spectre.values.portable import Value
+from spectre.views.excerpts import excerpt
+
+_SMALL = 5_000  # characters
 
 
 class Placed(Protocol):
@@ -42,3 +45,8 @@ def plain(value: Value) -> Value:
 def plain_key(key: Value) -> Value:
     """For a key or an index that a script computed."""
     return next(iter(plain({key: None}))) if type(key) is str else key
+
+
+def plain_if_small(value: Value) -> Value:
+    """For a page that shows many values, and only an excerpt of a large one."""
+    return plain(value) if excerpt(value, _SMALL) == value else value

@@ -19,6 +19,7 @@ from spectre.values.moments import moment
 from spectre.values.portable import Value
 from spectre.views.excerpts import Remark
 from spectre.views.history import HistoryEntry, entries
+from spectre.views.scripts import plain_if_small
 
 _OUTCOMES = ("result", "error", "unknown", "invalid_result")
 _REPORTS = ("child_completed", "child_failed", "child_stopped")
@@ -118,7 +119,8 @@ def _is_shown(program: Program, entry: HistoryEntry) -> bool:
 
 
 def _row(program: Program, passage: Passage, number: int, entry: HistoryEntry, rows: dict[str, Row]) -> Row:
-    key = f"{passage.position}.{number}"
+    key, is_tagged = f"{passage.position}.{number}", bool(entry.line and entry.work)
+    entry = replace(entry, value=plain_if_small(entry.value)) if is_tagged else entry
     if entry.kind in ("child_started", *_REPORTS):
         key = f"child-{entry.step}-{entry.item}"
     elif entry.kind == "intent" or (entry.kind in _OUTCOMES and not entry.by):
@@ -130,8 +132,8 @@ def _row(program: Program, passage: Passage, number: int, entry: HistoryEntry, r
         return replace(beginning, entry=replace(entry, at=beginning.entry.at))
     if entry.operation is None and entry.work is None:
         return Row(key, entry)
-    item: int = getattr(passage.event, "item", 0)
-    return Row(key, entry, True, visit_input(program, passage.before, item))
+    input = visit_input(program, passage.before, getattr(passage.event, "item", 0))
+    return Row(key, entry, True, plain_if_small(input) if is_tagged else input)
 
 
 def visit_input(program: Program, loop: Loop, item: int) -> Value:

@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from spectre.agent.agent import Agent
 from spectre.errors import NotFound
 from spectre.program.nodes import Wait
 from spectre.runtime.inspection import Particulars
@@ -11,6 +15,7 @@ from spectre.server.access import Action, Caller, access_of
 from spectre.server.console.forms import Form, form_for
 from spectre.server.console.rendering import version_of
 from spectre.views.advice import Remedy, remedy
+from spectre.views.scripts import plain_if_small
 from spectre.views.summaries import LoopView
 from spectre.views.timelines import rerun_point
 
@@ -74,13 +79,20 @@ async def case_of(caller: Caller, instance: str, id: str) -> Case:
     case = Case(loop, particulars, {action for action in _ACTIONS if await caller.may(instance, action)}, {})
     if particulars is None:
         return case
-    node, agent = particulars.program.nodes[loop.node], access.runtime.agent
-    if case.needs == "signal" and isinstance(node, Wait):
-        return case._replace(forms={name: form_for(answer.payload.schema) for name, answer in node.answers.items()})
-    if case.needs == "resolve":
-        contract = agent.contracts.get(particulars.calls[0].name) if agent else None
-        return case._replace(forms={"result": form_for(contract.output_schema if contract else {})})
-    return case
+    if loop.line and loop.work.startswith("_"):  # a script's `def` that runs as a child takes and gives tagged values
+        case = case._replace(loop=replace(loop, input=plain_if_small(loop.input), output=plain_if_small(loop.output)))
+    if case.needs not in ("signal", "resolve"):
+        return case
+    return case._replace(forms=await access.inspector.aside(instance, partial(_forms, case, access.runtime.agent)))
+
+
+def _forms(case: Case, agent: Agent | None) -> dict[str, Form]:
+    assert case.particulars is not None
+    if isinstance(node := case.particulars.program.nodes[case.loop.node], Wait):
+        share = len(node.answers)
+        return {name: form_for(answer.payload.schema, share) for name, answer in node.answers.items()}
+    contract = agent.contracts.get(case.particulars.calls[0].name) if agent else None
+    return {"result": form_for(contract.output_schema if contract else {})}
 
 
 async def with_rerun_point(caller: Caller, case: Case) -> Case:

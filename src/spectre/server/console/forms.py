@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
+from spectre.values.meter import charged
 from spectre.values.portable import Value
 from spectre.views.decisions import APPROVAL_KEYS, is_approval
 from spectre.views.text import amount, clipped, count
@@ -17,7 +18,9 @@ Control: TypeAlias = Literal[
 ]
 Place: TypeAlias = tuple[str, ...]
 _FORMATS: dict[str, Control] = {"date": "date", "time": "time", "date-time": "datetime"}
-_DEEPEST, _MOST_FIELDS, _MOST_CHOICES, _MOST_REFERENCES = 3, 100, 300, 10
+_DEEPEST, _LEAST_FIELDS, _MOST_FIELDS, _MOST_CHOICES, _MOST_REFERENCES = 3, 5, 100, 300, 10
+_MOST_CHARACTERS, _CHOICE_CHARACTERS = 200_000, 40
+_OPTION = 200  # units of work
 _LIMITS = {
     "minimum": "at least",
     "exclusiveMinimum": "more than",
@@ -80,16 +83,17 @@ class Form(NamedTuple):
         return (f"{label}: yes", f"{label}: no") if place else ("Yes", "No")
 
 
-def form_for(schema: Value) -> Form:
-    builder = _Builder(schema)
+def form_for(schema: Value, among: int = 1) -> Form:
+    """References let a small schema ask for much, so a card's forms share one room. The rest is typed as JSON."""
+    builder = _Builder(schema, max(_LEAST_FIELDS, _MOST_FIELDS // among), _MOST_CHARACTERS // among)
     fields = list(builder.fields(schema, (), "", schema != {}))
     questions = [field for field in fields if field.required and json.dumps(field.choices) == "[true, false]"]
     return Form(fields, builder.blanks, questions[0] if len(questions) == 1 else None)
 
 
 class _Builder:
-    def __init__(self, root: Value) -> None:
-        self._root, self._room = root, _MOST_FIELDS
+    def __init__(self, root: Value, fields: int, characters: int) -> None:
+        self._root, self._room, self._characters = root, fields, characters
         self.blanks: dict[str, str] = {}
 
     def fields(self, written: Value, place: Place, outer_label: str, required: bool) -> Iterator[Field]:
@@ -126,7 +130,7 @@ class _Builder:
             if not isinstance(schema, dict):
                 return {}, takes_null
             rest = {key: value for key, value in schema.items() if key not in ("$ref", "anyOf")}
-            options = [option for option in schema.get("anyOf", ()) if option != {"type": "null"}]
+            options = [option for option in charged(schema.get("anyOf", []), _OPTION) if option != {"type": "null"}]
             takes_null |= len(options) < len(schema.get("anyOf", ()))
             if "$ref" in schema:
                 schema = self._root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"), {}) | rest
@@ -166,7 +170,15 @@ class _Builder:
         if control == "number":
             attributes = {"min": schema.get("minimum"), "max": schema.get("maximum"), "step": "any"}
             attributes |= {"step": 1} if schema["type"] == "integer" and type(attributes["min"]) is not float else {}
-        return Field(place, control, label, hint, required, choices, schema.get("default"), attributes)
+        default = schema.get("default") if self._has_room_for([schema.get("default")]) else None
+        if choices and not self._has_room_for(choices):
+            control, choices = "json", []
+        return Field(place, control, label, hint, required, choices, default, attributes)
+
+    def _has_room_for(self, values: list[Value]) -> bool:
+        if self._characters > 0:
+            self._characters -= len(json.dumps(values)) + _CHOICE_CHARACTERS * len(values)
+        return self._characters > 0
 
 
 def _choices(schema: dict[str, Value]) -> list[Value]:

@@ -1,7 +1,7 @@
 """The list of Instances, an Instance's page, and the page of one of its Works."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -10,13 +10,15 @@ from fastapi import APIRouter, Response
 
 from spectre.errors import NotFound
 from spectre.generations.bindings import StateBinding
-from spectre.server.access import AnyCaller, Reader, access_of
+from spectre.generations.instances import Activation
+from spectre.server.access import AnyCaller, Caller, Reader, access_of
 from spectre.server.console.figures import drawing_of
 from spectre.server.console.forms import form_for
 from spectre.server.console.rendering import page
 from spectre.server.console.sources import lines_of
 from spectre.server.listing import instance_page
 from spectre.server.urls import Segment
+from spectre.skills.definitions import Candidate
 from spectre.store.damage import Corrupt
 
 router = APIRouter(prefix="/instances")
@@ -25,15 +27,21 @@ _ROWS, _RECENT, _SCHEDULES = 50, 10, 20
 
 @router.get("")
 async def instances(caller: AnyCaller, after: str = "") -> Response:
-    listed, runtime = await instance_page(caller, _ROWS, after), await caller.runtime("read")
-    rows, candidates = {}, {}
+    listed, activations, lifecycles = await instance_page(caller, _ROWS, after), {}, {}
     for id in listed.instances:
         instance = (await caller.grant(id, "read")).instance
-        activation = await instance.activation()
-        rows[id] = activation, activation and (await instance.definitions())[activation.definition_ref]
-        if activation and activation.candidate_ref not in candidates:
-            candidates[activation.candidate_ref] = await runtime.candidate(activation.candidate_ref)
-    return await page(caller, "instances.html", "", rows=rows, candidates=candidates, after=after, next=listed.next)
+        if activation := await instance.activation():
+            activations[id], lifecycles[id] = activation, (await instance.definitions())[activation.definition_ref]
+    found = {"activations": activations, "lifecycles": lifecycles, "listed": listed, "after": after}
+    return await page(caller, "instances.html", "", **found, candidates=await _candidates(caller, activations.values()))
+
+
+async def _candidates(caller: Caller, activations: Iterable[Activation]) -> dict[str, Candidate]:
+    found = {}
+    for ref in {activation.candidate_ref for activation in activations}:
+        with suppress(NotFound):  # a checkpoint leaves out the Definitions that were purged
+            found[ref] = await access_of(caller.request).runtime.candidate(ref)
+    return found
 
 
 @router.get("/{instance}")
@@ -53,7 +61,7 @@ async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") 
         "instance.html",
         instance.id,
         activations=activations,
-        candidates={each.candidate_ref: await access.runtime.candidate(each.candidate_ref) for each in activations},
+        candidates=await _candidates(caller, activations),
         definitions=await instance.definitions(),
         authority=authority,
         works=works,

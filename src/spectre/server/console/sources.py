@@ -10,6 +10,7 @@ from markupsafe import Markup, escape
 
 from spectre.program.program import Program
 from spectre.server.console.formats import span, visible
+from spectre.values.meter import charged
 from spectre.views.timelines import Row, Timeline
 
 # No closing quote is required, so nothing is ever read twice.
@@ -22,6 +23,7 @@ _TOKEN = re.compile(
       | (?P<other>[^\w\#'"]++)""",
     re.VERBOSE,
 )
+_PIECE = 3_000  # units of work
 
 
 class Line(NamedTuple):
@@ -49,7 +51,7 @@ def lines_run(program: Program, told: Timeline) -> list[Line]:
 @lru_cache(16)
 def _coloured(source: str) -> list[Markup]:
     pieces = []
-    for token in _TOKEN.finditer(source.rstrip().expandtabs(4)):
+    for token in charged(list(_TOKEN.finditer(source.rstrip().expandtabs(4))), _PIECE):
         kind = "key" if keyword.iskeyword(token["word"] or "") else token.lastgroup or ""
         parts = token[0].split("\n")
         pieces.append(

@@ -21,7 +21,12 @@ export async function cover(card) {
   if (response.status === 204) return false;
   if (!response.ok && response.status !== 404) throw new Error(response.statusText);
   const ending = response.ok ? (await documentOf(response)).body.firstElementChild : element("removed").content.cloneNode(true);
-  card.querySelector(".cover").replaceChildren(ending);
+  const isKnown = card.querySelector(".cover [data-tidy]") && ending.querySelector("[data-tidy]");
+  if (!isKnown) card.querySelector(".cover").replaceChildren(ending);
+  if (card.querySelector("[data-over]")) {
+    card.dataset.key += " over"; // the same decision may open again, and is then a new card
+    main.dataset.seen = "";
+  }
   for (const forms of all(card, ".actions > :first-child, .toolbar")) forms.inert = true;
   return true;
 }
@@ -65,7 +70,7 @@ function report(failure) {
   element("why").textContent = isSignedOut ? "Your session has ended." : reason;
   element("renew")?.toggleAttribute("hidden", !isSignedOut);
   const ended = all(main, "[data-over]").length;
-  const news = [withheld && `${withheld} new`, ended && `${ended} settled`].filter(Boolean);
+  const news = [withheld && `${withheld} new`, ended && `${ended} settled`, ended >= MOST_ENDED && "not updating"].filter(Boolean);
   element("withheld").hidden = !withheld && ended < 2;
   element("news").textContent = news.join(", ");
 }

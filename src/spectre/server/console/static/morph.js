@@ -62,7 +62,7 @@ function morphNodes(parent, olds, freshes, run) {
   let cursor = before ? before.nextSibling : parent.firstChild;
   for (const [old, fresh] of pairs) {
     if (old) morph(old, fresh, run);
-    else if (fresh.matches?.(".decision")) arrive(fresh);
+    if (fresh.matches?.(".decision")) arrive(old ?? fresh);
     if (old?.nodeType === Node.ELEMENT_NODE) {
       // Moving an element would reset its scrolling, so the blank text before it moves instead.
       while (cursor !== old && cursor?.nodeType === Node.TEXT_NODE && !cursor.data.trim()) cursor = cursor.nextSibling;
@@ -72,7 +72,7 @@ function morphNodes(parent, olds, freshes, run) {
   }
 }
 
-// A finger may already be on its way to the place where a new decision appears.
+// A finger may already be on its way to the place where a decision appears, or to which it moves.
 function arrive(card) {
   card.inert = true;
   card.animate({ opacity: [0.2, 1] }, 700);
