@@ -142,3 +142,10 @@ def test_an_answer_follows_its_call_and_covers_no_other_and_a_dropped_rule_is_se
         shop.run("it", {"cents": 1, "to": "thief"}, id="denied")
     with Runtime(bank([]), sqlite_store) as runtime:
         assert runtime.replay(new, limit=1).needs_live[0].needs.startswith("'pay'")
+
+
+def test_a_replay_that_is_begun_again_in_the_side_lane_still_has_its_descendants_answers(runtime):
+    text = "def it():\n    each(_one, [200])\n    for number in range(200):\n        look(number)\n"
+    shop = runtime.instance()
+    shop.approve_loop(shop.run(script(text + ONE), id="it").id)
+    assert shop.wait_loop("it").status == "completed" and runtime.replay().same == 1

@@ -49,13 +49,12 @@ class Host(NamedTuple):
         return call and replace(call, input=input)  # a default may be random, and a report must not be
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class PastAnswer:
     """A person's decision, as far as it concerns one call."""
 
     question: Question
     decision: Decision
-    is_used: bool = False
 
 
 class PastAnswers:
@@ -63,13 +62,14 @@ class PastAnswers:
 
     def __init__(self, answers: Iterable[tuple[Owner, PastAnswer]]) -> None:
         self._queues: dict[object, deque[PastAnswer]] = defaultdict(deque)
+        self.used: set[PastAnswer] = set()
         for owner, answer in answers:
             self._queues[owner, answer.question].append(answer)
             self._queues[answer.question[:2]].append(answer)
 
     def find(self, owner: Owner, question: Question) -> PastAnswer | None:
         for queue in (self._queues[owner, question], self._queues[question[:2]]):
-            while queue and queue[0].is_used:
+            while queue and queue[0] in self.used:
                 queue.popleft()
             if queue:
                 return queue[0]

@@ -188,7 +188,7 @@ class Replayer(TreePlayer):
             answer = self._past_answers.find(self.owner, self._question(call.item))
             if answer is None or answer.decision.approved != decision.approved:
                 return self._note_need_of_approval(call)
-            answer.is_used = True
+            self._past_answers.used.add(answer)
         self._use(decision)
         return self._decide(decision)
 
