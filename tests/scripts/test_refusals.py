@@ -37,6 +37,7 @@ def cases(*rows):
 
 
 @cases(
+    ("def main():\n    return«\u00a01", "non-breaking space"),
     ("def main(): pass\n«main()", "move this into a `def`"),
     ("def main(): pass\n«def main(): pass", "defined twice; rename one"),
     ("«class Order: pass\ndef main(): return Order(id=1)", "use a dict for a record"),

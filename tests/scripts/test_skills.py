@@ -185,6 +185,7 @@ def test_a_prompts_values_go_beside_its_text():
 def test_a_file_and_a_document_hold_a_script(agent, runtime, tmp_path):
     (path := tmp_path / "refunds.py").write_text(REFUND)
     assert Skill.load(path).digest == Skill.from_script(REFUND, id="refunds").digest
+    assert Skill.load(path.rename(tmp_path / "Refunds.PY")).id == "Refunds"
     route = {"id": "refund", "match": "refund {id}", "work": "refund_order", "input": {"order_id": "input.params.id"}}
     document = {"id": "refunds", "version": 1, "script": REFUND, "routes": [route]}
     assert agent.check(document).problems == []

@@ -149,6 +149,15 @@ def test_a_comment_in_json_is_named_and_never_becomes_data(text, line):
     assert (problem.line, "JSON has no comments" in problem.message) == (line, True)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("```json\n{}\n```", "Markdown fence"), ("// why\n{}", "no comments"), ("[1,\n]", "trailing comma")],
+)
+def test_where_only_json_will_do_the_usual_mistakes_are_named(text, cause):
+    with pytest.raises(Invalid, match=cause):
+        parse(text, yaml=False)
+
+
 def test_a_control_character_is_refused_with_its_line():
     assert refusal_of("a: \u00e9\u00e9\u00e9\u00e9\u00e9\u00e9\nb: \x7f\nc: 1\nd: 1").problems[0].line == 2
 

@@ -100,6 +100,8 @@ class _Screen:
     def _word(self, word: str, start: int) -> None:
         if word == "lambda":
             self._lambdas += 1
+        if "\u00a0" in word:
+            raise Unfit(start + word.index("\u00a0"), "there is a non-breaking space here; type a plain one")
         # Python changes some names silently, and which letters it knows depends on its version.
         if not word.isascii() and (
             not is_normalized("NFKC", word)

@@ -83,7 +83,7 @@ def _is_made(prompt: str) -> bool:
 def script_id(path: str | PathLike[str]) -> str | None:
     """The stem of a `.py` file."""
     file = PurePath(fspath(path)) if isinstance(path, str | PathLike) else PurePath()
-    return file.stem if file.suffix == ".py" else None
+    return file.stem if file.suffix.lower() == ".py" else None
 
 
 def is_script(text: object) -> bool:

@@ -42,7 +42,7 @@ def parse(
         parsed = ParsedDocument(json.loads(text, object_pairs_hook=_unique))
     except json.JSONDecodeError as error:
         if not yaml:
-            raise Invalid.at("", "syntax", f"not JSON: {error.msg} at column {error.colno}", error.lineno) from None
+            raise _not_json(text, error) from None
         parsed = _parse_as_yaml(text, limit, depth, error)
     except RecursionError:
         raise too_deep(None) from None
@@ -63,6 +63,17 @@ def _unique(pairs: list[tuple[str, Value]]) -> dict[str, Value]:
             raise repeated_key(key, None)
         result[key] = value
     return result
+
+
+def _not_json(text: str, error: json.JSONDecodeError) -> Invalid:
+    message, rest = f"not JSON: {error.msg} at column {error.colno}", text[error.pos : error.pos + 3]
+    if rest == "```":
+        message += " (take the Markdown fence away)"
+    elif rest.startswith(("//", "/*", "#")):
+        message += " (JSON has no comments)"
+    elif rest.startswith(("]", "}")) and text[: error.pos].rstrip().endswith(","):
+        message += " (take the trailing comma away)"
+    return Invalid.at("", "syntax", message, error.lineno)
 
 
 def _parse_as_yaml(text: str, limit: int, depth: int, as_json: json.JSONDecodeError) -> ParsedDocument:
