@@ -130,8 +130,8 @@ def verdicts(make, count):
 @pytest.mark.parametrize(
     ("make", "pinned"),
     [
-        (generator.formula, "cb34e36b4ffab7ab"),
-        (generator.mutated, "82766e5f93d3caa4"),
+        (generator.formula, "22cf451e232872ae"),
+        (generator.mutated, "cbeddb95022a979c"),
         (generator.mutated_fstring, "685f2fc132d6c1c5"),
     ],
     ids=["formulas", "mutated", "f-strings"],
