@@ -29,9 +29,9 @@ _ROUND_UNITS = 5 * SLICE
 """What one Instance may spend on the event loop before the others get a round."""
 _SHARED_ROUND_UNITS, _SHARED_SECONDS = SLICE // 2, 2
 """It is less for a while after another Instance has done something. Longer rounds share more commits."""
-_LONE_SLICE = 10 * SLICE
+_LONE_SLICE = 20 * SLICE
 """While no other Instance does anything, work of up to this size is spared the trip to a thread."""
-_LONE_UNITS_FOR_A_BYTE_OF_MEMORY = 0.02
+_LONE_UNITS_FOR_A_BYTE_OF_MEMORY = 0.04
 """Such work asks for no room first, so it must be small beside the worker's memory."""
 _LEAST_UNITS = 20_000
 _INSTANCES_COUNTED = 1_000
