@@ -160,6 +160,7 @@ USES = ["{0} + {0}", "{0} * 2", "-{0}", "{0} > '10.00'", "'1' == {0}", "{0} != {
 USES += ["1 if {0} else 2", "[1 for n in 'a' if {0}]", "sorted([{0}])", "min({0}, '1')", "max([{0}])", "sum([{0}])"]
 USES += ["{0} in ['1']", "'1' in [{0}]", "any([{0}])", "sorted('ab', key=lambda n: (n, {0}))", "[{0}].count('1')"]
 USES += ["input and {0} < '1'"]
+ORDERINGS = [use for use in USES if use.startswith(("sorted", "max"))]
 TRUTH_TESTS = ["not {0}", "{0} or 1", "bool({0})", "1 if {0} else 2", "[1 for n in 'a' if {0}]", "any([{0}])"]
 """A time is always true, as its text is."""
 
@@ -192,7 +193,8 @@ def test_text_that_is_marked_as_a_decimal_or_a_time_must_be_converted(marked, ad
     }
     uses = {f"use{at}": set_(f"= {use.format(marked)}") for at, use in enumerate(USES)}
     problems = agent.check(document(nodes | uses)).problems
-    misread = [name for name, use in zip(uses, USES, strict=True) if "fromiso" not in advice or use not in TRUTH_TESTS]
+    sound = TRUTH_TESTS * ("fromiso" in advice) + ORDERINGS * ("`date.from" in advice)
+    misread = [name for name, use in zip(uses, USES, strict=True) if use not in sound]
     assert {(each.code, each.path) for each in problems} == {("unconverted_text", f"nodes.{n}.value") for n in misread}
     assert all(advice in each.message for each in problems)
 

@@ -136,6 +136,11 @@ GRAMMAR = {
     ],
 }
 SOURCES = ["{list}", "{list}[:2]", "range({small})", "at_most(3, {list})", "list(xs)", "range({int} % 3)", "[{int}, 1]"]
+ALIASES = ["ALIAS = rows[{small} - 1]", 'ALIAS = g.setdefault("b", [[]])', 'ALIAS = g["a"][0]', "ALIAS = g.a"]
+ALIASES += ["for ALIAS in rows:"]
+ALIASES += ["for a, ALIAS in enumerate(rows[:1]):", "for ALIAS in g.values():", "for ALIAS in g.a:"]
+BESIDE_AN_ALIAS = ["ALIAS.append(7)", "ALIAS[0] = [a]", "log(ALIAS.pop())"] * 3 + ["log(ALIAS)", "{sharing}"]
+BESIDE_AN_ALIAS += ["rows.reverse()", "rows[0] = [9]", 'g["a"] = [[8]]', "rows[1].append(5)", "xs = ALIAS", "g.a.pop()"]
 HEADING = """\
 LIMIT = 3
 SIZES = [1, 2]
@@ -201,6 +206,8 @@ class Generator:
         def otherwise():
             return ["else:", *block()] if chance.random() < 0.3 else []
 
+        if self.shares and depth < 2 and chance.random() < 0.3:
+            return self.alias()
         if self.shares and (depth >= 2 or roll < 0.8):
             line = expand("{sharing}")
             return ["try:", f"    {line}", "except Exception:", "    pass"] if chance.random() < 0.8 else [line]
@@ -236,6 +243,14 @@ class Generator:
             lines += [f"except {name}:"] * (not is_named) + block(in_handler=True)
         keeps = "    last = error" in lines
         return lines + otherwise() + [chance.choice(["log(str(last))", "if last: raise last"])] * keeps
+
+    def alias(self):
+        """A name for a part of a variable, and changes through it and beside it."""
+        name, head = f"part{self.random.randrange(100)}", self.expand(self.random.choice(ALIASES))
+        lines = [self.expand(self.random.choice(BESIDE_AN_ALIAS)) for _ in range(self.random.randint(1, 3))]
+        margin = "    " if head.endswith(":") else ""
+        body = [head, *(margin + line for line in lines)]
+        return ["try:", *("    " + line.replace("ALIAS", name) for line in body), "except Exception:", "    pass"]
 
     def outermost(self):
         lines = self.statement(0, False, False)

@@ -61,6 +61,48 @@ COMPLETES = {
         except TypeError:
             return 1
     """,
+    "a generator that is unpacked": "a, b = (int(e) for e in '12')\nreturn a + b",
+    "a name for an entry": """
+        totals = {}
+        for e in given:
+            entry = totals.setdefault(str(e), {"n": 0, "seen": []})
+            e += 1
+            entry["n"] += number(e)
+            seen = entry.seen
+            seen.append(e)
+            log(entry)
+        one, other = "4", "0"
+        a = totals[one]
+        b = totals[other]
+        a.n -= 1
+        b.n += a.n
+        return totals
+    """,
+    "a loop's item that is changed": """
+        rows, groups = records(1), {"a": [1], "b": []}
+        for row in rows:
+            row["n"] += 1
+        for at, row in enumerate(at_most(5, rows)):
+            row.tags.append(at)
+        for row in rows[:1]:
+            del row["inner"]
+        for key, group in groups.items():
+            group.append(key)
+        for group in groups.values():
+            group.reverse()
+        for row in rows:
+            for tags in [row.tags]:
+                log(tags)
+        nested = [{"lines": [{"n": 1}, {"n": 2}]}]
+        for order in nested:
+            for line in order.lines:
+                line.n *= 2
+        out = []
+        for new in records(2):
+            new.n = 0
+            out.append(new)
+        return [rows, groups, nested, out, [row.n for row in rows]]
+    """,
     "a change of a copy": "for e in list(given):\n    given.remove(e)\nreturn given",
     "a helper's change": "def main():\n    _add(given)\n    return given\ndef _add(xs):\n    xs.append(1)",
     "if and match": """
@@ -223,6 +265,15 @@ def test_a_map_of_types_is_a_type():
     assert Run(skill, "main", {"line": line}).outcome == ["completed", ["2.20", 1]]
     with pytest.raises(Invalid, match="sku"):
         Run(skill, "main", {"line": line | {"sku": 1}})
+
+
+def test_a_loop_over_a_dict_is_not_taken_for_one_over_its_values():
+    ended = run("d = record(1)\nfor key in d:\n    key.append(1)\nreturn list(d.values())")
+    assert "loop over values()" in ended.loop.error.message
+
+
+def test_a_loop_saves_no_item_that_has_no_name():
+    assert "_" not in run("for _ in range(2):\n    log(1)").loop.state.value
 
 
 def test_imports_are_accepted():

@@ -32,7 +32,7 @@ def as_written(part: Part, name_of: Callable[[str], str], items: Collection[str]
                 return Local(name_of(key))
             case tree.Pack(value) | tree.Unpack(value) | tree.Call("$timeout" | "$instant" | "$duration", [value]):
                 return whole(value)
-            case tree.Call("$operand", [_, _, value, _]) | tree.Call("$constant" | "$json", [value]):
+            case tree.Call("$operand", [_, _, value, _]) | tree.Call("$constant" | "$json" | "$listed", [value]):
                 return whole(value)
             case tree.Call("$keywords", (), keywords):
                 return tree.Call("dict", (), inner(keywords))

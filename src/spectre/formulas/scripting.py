@@ -55,6 +55,12 @@ def _lacks(members: Any, member: Any, /) -> bool:
     return to_key(member) not in members.members
 
 
+def _listed(items: Any, /) -> bool:
+    if type(items) in (dict, OrderedSet, str) and items:
+        raise Refusal("a loop's item can only be changed in place if it is in a list; for a dict, loop over values()")
+    return True
+
+
 def _put(owner: Any, key: Any, value: Any, /) -> None:
     if type(owner) is dict:
         owner[to_key(key)] = value
@@ -173,6 +179,7 @@ SCRIPT_FUNCTIONS: dict[str, Function] = {
     "$has": Function(_has),
     "$key": Function(_key, 4_000),
     "$lacks": Function(_lacks),
+    "$listed": Function(_listed),
     "$changed": Function(lambda owner, method, /, *given, **named: _apply(owner, method, given, named)[0], 4_000),
     "$taken": Function(lambda owner, /, *given: _apply(owner, "pop", given, {})[1], 4_000),
     "$operand": Function(_operand),

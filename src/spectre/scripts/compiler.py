@@ -2,6 +2,7 @@
 
 source       read the text
 module       find the imports, the constants and the `def`s
+aliases      in a second round, write a name for a part of a variable as the path to it
 names        decide what each call means
 lowering     make a graph of instructions for each `def`
 liveness     refuse to read a variable that may have no value
@@ -20,6 +21,7 @@ from dataclasses import dataclass, field
 
 from spectre.errors import Problem, quote
 from spectre.program.outline import MAX_NODES
+from spectre.scripts.aliases import rewrite_aliases
 from spectre.scripts.changes import expand_changes
 from spectre.scripts.emission import Emitted, emit
 from spectre.scripts.graph import Routine
@@ -53,10 +55,20 @@ class Compiled:
 
 def compile_script(text: str, version: Value = 1, declared_prompts: Collection[str] = ()) -> Compiled:
     """`text` is normalized. Raises nothing but `TooCostly`."""
+    first = _compile(text, version, declared_prompts, set())
+    if not (shared := {problem.line or 0 for problem in first.problems if problem.code == "shared_change"}):
+        return first
+    second = _compile(text, version, declared_prompts, shared)
+    return second if set(second.problems) < set(first.problems) else first
+
+
+def _compile(text: str, version: Value, declared_prompts: Collection[str], shared_lines: set[int]) -> Compiled:
     source = Source(text)
     if (syntax := source.parse()) is None:
         return Compiled(in_order(source.problems), [])
     module = read_module(syntax, source)
+    if shared_lines:
+        rewrite_aliases(module, shared_lines)
     script = Script(source, module, resolve_names(module, source), declared_prompts, expanded)
     try:
         emitted = [_finish(routine, function, source, version) for routine, function in _lower(script)]

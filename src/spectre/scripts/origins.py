@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from spectre.formulas import tree
 from spectre.formulas.tree import Constant, Part
 from spectre.scripts.graph import Read, Variable
+from spectre.scripts.kinds import fact_of
 from spectre.values.meter import charge
 
 Keys: TypeAlias = tuple[str | None, ...]
@@ -198,6 +199,8 @@ def _call(part: tree.Call, bound: Mapping[str, Origins]) -> Origins:
             return [Origin((), SEVERAL, ())]
         case "$json":
             return given[0]
+        case "list" | "sorted" if given and fact_of(part.arguments[0]).kind == "dict":
+            return []  # no key can be changed
         case function if function in _SAME_ITEMS:
             return under(None, items)
         case "enumerate" | "zip":

@@ -78,8 +78,8 @@ def _advice(target: Node, holder: Variable, iterators: set[Variable]) -> str:
     else:
         seen = f"{quote(holder.name)} may hold it too, and is read later"
     return (
-        f"{changed} cannot be changed in place, since {seen}; change it through that one name alone, "
-        "or build a new value, as in x = {**x, key: value} or x = x + [item]"
+        f"{changed} cannot be changed in place, since {seen}; change it by its whole path, as in "
+        "totals[key]['n'] += 1, or, to leave the other as it is, write x = {**x, key: value} or x = x + [item]"
     )
 
 

@@ -155,7 +155,7 @@ def _drop_unread(instructions: list[Instruction]) -> None:
     readers, _ = _uses(instructions)
     for instruction in instructions:
         for edge, variable in list(instruction.writes.items()):
-            if not variable.is_temporary or variable in readers:
+            if variable in readers or not (variable.is_temporary or (variable.name == "_" and edge == "body")):
                 continue
             if instruction.kind != "set" or edge == "on_error":
                 del instruction.writes[edge]

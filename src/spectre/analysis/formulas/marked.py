@@ -19,14 +19,20 @@ def require_converted(point: Point, operand: Operand, use: str, *, inside: bool 
 
     With `inside`, the items of sequences count too.
     """
+
+    def misread(shape: Shape) -> frozenset[str]:
+        """Dates are in the same order as their texts."""
+        marks = marks_of(shape)
+        return frozenset() if use == "ordering" and marks == {"date"} else marks
+
     shape, level = operand.shape, 0
-    while not marks_of(shape):
+    while not misread(shape):
         if not (inside and shape.list) or level == _MOST_LEVELS:
             return False
         # Each position is taken apart from the others, so that `(total, name)` is certain to hold marked text.
         items = [*shape.list.listed().values(), shape.list.rest]
         point.shapes.spend(len(items))
-        shape, level = next(filter(marks_of, items), None) or point.shapes.item(shape), level + 1
+        shape, level = next(filter(misread, items), None) or point.shapes.item(shape), level + 1
     mark, certain = min(marks_of(shape)), shape.formats.isdisjoint(PLAIN) and "any" not in shape.kinds
 
     def message(words: Words) -> str:

@@ -4,7 +4,7 @@ import ast
 
 from spectre.formulas import tree
 from spectre.formulas.tree import NONE, Constant, Node
-from spectre.scripts.graph import REFUSED, Instruction, compare
+from spectre.scripts.graph import REFUSED, Instruction, call, compare
 from spectre.scripts.lowering import exceptions, expressions, loops, targets
 from spectre.scripts.lowering.builder import Builder
 
@@ -33,6 +33,11 @@ def _statement(build: Builder, statement: ast.stmt) -> None:
                 build.probe(result)
         case ast.Assign([ast.Name(name)], expression) if holder := build.keeper_of_errors(name):
             exceptions.keep(build, holder, expression)
+        case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp(element, clauses) as expression) if (
+            expression not in build.script.names.acting
+        ):
+            listed = ast.copy_location(ast.ListComp(element, clauses), expression)
+            targets.assign(build, target, expressions.value(build, listed))
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
             targets.assign(build, target, expressions.value(build, expression))
         case ast.Assign(several, expression):
@@ -105,6 +110,8 @@ def _if(build: Builder, statement: ast.If) -> None:
 def _loop(build: Builder, statement: ast.For | ast.While) -> None:
     done, end = build.label(), build.label()
     if isinstance(statement, ast.For):
+        if build.frame.function and (listed := build.frame.function.indexed.get(statement)):
+            build.probe(call("$listed", expressions.value(build, listed)))
         passes = loops.over(build, statement.target, loops.items_of(build, statement.iter), statement, done)
     else:
         passes = loops.as_long_as(build, statement, done)

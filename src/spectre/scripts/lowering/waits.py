@@ -35,10 +35,10 @@ def lower(build: Builder, expression: ast.Call, name: str) -> Node:
     return build.refuse(expression, f'write 1 to {MAX_SIGNALS} signals out, as in wait_any({{"yes": bool, "no": str}})')
 
 
-def flag(build: Builder, expression: ast.expr) -> bool:
+def flag(build: Builder, expression: ast.expr, advice: str = "True or False") -> bool:
     given = expressions.value(build, expression)
     if given is not REFUSED and not (isinstance(given, Constant) and type(given.value) is bool):
-        build.refuse(expression, "this must be known before the script runs; write True or False")
+        build.refuse(expression, f"this must be known before the script runs; write {advice}")
     return given == Constant(True)
 
 
@@ -81,7 +81,7 @@ def _waiting(build: Builder, given: dict[str, ast.expr], signals: list[str]) -> 
         limits["timeout_ms"] = _milliseconds(build, expressions.value(build, given["timeout"]), "$timeout")
     if "until" in given:
         limits["until"] = call("$instant", expressions.value(build, given["until"]))
-    continues = "continues" in given and flag(build, given["continues"])
+    continues = "continues" in given and flag(build, given["continues"], "continues=True, which suits a first pass too")
     wait = _add_wait(build, limits, goes_on=False)
     if continues:
         wait.fields["continues"] = True
