@@ -3,11 +3,12 @@ import sqlite3
 from contextlib import ExitStack, closing
 
 import pytest
+from pydantic import PositiveInt
 
-from spectre import Agent, Invalid, OperationError, Runtime, Skill, Throttle
+from spectre import Agent, Authority, Invalid, OperationError, Runtime, Skill, Throttle, digest, rehearse
 from spectre.store.records import LoopRow
 from spectre.testing import Clock
-from spectre.worker.driver import Driver
+from spectre.worker.pilot import Pilot
 from tests.rules.provider import LOOK, SEND, Provider, each_of, queued
 from tests.support.building import eventually, reaches
 
@@ -96,7 +97,7 @@ def test_a_parent_in_line_hears_of_its_child(store):
 
 
 def test_a_parent_whose_child_wins_just_as_it_joins_the_line_goes_on(store, monkeypatch):
-    provider, stand_in_line = Provider(ONE_AN_HOUR), Driver._stand_in_line
+    provider, line_to_join = Provider(ONE_AN_HOUR), Pilot.line_to_join
     text = "def _quick():\n    wait('go', int)\n\ndef it():\n    send(1)\n    first(_quick(), send(2))\n    look(3)\n"
 
     def let_the_child_win():
@@ -104,17 +105,56 @@ def test_a_parent_whose_child_wins_just_as_it_joins_the_line_goes_on(store, monk
         shop.signal_loop("it", "go", 1, signal_id="kept by the root")
         eventually(lambda: shop.loops(parent="it", status="completed"))
 
-    async def overtaken(driver, now):
-        await stand_in_line(driver, now)
-        if driver.seat.leaving:
+    async def overtaken(pilot, now):
+        if joining := await line_to_join(pilot, now):
             monkeypatch.undo()
             await asyncio.to_thread(let_the_child_win)
+        return joining
 
-    monkeypatch.setattr(Driver, "_stand_in_line", overtaken)
+    monkeypatch.setattr(Pilot, "line_to_join", overtaken)
     with Runtime(provider.agent, store) as runtime:
         shop = runtime.instance()
         shop.start(Skill.from_script(text, id="it"), id="it")
         assert shop.wait_loop("it", timeout=20).status == "completed" and len(provider.calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("branches", "winner"),
+    [
+        ("send(2), look(3)", 1),
+        ("send(2), send(3), _child(4)", 2),
+        ("send(2), broken(3), strict(number), look(5)", 3),
+        ("send(2), ruled(3)", 1),
+        ("send(2), broken(3), _broken_child(4)", 0),
+    ],
+)
+def test_a_branch_that_waits_for_a_permit_holds_up_no_other_of_its_race(store, branches, winner):
+    provider, clock = Provider(ONE_AN_HOUR), Clock()
+
+    @provider.agent.operation(side_effect="none")
+    def broken(value):
+        raise OperationError("broken")
+
+    provider.agent.operation("strict", side_effect="none", input=PositiveInt)(lambda value: value)
+    provider.agent.operation("ruled", side_effect="none")(lambda value: value)
+    helpers = "def _child(n: int):\n    return look(n)\n\ndef _broken_child(n: int):\n    return broken(n)\n"
+    race = Skill.from_script(f"def it(number: int):\n    return first({branches})[0]\n\n{helpers}", id="it")
+    with Runtime(provider.agent, store, clock=clock) as runtime:
+        shop = runtime.instance()
+        shop.run(SEND, 1)
+        shop.start(race, {"number": 0}, id="it", authority=Authority(require_approval={"ruled": True}))
+        if "ruled" in branches:
+            shop.approve_loop(reaches(shop, "it", "waiting").id)
+        if not winner:
+            eventually(lambda: (view := shop.loop("it")).queued and view.children == {"failed": 1})
+            clock.advance(minutes=61)
+        view = shop.wait_loop("it", timeout=20)
+        assert (view.output, len(provider.calls)) == (winner, 1 if winner else 2)
+        assert rehearse(race, {"number": 0}, shop.recordings("it")).outcome_digest == digest(winner)
+        assert runtime.replay().same == 2
+        with Runtime(provider.agent, ":memory:") as other:
+            other.restore(shop.checkpoint())
+            assert other.instance().loop("it").output == winner
 
 
 def test_retry_after_is_the_least_back_off_up_to_a_cap_and_holds_the_throttle(store):

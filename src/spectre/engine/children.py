@@ -74,7 +74,7 @@ def unreserved(loop: Loop, limits: Limits) -> Limits:
 
 def spawn(loop: Loop, event: Spawned) -> None:
     assert loop.fan is not None
-    loop.activity = loop.fan.past_next_item()
+    loop.activity = loop.fan.past(event.item)
     loop.children = loop.children | {event.item: Child(event.id, event.share, loop.duration_ms)}
     loop.reserved = loop.reserved.plus(event.share)
 

@@ -105,7 +105,7 @@ def require_amendable(program: Program, loop: Loop, changes: list[tuple[Path, Va
             allowed = ", ".join(quote(join(*mutable)) for mutable in program.mutable_paths) or "none"
             problems.add(join(*path), "immutable_path", f"is not at or below a mutable path (here: {allowed})")
     problems.refuse("the amendment")
-    if loop.visits or loop.kept or (loop.fan and (loop.fan.started or loop.fan.kept)):
+    if loop.visits or loop.kept or (loop.fan and (loop.fan.has_begun or loop.fan.kept)):
         raise Conflict(f"a visit to {quote(loop.node)} is unsettled, and its input is fixed", code="visit_unsettled")
 
 

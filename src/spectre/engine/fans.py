@@ -134,7 +134,7 @@ def item_outcomes(fan: Fan, blocked: dict[int, Visit]) -> list[Value]:
     outcomes: list[Value] = [{"index": index, "status": "not_started"} for index in range(len(fan.items))]
     if isinstance(fan, Joining):
         for index, name in enumerate(fan.items):
-            outcomes[index] |= {"name": name} | ({"status": "started"} if index < fan.started else {})
+            outcomes[index] |= {"name": name} | ({} if fan.is_unstarted(index) else {"status": "started"})
     for index, result in fan.results.items():
         has_failed = fan.collects and not result["ok"]
         outcomes[index] |= {"status": "error", **result["error"]} if has_failed else {"status": "ok"}

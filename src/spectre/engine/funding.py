@@ -56,10 +56,11 @@ class Funding(NamedTuple):
     def _rivals(self, loop: Loop, item: int) -> list[tuple[Share, int]]:
         """The needs of the items that are to run beside this one, and have no share yet."""
         assert loop.fan is not None
-        node, later = self.works.programs[self.name].nodes[loop.node], range(item + 1, len(loop.fan.items))
+        node, count = self.works.programs[self.name].nodes[loop.node], len(loop.fan.items)
         if isinstance(node, EachWork):
-            return [(self._need(loop, item), min(len(later), node.concurrency - len(loop.children) - 1))]
-        return [(self._need(loop, other), 1) for other in (*loop.visits, *later)]
+            return [(self._need(loop, item), min(count - item, node.concurrency - len(loop.children)) - 1)]
+        unstarted = [other for other in range(count) if other != item and loop.fan.is_unstarted(other)]
+        return [(self._need(loop, other), 1) for other in (*loop.visits, *unstarted)]
 
 
 def grant_again(loop: Loop, limits: Limits, had: Limits) -> Grant | None:

@@ -18,7 +18,7 @@ class InputCheck:
         assert loop.fan is not None
         self.visit, self._requests, self.is_skipped = loop.visit, loop.requests, is_skipped
         self._count = len(loop.fan.items)
-        self.checked = self._count if is_skipped else min(loop.visits, default=loop.fan.started)
+        self.checked = self._count if is_skipped else min([loop.fan.started, *loop.visits])
         self.widest = 1
         self.fault: Refused | None = None
         self._held: list[HeldCall] = []
@@ -39,7 +39,7 @@ class InputCheck:
         """It changes nothing until its work is done, so the side lane may begin it again."""
         assert loop.fan is not None
         item, visit = self.checked, loop.visits.get(self.checked)
-        if (item >= loop.fan.started and item not in loop.fan.kept) or (visit and visit.phase == "due"):
+        if loop.fan.is_unstarted(item) or (visit and visit.phase == "due"):
             argument = argument_for(program, loop, item, now, self.measuring(prepare))
             if isinstance(argument, Unapproved):
                 self._hold(argument.call, now)

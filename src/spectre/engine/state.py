@@ -139,14 +139,21 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     """The items whose results a rerun took over. They are never started."""
     first: int = 0
     """The first item that is not kept."""
+    ahead: frozenset[int] = frozenset()
+    """The branches of a race that were started while an earlier one waited for a permit."""
 
     @property
     def has_begun(self) -> bool:
-        return self.started > self.first
+        return self.started > self.first or bool(self.ahead)
 
-    def past_next_item(self) -> Self:
-        following = self.started + 1
-        while following in self.kept:
+    def is_unstarted(self, item: int) -> bool:
+        return item >= self.started and item not in self.kept and item not in self.ahead
+
+    def past(self, item: int) -> Self:
+        if item != self.started:
+            return replace(self, ahead=self.ahead | {item})
+        following = item + 1
+        while not self.is_unstarted(following):
             following += 1
         return replace(self, started=following)
 

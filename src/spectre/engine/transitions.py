@@ -310,8 +310,21 @@ def _for_next_item(program: Program, loop: Loop, fan: Fan) -> list[Command]:
         return []
     if not fan.is_race and (fan.failures or any(visit.phase == "blocked" for visit in landed(loop.visits).values())):
         return []
-    is_child = isinstance(visits.target_of(program, loop, fan.started), StepWork | EachWork)
-    return [Command("spawn" if is_child else "call", fan.started)]
+    return [_to_start(program, loop, fan.started)]
+
+
+def later_branches(program: Program, loop: Loop) -> list[Command]:
+    """Those of a race that may start before the next one, which `commands` names, if that must wait for a permit."""
+    if not ((fan := loop.fan) and fan.is_race):
+        return []
+    if not any(each.kind in ("call", "spawn") and each.item == fan.started for each in commands(program, loop)):
+        return []
+    return [_to_start(program, loop, item) for item in filter(fan.is_unstarted, range(fan.started + 1, len(fan.items)))]
+
+
+def _to_start(program: Program, loop: Loop, item: int) -> Command:
+    is_child = isinstance(visits.target_of(program, loop, item), StepWork | EachWork)
+    return Command("spawn" if is_child else "call", item)
 
 
 def wake_at(program: Program, loop: Loop) -> int | None:

@@ -58,7 +58,7 @@ def dispatch(loop: Loop, intent: Intent) -> None:
         assert intent.terms is not None
         visit = Visit(intent.terms)
         if loop.fan:
-            loop.activity = loop.fan.past_next_item()
+            loop.activity = loop.fan.past(intent.item)
     loop.attempts += 1
     if visit.retrying:
         loop.retries += 1
@@ -79,8 +79,8 @@ def dispatch(loop: Loop, intent: Intent) -> None:
 
 
 def refuse(program: Program, loop: Loop, event: Refused) -> None:
-    if (fan := loop.fan) and event.item == fan.started and (fan.is_race or (fan.collects and not event.fatal)):
-        loop.activity = fan.past_next_item()
+    if (fan := loop.fan) and fan.is_unstarted(event.item) and (fan.is_race or (fan.collects and not event.fatal)):
+        loop.activity = fan.past(event.item)
     _give_up(program, loop, event.item, Failure(event.code, event.message, loop.node, event.details), event.fatal)
 
 

@@ -49,6 +49,7 @@ from spectre.engine.transitions import (
     commands,
     input_of,
     judge,
+    later_branches,
     propose,
     status_of,
     stops_all,
@@ -229,9 +230,16 @@ class Player:
             yield self._wait_move(loop.waiting)
         else:
             yield from map(self._command_move, asked)
+            yield from self._moves_out_of_turn()
             yield from filter(None, map(self._visit_move, loop.visits))
         if loop.held_calls:
             yield self._decision_move() or Move(LAST, None, partial(self._note_need_of_approval, loop.held_calls[0]))
+
+    def _moves_out_of_turn(self) -> Iterator[Move]:
+        """Only an export can say that a branch passed one that waited for a permit."""
+        if self.owner in self.tape.exported:
+            moves = map(self._command_move, later_branches(self.program, self.loop))
+            yield from (move for move in moves if move.recording and 0 <= move.order < LAST)
 
     def _decision_move(self) -> Move | None:
         if (decision := self.tape.decision(self._owners)) is None:
@@ -375,7 +383,7 @@ class Player:
     # What the engine asks.
 
     def _call_command(self, item: int) -> Command | None:
-        asked = commands(self.program, self.loop)
+        asked = commands(self.program, self.loop) + later_branches(self.program, self.loop)
         return next((each for each in asked if each.kind in ("call", "spawn") and each.item == item), None)
 
     def _propose(self, command: Command) -> Intent | Refused | Requested | Unfunded | Asked:

@@ -26,6 +26,7 @@ class Permits:
         self.asking: TakePermit | None = None
         """What the next commit asks for."""
         self.closed_until: dict[Place, int] = {}
+        self.refused_items: set[int] = set()
 
     async def limits_on(self, operation: Operation[..., Any]) -> Limits:
         limits: Limits = {}
@@ -57,6 +58,7 @@ class Permits:
     def refused(self, now: int) -> None:
         assert self.asking and self.asking.refused_at
         self.closed_until[self.asking.refused_at] = min(max(self.asking.opens_at, now + 1), now + _ASK_AGAIN_MS)
+        self.refused_items.add(self.asking.item)
         self._refusal = UseLine(self.asking.refused_at, self.asking.limits[self.asking.refused_at], joins=True)
 
     def line_to_join(self, wanted: list[Limits]) -> UseLine | None:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import assert_never
 
 from spectre.engine.events import Asked, Dismissed, Intent, Proceeded, Refused, TimedOut
-from spectre.engine.transitions import Command, commands
+from spectre.engine.transitions import Command, commands, later_branches
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
 from spectre.errors import Invalid
 from spectre.store import input_types
@@ -51,7 +51,7 @@ class Pilot:
         draft = self._draft
         while not (self._resources.closing or draft.is_stale or self.permits.asking):
             now, later = self._resources.store.now(), []
-            for command in commands(draft.program, draft.loop):
+            for command in self._commands():
                 if command.ready_at > now:
                     later.append(command.ready_at)
                 elif command.kind not in _ATTEMPTS and draft.events and now >= draft.commit_by:
@@ -69,8 +69,7 @@ class Pilot:
 
     async def line_to_join(self, now: int) -> UseLine | None:
         """Where the loop waits for its turn without a lease, if it has nothing to do but calls that were refused."""
-        loop = self._draft.loop
-        pending = commands(self._draft.program, loop)
+        loop, pending = self._draft.loop, self._commands()
         if not (any(each.ready_at <= now for each in pending) and all(each.kind == "call" for each in pending)):
             return None
         operations = {self._dispatcher.operation(loop, each.item) for each in pending}
@@ -85,6 +84,14 @@ class Pilot:
         if self.writer_turn:
             self.writer_turn.end()
         self.writer_turn = None
+
+    def _commands(self) -> list[Command]:
+        """In a race, a branch that was refused a permit lets the others go first."""
+        program, loop, refused = self._draft.program, self._draft.loop, self.permits.refused_items
+        pending = commands(program, loop)
+        if self.permits.closed_until and (others := later_branches(program, loop)):
+            return sorted(pending + others, key=lambda command: command.item in refused)
+        return pending
 
     async def _wait_ms(self, command: Command) -> int:
         """How long to put off a command that is due. Any attempt's end wakes the driver sooner."""
