@@ -14,7 +14,7 @@ from spectre.engine import controls
 from spectre.engine.computing import compute, compute_initial, first_surroundings, identity, surroundings_of
 from spectre.engine.events import REVOKED, TIMEOUT, Asked, Computed, Held, Outcome, Proceeded, Resolved, TimedOut
 from spectre.engine.state import Failure, Signal
-from spectre.engine.transitions import begin, commands, judge, judge_all, propose, recovery
+from spectre.engine.transitions import begin, commands, judge, judge_all, later_branches, propose, recovery
 from spectre.engine.visits import call_node
 from spectre.program.nodes import Decide
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
@@ -48,7 +48,7 @@ def random_journal(program, started, agent, rng):
 
 
 def _work(program, loop, now, agent, rng):
-    for command in commands(program, loop):
+    for command in commands(program, loop) + later_branches(program, loop):
         if command.kind == "call":
             yield partial(_dispatch, program, loop, now, agent, rng, command.item)
         elif command.kind in ("compute", "compute_item"):

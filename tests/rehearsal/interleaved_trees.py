@@ -10,7 +10,7 @@ from spectre.engine.children import checked_for_room, report_of
 from spectre.engine.computing import compute_initial, first_surroundings
 from spectre.engine.events import ENGINE, Dismissed, Parentage, Refused, Spawned, Started, Stopped, Unfunded
 from spectre.engine.state import Joining
-from spectre.engine.transitions import argument_for, begin, commands, judge_all, stops_all
+from spectre.engine.transitions import argument_for, begin, commands, judge_all, later_branches, stops_all
 from spectre.engine.visits import call_node, target_of
 from tests.rehearsal.interleaved import NAMED, _controls, _work
 
@@ -34,7 +34,7 @@ class Member:
             self.journal.append(event)
 
     def work(self, now):
-        asked = commands(self.program, self.loop)
+        asked = commands(self.program, self.loop) + later_branches(self.program, self.loop)
         if any(each.kind in ("call", "spawn") for each in asked) and (fault := self._fault(now)):
             yield partial(list, [fault])
             return
@@ -64,7 +64,7 @@ class Member:
 
     def _fault(self, now):
         fan = self.loop.fan
-        if fan and not fan.started and (isinstance(fan, Joining) or self._callee(0)):
+        if fan and not fan.has_begun and (isinstance(fan, Joining) or self._callee(0)):
             inputs = (self._input(item, now) for item in range(len(fan.items)))
             return next((each for each in inputs if isinstance(each, Refused) and stops_all(fan, each)), None)
         return None

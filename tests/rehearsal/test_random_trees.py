@@ -5,6 +5,7 @@ import pytest
 
 from spectre import Invalid, Runtime, digest, rehearse
 from spectre.engine.events import ENGINE, Started
+from spectre.engine.transitions import walk
 from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import child_works
 from spectre.rehearsal.export import export
@@ -19,7 +20,7 @@ from tests.rehearsal.varied import make_agent, random_input, random_trees, run_l
 
 AGENT = make_agent()
 HOST = Host(AGENT, AGENT.authority)
-SKILL, ROOTS = random_trees(Random(6), 30)
+SKILL, ROOTS = random_trees(Random(7), 30)
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,8 @@ def test_the_trees_hold_races_stops_short_budgets_and_grandchildren(trees):
     assert any("within" in each for each in children) and any(each.get("dismissed") for each in children)
     events = {type(event).__name__ for tree in trees for loop in tree for event in loop.journal}
     assert events >= {"Unfunded", "Dismissed", "Resolved", "Amended", "Signalled"}
+    loops = (after for tree in trees for each in tree for _, _, after in walk(each.program, each.journal))
+    assert any(loop.fan and loop.fan.ahead for loop in loops)
     codes = {loop.loop.error.code for tree in trees for loop in tree if loop.loop.error}
     assert codes >= {"child_stopped", "budget_exhausted", "invalid_input"}
 
