@@ -157,6 +157,21 @@ def test_a_branch_that_waits_for_a_permit_holds_up_no_other_of_its_race(store, b
             assert other.instance().loop("it").output == winner
 
 
+def test_a_branch_that_waits_for_a_permit_holds_up_no_other_of_a_join(store):
+    provider, clock = Provider(ONE_AN_HOUR), Clock()
+    text = "def it():\n    return parallel(send(2), look(3), _child(4))\n\ndef _child(n: int):\n    return look(n)\n"
+    join = Skill.from_script(text, id="it")
+    with Runtime(provider.agent, store, clock=clock) as runtime:
+        shop = runtime.instance()
+        shop.run(SEND, 1)
+        shop.start(join, id="it")
+        eventually(lambda: (view := shop.loop("it")).queued and view.usage.attempts == 2)
+        clock.advance(minutes=61)
+        assert shop.wait_loop("it").output == [2, 3, 4]
+        assert rehearse(join, {}, shop.recordings("it")).outcome_digest == digest([2, 3, 4])
+        assert runtime.replay().same == 2
+
+
 def test_retry_after_is_the_least_back_off_up_to_a_cap_and_holds_the_throttle(store):
     provider, clock = Provider(Throttle("psp", calls=1_000)), Clock()
     with Runtime(provider.agent, store, clock=clock) as runtime:

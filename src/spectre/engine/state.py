@@ -140,7 +140,7 @@ class Fan(_Part, frozen=True, tag="fanning_out"):
     first: int = 0
     """The first item that is not kept."""
     ahead: frozenset[int] = frozenset()
-    """The branches of a race that were started while an earlier one waited for a permit."""
+    """The branches that were started while an earlier one waited for a permit."""
 
     @property
     def has_begun(self) -> bool:

@@ -52,7 +52,7 @@ from spectre.engine.events import (
     Unfunded,
 )
 from spectre.engine.moving import leave
-from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Loop, Status, Waiting
+from spectre.engine.state import IDLE_JUDGE, Calling, Failure, Fan, Joining, Loop, Status, Waiting
 from spectre.engine.verdicts import Judge, authored
 from spectre.engine.wide import landed
 from spectre.errors import Denied, Invalid
@@ -314,8 +314,8 @@ def _for_next_item(program: Program, loop: Loop, fan: Fan) -> list[Command]:
 
 
 def later_branches(program: Program, loop: Loop) -> list[Command]:
-    """Those of a race that may start before the next one, which `commands` names, if that must wait for a permit."""
-    if not ((fan := loop.fan) and fan.is_race):
+    """Those that may start before the next branch, which `commands` names, if that must wait for a permit."""
+    if not isinstance(fan := loop.activity, Joining):
         return []
     if not any(each.kind in ("call", "spawn") and each.item == fan.started for each in commands(program, loop)):
         return []

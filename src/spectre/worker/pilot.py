@@ -86,7 +86,7 @@ class Pilot:
         self.writer_turn = None
 
     def _commands(self) -> list[Command]:
-        """In a race, a branch that was refused a permit lets the others go first."""
+        """A branch that was refused a permit lets the others go first."""
         program, loop, refused = self._draft.program, self._draft.loop, self.permits.refused_items
         pending = commands(program, loop)
         if self.permits.closed_until and (others := later_branches(program, loop)):
