@@ -42,7 +42,10 @@ class Callee:
         try:
             self._apply(self.signature.bind, None, None)
         except TypeError:
-            message = "an operation takes one input and, optionally, a Context; put several values in one model"
+            message = (
+                "an operation takes one input and, optionally, a Context; put several values in one model, "
+                "dataclass or TypedDict, whose fields a script then gives as keywords"
+            )
             raise Invalid.at(at, "invalid_operation", message) from None
 
     @property

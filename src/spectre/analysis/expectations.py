@@ -59,6 +59,9 @@ class Expectations:
                     part, place = inner[key], join(place, key)
                 else:
                     break
+            if misfit.text.startswith("a map, and") and isinstance(part, Object) and len(part.fields) == 1:
+                (key,) = part.fields  # as when a script names the parameter of an operation that takes a string
+                misfit = misfit._replace(text=f"{misfit.text}; give the value alone, without the name {quote(key)}")
             if misfit.certain or not any(map(self.is_tested, sources_of(part))):
                 self.note_misfit(misfit, place, subject, always)
 

@@ -73,7 +73,8 @@ def report_rules(program: Program, authority: Authority, warnings: Problems) -> 
                 warned.add(name)
                 message = (
                     f"the Authority has a threshold on {quote(name)} and no `max_calls` for it, "
-                    "so an amount could be split into calls that each stay below it"
+                    "so an amount could be split into calls that each stay below it; "
+                    "the host can set `max_calls` to bound the total"
                 )
                 warnings.add(at, "threshold_without_max_calls", message)
 

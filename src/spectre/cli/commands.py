@@ -42,7 +42,7 @@ Command = Callable[..., int | None]
 _PANELS: dict[str, list[Command]] = {
     "Begin": [demo.demo, authoring.init],
     "Write": [authoring.check, authoring.graph, authoring.schema],
-    "Run": [driving.run, driving.send, driving.worker, serving.serve],
+    "Run": [driving.run, driving.start, driving.send, driving.worker, serving.serve],
     "Read": [loops.list_loops, loops.show, loops.history, loops.watch],
     "Control": [loops.pause, loops.resume, loops.stop, loops.amend, loops.resolve, loops.signal, repairs.rerun],
     "The host's rules": [approvals.approve, approvals.reject, quotas.quota],

@@ -1,5 +1,6 @@
-"""Commands that drive loops, and so call operations."""
+"""Commands that start loops, and drive them."""
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from spectre import Instance, LoopSummary, LoopView, NotFound, Observer
+from spectre import Instance, Invalid, LoopSummary, LoopView, NotFound, Observer
 from spectre.cli.files import AuthoredFile, json_argument, optional_json, program_in
 from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
@@ -37,18 +38,40 @@ def run(
     lease_ms: LeaseMs = LEASE_MS,
 ) -> int:
     """Start a loop, or continue the one with this id, and drive it until it ends or must wait."""
-    document = AuthoredFile(file).load(cli.agent)
+    document = _file_to_run(cli, file).load(cli.agent)
     work_id = program_in(document, work).id
     given, values = json_argument("{}" if input is None else input, "--input"), optional_json(context, "--context")
 
-    def start(instance: Instance) -> LoopView:
+    def begin(instance: Instance) -> LoopView:
         wanted = given
         if input is None and id is not None:
             with suppress(NotFound):
                 wanted = instance.loop(id).input
         return instance.start(document, wanted, id=id, work_id=work_id, context=values, labels=labels(label), by=by)
 
-    return _drive(cli, start, lease_ms, create=True)
+    return _drive(cli, begin, lease_ms, create=True)
+
+
+def _file_to_run(cli: Invocation, name: str) -> AuthoredFile:
+    if name != "-" and "." not in name and not os.path.exists(name):
+        command = cli.command("start", name, needs_agent=True)
+        raise Invalid.at("", "unreadable", f"there is no file {name!r}; to start an installed Work, use `{command}`")
+    return AuthoredFile(name)
+
+
+def start(
+    cli: Invocation,
+    work: Annotated[str, Argument(metavar="WORK", help="Its name, as `spectre works` lists it.")],
+    input: Input = None,
+    id: Annotated[str | None, Option(metavar="ID", help="The loop's id. One id starts one loop.")] = None,
+    label: Labelled = None,
+    by: By = None,
+    context: Context = None,
+) -> None:
+    """Start an installed Work, and leave its loop to a worker."""
+    given, values = json_argument("{}" if input is None else input, "--input"), optional_json(context, "--context")
+    with cli.instance(cli.agent) as instance:
+        show_loop(cli, instance.start(work, given, id=id, context=values, labels=labels(label), by=by))
 
 
 def send(
@@ -66,16 +89,16 @@ def send(
     """Route a message through the active Definition, and drive the loop that it starts."""
     meta_value, values = optional_json(meta, "--meta"), optional_json(context, "--context")
 
-    def start(instance: Instance) -> LoopView:
+    def begin(instance: Instance) -> LoopView:
         materialization = instance.materialize(
             text, meta=meta_value, context=values, scope=scope, expected_generation=expected_generation
         )
         return instance.start_execution(materialization, id=id, labels=labels(label), by=by)
 
-    return _drive(cli, start, lease_ms, create=False)
+    return _drive(cli, begin, lease_ms, create=False)
 
 
-def _drive(cli: Invocation, start: Callable[[Instance], LoopView], lease_ms: int, create: bool) -> int:
+def _drive(cli: Invocation, begin: Callable[[Instance], LoopView], lease_ms: int, create: bool) -> int:
     agent, progress, live = cli.agent, LoopProgress(), sys.stderr.isatty()
     observers = [progress] if live else []
     with (
@@ -83,7 +106,7 @@ def _drive(cli: Invocation, start: Callable[[Instance], LoopView], lease_ms: int
         cli.runtime(agent, create=create, drive="own", lease_ms=lease_ms, observers=observers) as runtime,
     ):
         instance = runtime.instance(cli.instance_id)
-        view = start(instance)
+        view = begin(instance)
         if view.status == "running" and view.usage.attempts:
             progress.status_text = f"{view.id}: it is taken over once its last worker's lease has run out"
         if view.error is None:  # do not wait for a loop whose operations this Agent lacks
@@ -107,7 +130,7 @@ def worker(
     grace_ms: Annotated[int, Option(min=0, help="How long operations in flight get to finish at the end.")] = 10_000,
 ) -> None:
     """Drive the Agent's loops on every Instance, and recover those whose worker died."""
-    agent, log = cli.agent, _WorkerLog(cli)
+    agent, log = cli.agent, WorkerLog(cli)
     with (
         Interruption() as interruption,
         cli.runtime(
@@ -133,7 +156,7 @@ def worker(
     cli.out.say(f"Done: {tally or 'no loop finished, blocked or began to wait'}.")
 
 
-class _WorkerLog(Observer):
+class WorkerLog(Observer):
     """An observer that prints a line each time a loop ends, blocks, pauses or begins to wait."""
 
     def __init__(self, cli: Invocation) -> None:

@@ -1,11 +1,12 @@
 """Commands that read and control loops. They drive none: a worker does that."""
 
+import asyncio
 from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
-from spectre import Invalid, LoopSummary
+from spectre import Invalid, LoopSummary, Runtime
 from spectre.cli.files import assignment, json_argument, optional_json, time_argument
 from spectre.cli.interruption import Interruption
 from spectre.cli.invocation import Invocation
@@ -26,7 +27,8 @@ from spectre.cli.options import (
 )
 from spectre.cli.output import Styled
 from spectre.cli.trees import tree_rows
-from spectre.cli.views import coloured, entry_row, exit_status, show_advice, show_facts, show_loop
+from spectre.cli.views import coloured, entry_row, exit_status, show_advice, show_facts, show_loop, show_repair
+from spectre.runtime.inspection import Inspector
 from spectre.values.paths import MISSING
 from spectre.views.advice import remark
 from spectre.views.scripts import place
@@ -75,7 +77,8 @@ def list_loops(
             )
 
         found = page(["blocked"]) + page(None, awaiting=True) if attention else page(status)
-    found.sort(key=lambda loop: (loop.created_at, loop.instance, loop.id), reverse=True)
+        found.sort(key=lambda loop: (loop.created_at, loop.instance, loop.id), reverse=True)
+        has_rerun = set() if cli.out.json else _with_reruns(runtime, found[:limit])
     cli.out.document(found[:limit])
     if not found:
         cli.out.say("No loops." if across else f"No loops on the Instance {cli.instance_id}. --all looks at every one.")
@@ -88,7 +91,7 @@ def list_loops(
             coloured(each.status),
             place(each),
             when(each.updated_at),
-            clipped(remark(each), 70),
+            ("(has a rerun) " if (each.instance, each.id) in has_rerun else "") + clipped(remark(each), 70),
         )
         for each in found[:limit]
     ]
@@ -96,6 +99,13 @@ def list_loops(
     cli.out.table((row[first:] for row in rows), ("instance", "id", "work", "status", "node", "updated")[first:])
     if len(found) > limit:
         cli.out.aside.say("There are more: raise --limit, or give the last id to --after.")
+
+
+def _with_reruns(runtime: Runtime, loops: list[LoopSummary]) -> set[tuple[str, str]]:
+    """A loop stays failed after its rerun, so a list must say which ones have been dealt with."""
+    keys = [(loop.instance, loop.id) for loop in loops if loop.status in ("failed", "stopped")]
+    reruns = asyncio.run(Inspector(runtime).reruns(keys)) if keys else []
+    return {key for key, ids in zip(keys, reruns, strict=True) if ids}
 
 
 def show(cli: Invocation, id: LoopId) -> None:
@@ -109,6 +119,7 @@ def show(cli: Invocation, id: LoopId) -> None:
                 cli.out.say("  ", Styled("tree", "dim"))
                 cli.out.table(tree_rows(instance, view), indent="    ")
             show_advice(cli, view)
+            show_repair(cli, view)
 
 
 def history(

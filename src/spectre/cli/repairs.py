@@ -28,7 +28,7 @@ from spectre.cli.progress import progress_bar
 from spectre.cli.views import DONE, REFUSED, show_loop
 from spectre.values.paths import MISSING
 from spectre.views.filters import Filters
-from spectre.views.repairs import RerunReport
+from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.text import clipped, count
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would do.")]
@@ -95,6 +95,9 @@ def rerun(
         }
     found = {name: report for name, report in reports.items() if report.total}
     cli.out.document(found if everywhere else reports[cli.instance_id])
+    if not found:
+        _show_no_match(cli, everywhere)
+        return DONE
     return _show_reruns(cli.out, reports, dry_run)
 
 
@@ -133,18 +136,39 @@ def erase(
     cli: Invocation,
     id: Annotated[str | None, Argument(metavar="[ID]", help="The loop's id. Leave it out to choose by labels.")] = None,
     label: Labelled = None,
+    everywhere: Annotated[bool, Option("--all", help="On every Instance.")] = False,
     dry_run: DryRun = False,
     by: By = None,
 ) -> int:
     """Stop and remove loops, with their descendants and reruns. Their ids stay taken."""
-    with cli.instance() as instance:
-        report = instance.erase_loops(id=id, labels=labels(label), dry_run=dry_run, by=by)
-    cli.out.document(report)
+    if everywhere and (id is not None or not label):
+        raise Invalid("--all chooses by --label alone, since an ID names a loop of one Instance", code="usage")
+    with cli.runtime() as runtime:
+        reports = {
+            name: runtime.instance(name).erase_loops(id=id, labels=labels(label), dry_run=dry_run, by=by)
+            for name in (_instances(runtime) if everywhere else [cli.instance_id])
+        }
+    found = {name: report for name, report in reports.items() if report.erased or report.schedules or report.kept}
+    cli.out.document(found if everywhere else reports[cli.instance_id])
+    for name, report in found.items():
+        _show_erasure(cli.out, name, report)
+    if not found:
+        _show_no_match(cli, everywhere)
+    return REFUSED if any(report.kept for report in found.values()) else DONE
+
+
+def _show_erasure(out: Output, instance: str, report: ErasureReport) -> None:
+    verb, loops = "Would erase" if report.dry_run else "Erased", count(len(report.erased), "loop")
     schedules = f" and {count(len(report.schedules), 'schedule')}" if report.schedules else ""
-    cli.out.say(f"{'Would erase' if dry_run else 'Erased'} {count(len(report.erased), 'loop')}{schedules}.")
-    for name in [*report.erased, *(f"the schedule {each}" for each in report.schedules)] if dry_run else ():
-        cli.out.say("  ", name)
+    out.say(f"{verb} {loops}{schedules} on the Instance {instance}.")
+    for name in [*report.erased, *(f"the schedule {each}" for each in report.schedules)] if report.dry_run else ():
+        out.say("  ", name)
     if report.kept:
-        cli.out.say("It would keep:" if dry_run else "It kept:")
-        cli.out.table(((each.id, Styled(each.code, "yellow"), each.message) for each in report.kept), indent="  ")
-    return REFUSED if report.kept else DONE
+        out.say("It would keep:" if report.dry_run else "It kept:")
+        out.table(((each.id, Styled(each.code, "yellow"), each.message) for each in report.kept), indent="  ")
+
+
+def _show_no_match(cli: Invocation, everywhere: bool) -> None:
+    """It names the Instance, since one that was forgotten looks just like one with nothing left to do."""
+    where = "any Instance." if everywhere else f"the Instance {cli.instance_id}. --all looks at every one."
+    cli.out.say(f"No loop matches on {where}")

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from typer import Option
 
 from spectre import AsyncRuntime
+from spectre.cli.driving import WorkerLog
 from spectre.cli.interruption import must_exit
 from spectre.cli.invocation import Invocation, explaining_lifespan_errors
 from spectre.cli.output import Styled
@@ -46,4 +47,5 @@ def launch(
             return self
 
     must_exit.set()  # only a signal or a failure ends the server
-    listen(AnnouncingRuntime(cli.agent, cli.store, deps=deps), host=host, port=port, token=token, allow=allow)
+    runtime = AnnouncingRuntime(cli.agent, cli.store, deps=deps, observers=[] if cli.out.json else [WorkerLog(cli)])
+    listen(runtime, host=host, port=port, token=token, allow=allow)

@@ -85,6 +85,16 @@ def show_advice(cli: Invocation, loop: LoopSummary) -> None:
             cli.out.say("  ", Styled(command, "cyan"))
 
 
+def show_repair(cli: Invocation, view: LoopView) -> None:
+    """For a failed root that nobody has rerun."""
+    if view.status != "failed" or view.parent or view.reruns:
+        return
+    if view.error and view.error.code == "exception":
+        cli.out.say("A worker logs the traceback to the logger `spectre`, at DEBUG.")
+    cli.out.say("Once the cause is mended, to go on from the step that failed:")
+    cli.out.say("  ", Styled(cli.command("rerun", view.id, needs_agent=True), "cyan"))
+
+
 def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
     if loop.stopping:
         yield "It is stopping, and ends once its visits are settled.", ""
@@ -115,6 +125,7 @@ def _advice(cli: Invocation, loop: LoopSummary) -> Iterator[tuple[str, str]]:
             yield from _approvals(cli, loop.id, loop.waiting)
         case "permit":
             yield "A worker takes it on when its turn at the throttle comes.", ""
+            yield "If a worker died during a call, that call keeps its permit until its operation's timeout.", ""
         case "quota":
             yield "It goes on when the quota has room. To see or change that:", cli.command("quota")
         case "worker":

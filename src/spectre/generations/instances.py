@@ -69,7 +69,8 @@ class InstanceRecord(Struct, frozen=True, omit_defaults=True):
 
     def require_activation(self) -> Activation:
         if self.activation is None:
-            raise NotFound(f"{quote(self.id)} has no active Definition; publish and activate one", code="no_activation")
+            message = f"the Instance {quote(self.id)} has no active Definition; check its id, or install a Skill on it"
+            raise NotFound(message, code="no_activation")
         return self.activation
 
     def require(self, definition_ref: str, *allowed: Lifecycle | None) -> None:

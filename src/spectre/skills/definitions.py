@@ -94,9 +94,12 @@ class Definition:
         owners = [skill for skill in self.skills.values() if name in skill.works]
         if len(owners) == 1:
             return owners[0], owners[0].programs[name]
+        if owners:
+            names = " or ".join(quote(f"{skill.id}/{name}") for skill in owners[:20])
+            raise NotFound(f"several Skills have the Work {quote(name)}; write {names}", code="unknown_work")
         known = self.works()
         hint = nearest(name, known) or f"; it has {', '.join(map(quote, known[:20])) or 'none'}"
-        raise NotFound(f"the Definition has no single Work {quote(name)}{hint}", code="unknown_work")
+        raise NotFound(f"the Definition has no Work {quote(name)}{hint}", code="unknown_work")
 
     def find_only(self, name: str | None) -> tuple[Skill, Program]:
         """The Work of that name or, given none, the only one."""

@@ -55,7 +55,7 @@ def row_of(tx: Transaction, key: Key, lock: bool = False) -> LoopRow:
     if row is None:
         raise NotFound(f"the Instance {quote(key[0])} has no loop {quote(key[1])}", code="unknown_loop")
     if row.status == PRUNED:
-        raise NotFound(f"the loop {quote(row.id)} finished and was pruned", code="loop_pruned")
+        raise NotFound(f"the loop {quote(row.id)} was pruned or erased", code="loop_pruned")
     return row
 
 
