@@ -42,7 +42,7 @@ class Committer:
 
     async def start(self, first: Commit) -> LoopRow | Denied:
         """Commit a loop's first revision, and answer as `commits.start` does."""
-        if self.database.is_remote and first.is_large:
+        if first.is_large:
             return cast(LoopRow | Denied, await self.commit_apart(first))
         is_apart = self.database.is_remote and (first.needs_transaction or commits.is_counted(first, self._seen))
         answer: LoopRow | Denied | None = None if is_apart else await self._shared.add(first)
@@ -52,8 +52,10 @@ class Committer:
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
+        if commit.is_large:
+            return self.commit_apart(commit)
         if self.database.is_remote:
-            if commit.goes_alone or commit.is_large:
+            if commit.goes_alone:
                 return self.commit_apart(commit)
             if commit.side_writes:
                 return self._locked_steps.add(commit)
