@@ -6,8 +6,10 @@ Python is given only the stated departures: `a.b` reads a map's key, a set keeps
 import ast
 import datetime
 import decimal
+import itertools
 import json
 import math
+import statistics
 import sys
 import uuid
 import warnings
@@ -35,6 +37,8 @@ NAMES = {
     **{name: vars(datetime)[name] for name in ["datetime", "date", "time", "timedelta", "timezone", "UTC"]},
     "math": math,
     "json": json,
+    "itertools": itertools,
+    "statistics": statistics,
     "ZoneInfo": zoneinfo.ZoneInfo,
 }
 CLOCK = {

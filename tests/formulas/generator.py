@@ -25,7 +25,7 @@ FLOATS = [0.0, 0.5, 1.0, 1.5, 2.5, -0.25, 0.1, 2.675, 1e-7, 1234567.891]
 LITERALS = {
     "int": [*map(str, INTEGERS), "index", "input.n", "state.order.cents", "state['order']['cents']", "True"],
     "small": ["0", "1", "2", "3", "-1", "-2", "5", "index"],
-    "float": [*map(str, FLOATS), "input.x", "1e22"],
+    "float": [*map(str, FLOATS), "input.x", "1e22", "math.pi", "math.e"],
     "str": [*(ascii(text) for text in TEXTS if "\\" not in ascii(text)), "input.s", "input.t", "state.order.id"],
     "bool": ["True", "False", "input.flag"],
     "ints": ["[]", "[3, 1, 2]", "input.ns", "state.ns", "[1, 1.0, True]"],
@@ -44,14 +44,30 @@ LITERALS = {
         "datetime.now()",
         "datetime.today()",
     ],
-    "naive": ["datetime(2024, 2, 29, 13, 5, 9, 120)", "datetime.utcnow()", "datetime(2021, 1, 3)"],
-    "date": ["date(2024, 1, 31)", "date.today()", "date.fromisoformat('2023-12-31')"],
+    "naive": [
+        "datetime(2024, 2, 29, 13, 5, 9, 120)",
+        "datetime.utcnow()",
+        "datetime(2021, 1, 3)",
+        "datetime.min",
+        "datetime.max",
+    ],
+    "date": ["date(2024, 1, 31)", "date.today()", "date.min", "date.max", "date.fromisoformat('2023-12-31')"],
     "time": ["time(9, 30)", "time.min", "time.max", "time.fromisoformat('12:00:01+02:00')"],
     "delta": ["timedelta(days=1)", "timedelta(hours=1.5)", "timedelta()", "timedelta(weeks=-2, milliseconds=5)"],
     "rounding": [
         f"ROUND_{name}" for name in ["UP", "DOWN", "CEILING", "FLOOR", "HALF_UP", "HALF_DOWN", "HALF_EVEN", "05UP"]
     ],
-    "edge": ["None", "2 ** 62", "float('inf')", "float('nan')", "Decimal('Infinity')", "last_result", "-0.0", "[[]]"],
+    "edge": [
+        "None",
+        "2 ** 62",
+        "float('inf')",
+        "math.inf",
+        "float('nan')",
+        "Decimal('Infinity')",
+        "last_result",
+        "-0.0",
+        "[[]]",
+    ],
     "order": ["==", "!=", "<", "<=", ">", ">="],
     "arithmetic": ["+", "-", "*", "//", "%"],
     "spec": ["", ".2f", ">8", ",", "08.3f", "+", "_", "*^9", ".1%", "e", "x", ".3", "g", "s"],
@@ -82,7 +98,20 @@ LITERALS = {
     "case": ["lower", "upper", "title", "capitalize", "casefold", "swapcase", "strip", "lstrip", "rstrip"],
     "test": [
         f"is{name}"
-        for name in ["alnum", "alpha", "ascii", "decimal", "digit", "numeric", "space", "lower", "upper", "title"]
+        for name in [
+            "alnum",
+            "alpha",
+            "ascii",
+            "decimal",
+            "digit",
+            "numeric",
+            "space",
+            "lower",
+            "upper",
+            "title",
+            "identifier",
+            "printable",
+        ]
     ],
 }
 # <kind> is an expression of that kind, <a|b> a choice of words, and <v:kind> a new variable for what is inside <<...>>.
@@ -97,11 +126,15 @@ FORMS = {
         <tuple>.<count|index>(<any>) ; <ints>.index(<int>, <small>) ; <map>.get(<str>, 0) ; <map>.a ; <map>[<str>]
         <record>.cents ; <day>.<year|month|day> ; <day>.<weekday|isoweekday|toordinal>() ; range(<int>)[<small>]
         <clock>.<hour|minute|second|microsecond|fold> ; <delta>.<days|seconds|microseconds> ; <delta> // <delta>
+        pow(<int>, <small>) ; ord(<str>[:1]) ; math.trunc(<number>) ; math.gcd(<int>, <int>) ; math.prod(<iterable>)
+        <decimal>.adjusted()
     """,
     "float": """
         <float> <arithmetic> <float> ; <int> / <int> ; <float> * <int> ; <float> ** <small> ; float(<number>)
         float(<str>) ; round(<float>, <small>) ; abs(<float>) ; -<float> ; <delta>.total_seconds() ; <aware>.timestamp()
-        <delta> / <delta> ; sum([<float>, <float>, <int>])
+        <delta> / <delta> ; sum([<float>, <float>, <int>]) ; math.<pow|copysign|atan2|hypot|log>(<number>, <number>)
+        math.<sqrt|exp|log|log2|log10|fabs>(<number>) ; math.<sin|cos|tan|asin|acos|radians|degrees>(<number>)
+        math.fsum([<float>, <number>]) ; statistics.<mean|fmean|median|stdev|pstdev>([<float>, *<iterable>])
     """,
     "str": """
         <str> + <str> ; <str> * <small> ; <small> * <str> ; <str>[<small>] ; <str>[<small>:<small>] ; <str>[::<small>]
@@ -115,7 +148,8 @@ FORMS = {
         <aware>.isoformat(' ', timespec='minutes') ; <clock>.tzname() ; json.dumps(<json>)
         json.dumps(<json>, indent=<small>, sort_keys=<bool>)
         json.dumps(<json>, ensure_ascii=False, separators=(',', ':')) ; json.dumps({<int>: 1, <float>: [{None: 2}]})
-        str(uuid4()) ; uuid4().hex ; ZoneInfo('Asia/Tokyo').key
+        str(uuid4()) ; uuid4().hex ; ZoneInfo('Asia/Tokyo').key ; repr(<any>) ; format(<number>, '<spec>')
+        chr(<int> + 60) ; str.title(<str>)
     """,
     "bool": """
         <number> <order> <number> ; <int> <order> <int> <order> <float> ; <str> <order> <str> ; <any> == <any>
@@ -126,7 +160,8 @@ FORMS = {
         <any|all>(<<v:int>><bool> for <v> in <iterable>) ; <str>.<test>() ; <str>.<startswith|endswith>(<str>)
         <str>.startswith((<str>, <str>), <small>) ; <set>.<issubset|issuperset|isdisjoint>(<sized>) ; <bool> & <bool>
         <map>.keys().isdisjoint(<strs>) ; (<float> + 0.0).is_integer() ; uuid4() == uuid4()
-        <decimal>.<is_zero|is_finite|is_nan|is_signed>()
+        <decimal>.<is_zero|is_finite|is_nan|is_signed|is_infinite>() ; math.<isfinite|isinf|isnan>(<number>)
+        math.isclose(<number>, <number>, abs_tol=<float>) ; str.isdigit(<str>)
     """,
     "ints": """
         [<int>, <int>] ; [*<iterable>, <int>] ; <ints> + <ints> ; <ints> * <small> ; <ints>[<small>:] ; <ints>.copy()
@@ -141,14 +176,19 @@ FORMS = {
     "iterable": """
         <ints> ; <ints> ; range(<small>) ; range(<small>, <int>, <small>) ; range(<int>)[<small>:] ; reversed(<ints>)
         <map>.values() ; (<<v:int>><int> for <v> in <ints>) ; set(<ints>) ; tuple(<ints>) ; reversed(<map>.values())
+        itertools.chain(<iterable>, <ints>) ; itertools.chain.from_iterable([<ints>, <ints>])
+        itertools.islice(<iterable>, <0|1|2>, <None|3>) ; itertools.accumulate(<iterable>, initial=<None|1>)
     """,
     "pairs": """
         enumerate(<iterable>) ; enumerate(<ints>, start=<int>) ; zip(<iterable>, <iterable>) ; zip(*[<ints>, <ints>])
         zip(<ints>, <ints>, strict=True) ; [(<int>, <int>)] ; dict(enumerate(<ints>)).items()
+        itertools.pairwise(<iterable>) ; itertools.product(<iterable>, <ints>) ; itertools.combinations(<ints>, 2)
+        itertools.zip_longest(<iterable>, <ints>, fillvalue=<int>)
     """,
     "strs": """
         [<str>, <str>] ; <str>.<split|rsplit|splitlines>() ; <str>.<split|rsplit>(<str>, maxsplit=<small>) ; list(<str>)
         list(<map>) ; list(reversed(<map>)) ; sorted(<strs>, key=str.lower) ; sorted(<map>.keys())
+        str.split(<str>)
         list(reversed(<str>)) ; [<<v:str>><<w:int>><str> for <v>, <w> in reversed(<map>.items()) if <bool>]
     """,
     "tuple": """
@@ -157,6 +197,7 @@ FORMS = {
     "map": """
         {<str>: <int>, <str>: <int>} ; {**<map>, <str>: <int>} ; <map> | <map> ; dict(<map>, a=<int>)
         dict(**<map>, b=1) ; dict(zip(<strs>, <iterable>)) ; {<<v:str>><v>: <int> for <v> in <strs>} ; <map>.copy()
+        dict.fromkeys(<strs>, <int>)
         dict(<map>.items()) ; {<<v:record>><v>.id: <int> for <v> in <records> if <bool>}
     """,
     "keyed": """
@@ -181,7 +222,8 @@ FORMS = {
         <decimal> ** Decimal('0.5') ; Decimal(<number>) ; Decimal(str(<float>)) ; Decimal(<str>) ; abs(<decimal>)
         round(<decimal>, <small>) ; <decimal>.quantize(Decimal('0.1'), rounding=<rounding>)
         <decimal>.quantize(<decimal>) ; <decimal>.to_integral_value(<rounding>) ; <decimal>.normalize()
-        sum([<decimal>, <decimal>])
+        sum([<decimal>, <decimal>]) ; <decimal>.scaleb(<small>) ; <decimal>.<copy_abs|copy_negate|sqrt|to_integral>()
+        <decimal>.<copy_sign|compare|min|max>(<decimal>) ; statistics.<mean|median|stdev>([<decimal>, <decimal>])
     """,
     "zone": """
         timezone(timedelta(hours=<small>)) ; timezone(timedelta(minutes=<int>), 'X') ; <aware>.tzinfo ; <time>.tzinfo

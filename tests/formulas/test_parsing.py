@@ -130,8 +130,8 @@ def verdicts(make, count):
 @pytest.mark.parametrize(
     ("make", "pinned"),
     [
-        (generator.formula, "22cf451e232872ae"),
-        (generator.mutated, "cbeddb95022a979c"),
+        (generator.formula, "7410eb4f7f543f9d"),
+        (generator.mutated, "423b2504231ff077"),
         (generator.mutated_fstring, "685f2fc132d6c1c5"),
     ],
     ids=["formulas", "mutated", "f-strings"],

@@ -63,7 +63,7 @@ def test_the_top_level(text, said):
     ("y = «open(x).read()", "only through operations"),
     ("«re.match('a', x), «random.random()", "methods of strings", "uuid4()"),
     ("«eval(x), «__import__(x), «getattr(x, x)", "write the code itself", "write the code itself", "getattr"),
-    ("return list(«map(str, xs)), «Counter(y for y in xs)", "comprehension", "get(key, 0)"),
+    ("return list(«map(max, xs, xs)), «Counter(a=1)", "comprehension", "get(key, 0)"),
     ("«time.sleep(1)", "write sleep(seconds)"),
     ("refund(order_id=x, «amount_cents=Decimal(x))", "convert it with float() or int()"),
     ("«time.convert(x)", "call('time.convert', ...)"),
@@ -88,7 +88,7 @@ def test_calls_and_expressions(text, said):
 @cases(
     ("try:\n    echo(1)\nfinally:\n    «echo(2)", "write `except Exception:` with the clean-up"),
     ("«with x as f:\n    y = f.name\nreturn y", "one after the other"),
-    ("«def inner(): pass\ninner()", "move it to the top"),
+    ("if x:\n    «def inner(): pass\ninner()", "move it to the top"),
     ("«global count\ncount += 1", "return the new one"),
     ("«yield 1", "build a list"),
     ("«break", "write `return`"),
@@ -118,9 +118,9 @@ def test_calls_and_expressions(text, said):
     ("ys = xs\n«xs.append(ys)\nreturn xs", "inside itself"),
     ("SEEN = []\ndef main(): «SEEN.append(1)", "`SEEN` cannot be changed in place, since it may be a constant"),
     ("def main(): _h()\ndef _h(seen=[]): «seen.append(1)", "a default"),
-    ("def main(xs): each(_h, xs)\ndef _h(x): «x.append(1)", "a child's argument"),
+    ("def main(xs): each(_h, xs)\ndef _h(x): «x.append(1)", "passed through each"),
     ("for y in xs:\n    «xs.remove(y)", "for x in list(items)"),
-    ("for y in «(echo(a) for a in xs):\n    pass", "[square brackets]"),
+    ("for y in «(echo(a) for a in xs for _ in xs):\n    pass", "[square brackets]"),
 )
 def test_statements(text, said):
     assert_told(text, said)

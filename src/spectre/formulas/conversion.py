@@ -9,6 +9,7 @@ from spectre.errors import Problems, quote
 from spectre.formulas import tree
 from spectre.formulas.functions import CLASSES, CONSTANTS, FUNCTIONS, INSTEAD_OF_NAME
 from spectre.formulas.rules import TOO_DEEP, faults
+from spectre.formulas.scripting import CALLABLE
 from spectre.formulas.tree import MAX_NESTING, NONE, Constant, Local, Node, Part
 
 Resolve = Callable[[ast.Name], Node | None]
@@ -199,6 +200,9 @@ class _Converter:
 
     def _unknown(self, place: ast.expr, name: str) -> Node:
         first = name.partition(".")[0]
+        if name in CLASSES:
+            advice = "as a type, it can only stand in an annotation, a wait or isinstance"
+            return self._refuse(place, f"this is a function; call it, as in {name}(...); {advice}")
         if name in _BUILTINS:
             return self._refuse(place, f"this is a function; call it, as in {name}(...)")
         if instead := INSTEAD_OF_NAME.get(name) or INSTEAD_OF_NAME.get(first):
@@ -261,7 +265,7 @@ class _Converter:
         name = self._builtin(call.func)
         if name == "isinstance":
             return self._isinstance(call)
-        if name in FUNCTIONS:
+        if name in CALLABLE:
             return tree.Call(name, self._items(call.args), self._keywords(call))
         if isinstance(call.func, ast.Attribute) and (name is None or self._builtin(call.func.value) in CONSTANTS):
             owner = self.node(call.func.value)

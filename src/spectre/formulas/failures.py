@@ -35,7 +35,7 @@ class Refusal(Exception):
 RAISED = (ArithmeticError, LookupError, TypeError, ValueError, AttributeError, Refusal)
 """All that a primitive raises."""
 
-_ERROR_MODULES = ("builtins", "decimal", "json.decoder")
+_ERROR_MODULES = ("builtins", "decimal", "json.decoder", "statistics")
 _CAUSES = {
     "KeyError": "there is no such key",
     "ZoneInfoNotFoundError": "there is no such zone",

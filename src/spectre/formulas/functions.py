@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from spectre.formulas import json_text, times
+from spectre.formulas import iterators, json_text, mathematics, times
 from spectre.formulas.costs import ENTRY, Survey, digits_cost, gather, metered
 from spectre.formulas.failures import Refusal
 from spectre.formulas.kinds import MAX_DECIMAL_DIGITS, Id, KeysView, OrderedSet, bounded, to_key
-from spectre.formulas.operators import add, greater, less, members_of, quotient_and_remainder
+from spectre.formulas.operators import BINARY, add, greater, less, members_of, quotient_and_remainder
 from spectre.formulas.surroundings import Surroundings
-from spectre.formulas.text import STRING_METHODS, to_text
+from spectre.formulas.text import CONVERSIONS, STRING_METHODS, formatted, to_text
 from spectre.formulas.time_formats import strptime
 from spectre.values.meter import charge
 
@@ -163,6 +163,28 @@ def _dict(pairs: Any = (), /, **entries: Any) -> dict[Any, Any]:
     return result | entries
 
 
+def _fromkeys(keys: Any, value: Any = None, /) -> dict[Any, Any]:
+    return dict.fromkeys(members_of(keys), value)
+
+
+def _format(value: Any, spec: Any = "", /) -> str:
+    if type(spec) is not str:
+        raise TypeError("a format must be a string")
+    return formatted(value, spec)
+
+
+def _chr(code: Any, /) -> str:
+    if type(code) is int and (0xD800 <= code <= 0xDFFF or abs(code) >= 2**31):
+        raise Refusal("no character has this code")
+    return chr(code)
+
+
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is not None:
+        raise Refusal("pow() takes no modulus here; write a ** b % m")
+    return BINARY["**"](base, exp)
+
+
 def _uuid4(surroundings: Surroundings, /) -> Id:
     return Id(surroundings.next_id())
 
@@ -184,6 +206,11 @@ FUNCTIONS: dict[str, Function] = {
     "int": Function(_number(int)),
     "float": Function(_number(float)),
     "round": Function(_round),
+    "pow": Function(_pow),
+    "repr": Function(lambda value, /: CONVERSIONS["r"](value)),
+    "format": Function(_format),
+    "ord": Function(ord),
+    "chr": Function(_chr),
     "divmod": Function(lambda a, b, /: tuple(map(bounded, quotient_and_remainder(a, b)))),
     "min": Function(_extreme(less), 2_000, "only", takes_key=True),
     "max": Function(_extreme(greater), 2_000, "only", takes_key=True),
@@ -199,9 +226,14 @@ FUNCTIONS: dict[str, Function] = {
     "list": Function(lambda items=(), /: gather(items), iterates="first"),
     "tuple": Function(lambda items=(), /: tuple(gather(items)), iterates="first"),
     "dict": Function(_dict, 2_000, "first"),
+    "dict.fromkeys": Function(_fromkeys, 2_000, "first"),
     "set": Function(lambda items=(), /: OrderedSet(members_of(items)), 2_000, "first"),
     "math.floor": Function(_number(math.floor)),
     "math.ceil": Function(_number(math.ceil)),
+    **{name: Function(run) for name, run in mathematics.OF_NUMBERS.items()},
+    **{name: Function(run, 3_000, "first") for name, run in mathematics.OF_COLLECTIONS.items()},
+    **{name: Function(run, 4_000, "first", lazy=True) for name, run in iterators.OF_THE_FIRST.items()},
+    **{name: Function(run, 4_000, "all", lazy=True) for name, run in iterators.OF_ALL.items()},
     "json.loads": Function(json_text.loads),
     "json.dumps": Function(json_text.dumps),
     "uuid4": Function(_uuid4, 5_000, takes_surroundings=True),
@@ -224,11 +256,22 @@ FUNCTIONS: dict[str, Function] = {
     "timedelta": Function(timedelta, 3_000),
     "timezone": Function(times.fixed_zone, 3_000),
     "ZoneInfo": Function(times.named_zone, 3_000),
-    **{f"str.{name}": _on_strings(name) for name in ("lower", "upper", "casefold", "strip")},
+    **{
+        f"str.{name}": _on_strings(name)
+        for name in ("lower", "upper", "casefold", "strip", "title", "split", "isdigit")
+    },
 }
+LAZY = frozenset(name for name, function in FUNCTIONS.items() if function.lazy)
 CONSTANTS: dict[str, Any] = {
     "UTC": UTC,
     "timezone.utc": UTC,
+    "math.inf": math.inf,
+    "math.pi": math.pi,
+    "math.e": math.e,
+    "date.min": date.min,
+    "date.max": date.max,
+    "datetime.min": datetime.min,
+    "datetime.max": datetime.max,
     "time.min": time.min,
     "time.max": time.max,
     "ROUND_CEILING": decimal.ROUND_CEILING,
@@ -257,12 +300,14 @@ INSTEAD_OF_NAME = {
     "re": "use the methods of strings, such as split, startswith and replace",
     "map": "write a comprehension, as in [f(x) for x in items]",
     "filter": "write a comprehension, as in [x for x in items if test]",
-    "format": 'write an f-string, as in f"{x:.2f}"',
-    "repr": 'write f"{x!r}"',
     "type": "write isinstance(x, str)",
     "getattr": "write x.get('key', default)",
     "hasattr": "write 'key' in x",
-    "pow": "write a ** b",
     "frozenset": "write set(...)",
-    "math": "there are math.floor, math.ceil, abs, round and **",
+    "itertools.groupby": "group in a dict, as in {k: [x for x in items if x.kind == k] for k in kinds}",
+    "itertools.batched": "write [items[i : i + n] for i in range(0, len(items), n)]",
+    "itertools": "write a comprehension",
+    "math": "compute it with arithmetic, ** and round",
+    "statistics": "compute it with sum, len and sorted",
+    "str": "call the method on the string, as in key=lambda x: x.lstrip()",
 }

@@ -62,6 +62,18 @@ def _to_integral(number: Decimal, /, rounding: Any = None, **options: Any) -> De
     return number.to_integral_value(rounding)
 
 
+def _of_decimals(cost: int, *methods: Method) -> dict[str, Method]:
+    def charged(method: Method) -> Method:
+        def call(*numbers: Any, **options: Any) -> Any:
+            refuse_options(options, "arguments by position")
+            charge(cost)
+            return method(*numbers)
+
+        return call
+
+    return {method.__name__: charged(method) for method in methods}
+
+
 def _named(*methods: Method) -> dict[str, Method]:
     return {method.__name__: method for method in methods}
 
@@ -106,6 +118,10 @@ METHODS: dict[type, dict[str, Method]] = {
     Decimal: {
         "quantize": _quantize,
         "to_integral_value": _to_integral,
+        "to_integral": _to_integral,
+        **_of_decimals(1_500, Decimal.scaleb, Decimal.copy_abs, Decimal.copy_negate, Decimal.copy_sign),
+        **_of_decimals(1_500, Decimal.adjusted, Decimal.is_infinite, Decimal.compare, Decimal.min, Decimal.max),
+        **_of_decimals(100_000, Decimal.sqrt),
         **_named(Decimal.normalize, Decimal.is_zero, Decimal.is_finite, Decimal.is_nan, Decimal.is_signed),
     },
     date: {**_OF_DATES, **_of_times(date.isoformat, date.replace)},
@@ -133,7 +149,18 @@ INSTEAD_OF_METHOD = {
     "setdefault": "write x.get(key, default)",
     "format": 'write an f-string, as in f"Dear {name}"',
     "encode": "formulas have no bytes",
-    "isocalendar": "write int(day.strftime('%V')) for the week",
+    "isocalendar": "write int(day.strftime('%V')) for the week, and '%G' for its year",
+    "format_map": 'write an f-string, as in f"Dear {row.name}"',
+    "translate": "write replace(), or ''.join(c for c in text if test)",
+    "expandtabs": "write replace()",
+    "popitem": "take the last key with list(x)[-1]",
+    "difference_update": "write a - set(b)",
+    "intersection_update": "write a & set(b)",
+    "symmetric_difference_update": "write a ^ set(b)",
+    "as_tuple": "write x == round(x, 2) to test a Decimal's places",
+    "most_common": "write sorted(counts.items(), key=lambda pair: -pair[1])",
+    **dict.fromkeys(["ln", "log10", "exp"], "write math.log(x), math.log10(x) or math.exp(x)"),
+    **dict.fromkeys(["ctime", "timetuple"], "write strftime(), or read the fields"),
 }
 
 

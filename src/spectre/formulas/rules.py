@@ -167,8 +167,11 @@ class _Checker:
     def _method_call(self, part: tree.MethodCall, bound: ChainMap[str, bool]) -> None:
         if part.method in INSTEAD_OF_METHOD:
             self._refuse(part, f"a formula cannot call .{part.method}(); {INSTEAD_OF_METHOD[part.method]}")
-        else:
-            self._known(part, part.method, METHOD_NAMES, "method")
+        elif part.method not in METHOD_NAMES:
+            hint = (
+                self._hints.nearest(part.method, METHOD_NAMES) or "; compute it with operators and the listed methods"
+            )
+            self._refuse(part, f"there is no method {quote(part.method)} here{hint}", "unknown_name")
         self.check(part.value, bound)
         for argument in part.arguments:
             self.check(argument, bound, part.method in ITERATING_METHODS or part.method not in METHOD_NAMES)

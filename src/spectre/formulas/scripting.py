@@ -5,10 +5,11 @@ A script's change in place is a `set`. These functions raise what Python would f
 
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 from spectre.formulas import times
-from spectre.formulas.costs import gather
+from spectre.formulas.costs import ENTRY, gather, metered
 from spectre.formulas.failures import Refusal
 from spectre.formulas.functions import FUNCTIONS, Function
 from spectre.formulas.kinds import OrderedSet, to_key
@@ -16,6 +17,7 @@ from spectre.formulas.methods import METHODS, names_in_python
 from spectre.formulas.operators import members_of
 from spectre.formulas.packing import pack_key
 from spectre.formulas.surroundings import Surroundings
+from spectre.values.meter import charge
 
 THROUGH = "through"
 """In place of a method: an item is replaced because something inside it has changed."""
@@ -149,6 +151,20 @@ def _operand(left: Any, operator: Any, right: Any, is_shared: Any, /) -> Any:
     return FUNCTIONS["dict"].run(right) if type(left) is dict and operator == "|" else right
 
 
+def _counted(items: Any, /) -> dict[Any, Any]:
+    """What a Counter of them holds."""
+    if type(items) is dict:
+        if not {int, float, Decimal}.issuperset(map(type, members_of(items).values())):
+            raise Refusal("a Counter's values are numbers; use a dict")
+        return items
+    counts: dict[Any, int] = {}
+    for item in metered(() if items is None else items):
+        charge(2 * ENTRY)
+        key = to_key(item)
+        counts[key] = counts.get(key, 0) + 1
+    return counts
+
+
 def _timeout(duration: Any, /) -> timedelta | None:
     if type(duration) in (int, float):
         return timedelta(seconds=duration)
@@ -183,6 +199,7 @@ SCRIPT_FUNCTIONS: dict[str, Function] = {
     "$changed": Function(lambda owner, method, /, *given, **named: _apply(owner, method, given, named)[0], 4_000),
     "$taken": Function(lambda owner, /, *given: _apply(owner, "pop", given, {})[1], 4_000),
     "$operand": Function(_operand),
+    "$counted": Function(_counted, iterates="first"),
     "$timeout": Function(_timeout, 3_000),
     "$instant": Function(_instant, 6_000),
     "$duration": Function(_duration, 10_000, takes_surroundings=True),

@@ -144,7 +144,8 @@ def _named(wrap: Callable[[Any], Callable[..., Any]], *methods: Callable[..., An
 STRING_METHODS: dict[str, Callable[..., Any]] = {
     **_named(_linear, str.lower, str.upper, str.casefold, str.title, str.capitalize, str.swapcase),
     **_named(_linear, str.isalnum, str.isalpha, str.isascii, str.isdecimal, str.isdigit, str.isnumeric, str.isspace),
-    **_named(_linear, str.islower, str.isupper, str.istitle, str.removeprefix, str.removesuffix),
+    **_named(_linear, str.islower, str.isupper, str.istitle, str.isidentifier, str.isprintable),
+    **_named(_linear, str.removeprefix, str.removesuffix),
     **_named(_searching, str.find, str.rfind, str.index, str.rindex, str.count),
     **_named(_partitioning, str.partition, str.rpartition),
     **_named(_stripping, str.strip, str.lstrip, str.rstrip),

@@ -20,7 +20,7 @@ from spectre.scripts.vocabulary import CHANGING_METHODS
 from spectre.values.meter import charge, charged
 
 _NODE_COST = 4_000
-_BUILTINS_USED = ("at_most", "enumerate", "range", "len", "list")
+_BUILTINS_USED = ("at_most", "enumerate", "range", "len", "list", "dict", "sorted")
 
 
 class _Scope(NamedTuple):
@@ -165,7 +165,7 @@ def _rewrite_assignment(binder: ast.Assign, name: str, code: Sequence[ast.AST], 
 
 
 def _rewrite_loop(loop: ast.For, name: str, own: set[str], function: Function) -> None:
-    """Of a loop over a path, or over its `values()`, `items()`, first items or `enumerate`."""
+    """Of a loop over a path, or over its `values()`, `items()`, sorted `items()`, first items or `enumerate`."""
     key = _key_name(name, 0)
     source, bounded = loop.iter, []
     match loop.target, source:
@@ -184,10 +184,12 @@ def _rewrite_loop(loop: ast.For, name: str, own: set[str], function: Function) -
         case ast.Subscript(inner, ast.Slice(None, _, None)):
             source, bounded = inner, [source]
     match source:
+        case ast.Call(ast.Name("sorted" | "list"), [ast.Call(ast.Attribute(owner, "items"), [], [])]) if is_pair:
+            keys: ast.expr = _called("list", _called("dict", source))
         case ast.Call(ast.Attribute(owner, method), [], []) if method == ("items" if is_pair else "values"):
             if (named and not is_pair) or isinstance(outer, ast.Subscript):
                 return
-            keys: ast.expr = _called("list", owner)
+            keys = _called("list", owner)
         case _ if not is_pair:
             owner, keys = source, _called("range", _called("len", source))
         case _:

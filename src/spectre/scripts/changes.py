@@ -3,6 +3,7 @@
 import re
 
 from spectre.formulas import tree
+from spectre.formulas.functions import LAZY
 from spectre.formulas.packing import MARK, is_plain_key
 from spectre.formulas.scripting import CHANGES, THROUGH
 from spectre.formulas.tree import NONE, Constant, Node
@@ -110,7 +111,9 @@ def _change(instruction: Instruction, change: tree.MethodCall) -> None:
 def _listed(argument: Node | tree.Star) -> Node | tree.Star:
     """A generator, or the like, may only be given to a function that loops over it."""
     match argument:
-        case tree.Comprehension("generator") | tree.Call("enumerate" | "zip" | "reversed"):
+        case tree.Comprehension("generator"):
+            return call("list", argument)
+        case tree.Call(function) if function in LAZY:
             return call("list", argument)
         case tree.Conditional(test, then, otherwise):
             return tree.Conditional(test, unwrapped(_listed(then)), unwrapped(_listed(otherwise)))

@@ -2,6 +2,7 @@
 
 source       read the text
 module       find the imports, the constants and the `def`s
+shorthands   write `map`, a Counter, an inner `def` and the like in plainer Python
 aliases      in a second round, write a name for a part of a variable as the path to it
 names        decide what each call means
 lowering     make a graph of instructions for each `def`
@@ -34,6 +35,7 @@ from spectre.scripts.module import Function, read_module
 from spectre.scripts.names import resolve_names
 from spectre.scripts.releasing import release_temporaries
 from spectre.scripts.sharing import refuse_shared_changes
+from spectre.scripts.shorthands.rewriting import rewrite_shorthands
 from spectre.scripts.source import Place, Source, in_order
 from spectre.scripts.tidying import tidy
 from spectre.values.portable import Value
@@ -67,6 +69,8 @@ def _compile(text: str, version: Value, declared_prompts: Collection[str], share
     if (syntax := source.parse()) is None:
         return Compiled(in_order(source.problems), [])
     module = read_module(syntax, source)
+    if not rewrite_shorthands(module, source):
+        return Compiled(in_order(source.problems), [])
     if shared_lines:
         rewrite_aliases(module, shared_lines)
     script = Script(source, module, resolve_names(module, source), declared_prompts, expanded)

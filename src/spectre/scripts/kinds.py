@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from spectre.formulas import tree
+from spectre.formulas.iterators import OF_ALL, OF_THE_FIRST
 from spectre.formulas.text import STRING_METHODS
 from spectre.formulas.tree import Constant, Node, Part
 from spectre.scripts.graph import NEVER_JSON, Instruction, Kind, Read, Routine, Variable, steps_of
@@ -32,6 +33,10 @@ _TEXT, _PLAIN_SCALAR, _JSON = Fact("text"), Fact("scalar"), Fact("unknown")
 _RICH_SCALAR, _ANYTHING = Fact("scalar", NEVER_JSON), Fact("unknown", NEVER_JSON)
 _RESULTS: dict[str, Fact] = {
     **dict.fromkeys(["str", "json.dumps", "str.lower", "str.upper", "str.casefold", "str.strip"], _TEXT),
+    **dict.fromkeys(["repr", "format", "chr", "str.title"], _TEXT),
+    **dict.fromkeys(["ord", "str.isdigit", "math.trunc", "math.gcd"], _PLAIN_SCALAR),
+    "str.split": Fact("list"),
+    **dict.fromkeys(["math.prod", *OF_THE_FIRST, *OF_ALL], _ANYTHING),
     **dict.fromkeys(["len", "bool", "int", "any", "all", "math.floor", "math.ceil"], _PLAIN_SCALAR),
     **dict.fromkeys(["json.loads", "$json"], _JSON),
     "range": Fact("scalar", 1),
@@ -182,6 +187,8 @@ def _call(part: tree.Call, bound: Mapping[str, Fact]) -> Fact:
             return _collection(part.function, items)
         case "enumerate" | "zip":
             return _collection("generator", [_collection("tuple", items)])
+        case "dict.fromkeys" | "$counted" if given:
+            return _holding("dict", [items[0], *given[1:]], False)
         case "dict":
             return either([Fact("dict"), *map(_as_map, given), *(_entry(keyword, bound) for keyword in part.keywords)])
     return _RICH_SCALAR

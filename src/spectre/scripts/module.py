@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from spectre.errors import quote
 from spectre.scripts.source import Source
-from spectre.scripts.vocabulary import BUILTIN_ROOTS, BUILTINS, ERROR_CLASSES, INSTEAD, MODULES
+from spectre.scripts.vocabulary import BUILTIN_ROOTS, BUILTINS, ERROR_CLASSES, INSTEAD, MODULES, SHORTHANDS
 from spectre.values.caching import cached_property
 
 Def: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
@@ -121,9 +121,9 @@ def read_import(statement: ast.Import | ast.ImportFrom, module: Module, source: 
     for alias in statement.names:
         origin = alias.name if isinstance(statement, ast.Import) else statement.module or ""
         full = origin if isinstance(statement, ast.Import) else f"{origin}.{alias.name}"
-        if origin.partition(".")[0] in _FOR_EDITORS or origin.endswith("_stubs"):
+        if origin.partition(".")[0] in _FOR_EDITORS or origin.endswith("_stubs") or full in SHORTHANDS:
             meant = alias.name
-        elif full in MODULES or full in BUILTINS:
+        elif full in MODULES or full in BUILTINS or full in ("collections", "operator"):
             meant = full
         elif origin in MODULES and (alias.name in BUILTIN_ROOTS or alias.name in ERROR_CLASSES):
             meant = alias.name

@@ -327,4 +327,4 @@ class _Resolver:
         if name == "time.sleep" or (root in INSTEAD and root not in BUILTIN_ROOTS):
             message = f"scripts have no {quote(name)}; {INSTEAD.get(name) or INSTEAD[root]}"
             return Callee("refused", f"{message} (an operation of that name is call({quote(name)}, ...))")
-        return None if root in BUILTIN_ROOTS else Callee("operation", name)
+        return None if root in BUILTIN_ROOTS or root.startswith("$") else Callee("operation", name)

@@ -17,7 +17,7 @@ _PART_COST = 3_000
 _MOST_ORIGINS = 64
 _REPEATED = ""
 """Among the variables of comprehensions, it says that an expression is computed more than once."""
-_SAME_ITEMS = ("list", "tuple", "set", "sorted", "reversed")
+_SAME_ITEMS = ("list", "tuple", "set", "sorted", "reversed", "itertools.islice")
 
 
 class Origin(NamedTuple):
@@ -210,6 +210,19 @@ def _call(part: tree.Call, bound: Mapping[str, Origins]) -> Origins:
             return items + others + (given[0] if given and not is_one and part.function in ("min", "max") else [])
         case "sum" if others or given[1:] or named:
             return others + together([same_items(items), same_items(others)])
+        case "dict.fromkeys" if not all(isinstance(value, Constant) for value in part.arguments[1:]):
+            return under(None, [*others, Origin((), SEVERAL, ())])  # every key has the one value
+        case "itertools.chain":
+            return together(under(None, part_of(each)) for each in given)
+        case "itertools.chain.from_iterable":
+            return under(None, part_of(items))
+        case "itertools.accumulate" | "math.prod":  # each may give what it was given, or the items of that
+            held = [*items, *others, Origin((), SEVERAL, ())]
+            return held + same_items(held) if part.function == "math.prod" else under(None, held + same_items(held))
+        case function if function.startswith("itertools."):  # tuples, several of which may hold one item
+            held = [origin for each in [*given, *named.values()] for origin in part_of(each)]
+            held += [origin for each in named.values() for origin in each]
+            return under(None, under(None, [*held, Origin((), SEVERAL, ())]))
         case "dict":  # of a map, or of pairs
             return together([under(None, items + part_of(items)), _map(part.keywords, bound)])
     return []

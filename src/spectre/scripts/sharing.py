@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from spectre.errors import quote
 from spectre.formulas import tree
+from spectre.formulas.functions import LAZY
 from spectre.formulas.printing import excerpt
 from spectre.formulas.tree import Node, Part
 from spectre.scripts.graph import Instruction, Read, Routine, Variable, steps_of, unwrapped, without_marks
@@ -34,7 +35,6 @@ _LONGEST_PATH = 4
 _LINK_COST, _COPY_COST = 1_500, 600
 _ITSELF = "\0"
 """The key under which a loop's items are said to hold the collection that they come from."""
-_VIEWS = ("enumerate", "zip", "reversed")
 
 
 def refuse_shared_changes(routine: Routine, instructions: list[Instruction], source: Source) -> None:
@@ -74,12 +74,13 @@ def _advice(target: Node, holder: Variable, iterators: set[Variable]) -> str:
     if holder in iterators:
         return f"{changed} is changed while a loop goes through it; loop over a copy, as in `for x in list(items)`"
     if holder is SEVERAL:
-        seen = "it may be a constant, a default, a child's argument or result, or held in two places"
+        seen = "it may be a constant, a default, held in two places, or passed through each, parallel or first"
     else:
         seen = f"{quote(holder.name)} may hold it too, and is read later"
     return (
         f"{changed} cannot be changed in place, since {seen}; change it by its whole path, as in "
-        "totals[key]['n'] += 1, or, to leave the other as it is, write x = {**x, key: value} or x = x + [item]"
+        "totals[key]['n'] += 1, or, to leave the other as it is, write x = {**x, key: value}, x = x + [item] "
+        "or x = sorted(x)"
     )
 
 
@@ -168,7 +169,7 @@ def _iterated(items: Part, is_outermost: bool = True) -> Origins:
     match items:
         case tree.Call("list", [inner]) if is_outermost:
             return _iterated(inner, False)
-        case tree.Call(function, given) if function in _VIEWS:
+        case tree.Call(function, given) if function in LAZY:
             return [origin for each in given for origin in _iterated(each, False)]
         case tree.MethodCall(owner, "items" | "keys" | "values"):
             return _iterated(owner, False)

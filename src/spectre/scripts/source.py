@@ -101,11 +101,11 @@ class Source:
         except (RecursionError, MemoryError):  # how the parser refuses a very long chain of `elif`
             self.refuse(Place(1, 1), "the script nests too deeply; use `match`, or look the case up", "too_deep")
         else:
-            return module if self._is_shallow(module) else None
+            return module if self.is_shallow(module) else None
         return None
 
-    def _is_shallow(self, module: ast.Module) -> bool:
-        pending: list[tuple[ast.AST, int, int]] = [(module, 0, 0)]
+    def is_shallow(self, root: ast.AST) -> bool:
+        pending: list[tuple[ast.AST, int, int]] = [(root, 0, 0)]
         while pending:
             node, depth, in_expression = pending.pop()
             charge(_NODE_COST)

@@ -5,7 +5,9 @@ from spectre.formulas.functions import CONSTANTS, FUNCTIONS, INSTEAD_OF_NAME
 FORMS = frozenset(["call", "each", "parallel", "first", "infer", "wait", "wait_any", "sleep", "at_most"])
 """The functions that only scripts have."""
 BUILTINS = frozenset([*FUNCTIONS, *CONSTANTS, "isinstance"])
-MODULES = frozenset(["datetime", "decimal", "zoneinfo", "uuid", "math", "json"])
+MODULES = frozenset(["datetime", "decimal", "zoneinfo", "uuid", "math", "json", "itertools", "statistics"])
+SHORTHANDS = frozenset(["collections.Counter", "collections.defaultdict", "operator.itemgetter"])
+"""With `map` and `filter`, these are rewritten before any name is looked up."""
 BUILTIN_ROOTS = MODULES | {name.partition(".")[0] for name in BUILTINS}
 CHANGING_METHODS = frozenset(["append", "extend", "insert", "sort", "reverse", "pop", "remove", "clear"]) | {
     "update",
@@ -20,7 +22,8 @@ PYTHON_ERRORS: dict[str, tuple[str, ...]] = {
     "KeyError": ("KeyError",),
     "IndexError": ("IndexError",),
     "LookupError": ("LookupError", "KeyError", "IndexError"),
-    "ValueError": ("ValueError", "JSONDecodeError"),
+    "ValueError": ("ValueError", "JSONDecodeError", "StatisticsError"),
+    "StatisticsError": ("StatisticsError",),
     "JSONDecodeError": ("JSONDecodeError",),
     "TypeError": ("TypeError",),
     "AttributeError": ("AttributeError",),
@@ -43,15 +46,18 @@ INSTEAD: dict[str, str] = {
     **dict.fromkeys(["eval", "exec", "compile", "__import__", "globals", "locals", "vars"], "write the code itself"),
     **dict.fromkeys(["exit", "quit"], "write `return`, or raise OperationError(code)"),
     **dict.fromkeys(["asyncio", "threading", "concurrent"], "use each(...) or parallel(...)"),
-    **dict.fromkeys(["itertools", "functools", "operator", "iter"], "write a loop or a comprehension"),
-    **dict.fromkeys(["collections", "Counter", "defaultdict"], "use a dict, with get(key, 0) or setdefault(key, [])"),
+    **dict.fromkeys(["functools", "operator", "iter"], "write a loop or a comprehension"),
+    "collections": "use a list or a dict; there are only Counter and defaultdict",
+    "Counter": "write Counter() or Counter(items) in a `def`, or use a dict, with get(key, 0)",
+    "defaultdict": "give it int, float, str, list, set, dict or Decimal, or use a dict, with setdefault(key, {})",
+    **dict.fromkeys(["itemgetter", "attrgetter"], "write a lambda, as in key=lambda x: x.name"),
+    "heapq": "write sorted(items)[:n]",
     **dict.fromkeys(
         ["dataclasses", "pydantic", "enum", "object"], "use a dict for a record, and a string for a choice"
     ),
-    **dict.fromkeys(["bytes", "bytearray", "ord", "chr", "hash", "id"], "use strings, or call an operation"),
+    **dict.fromkeys(["bytes", "bytearray", "hash", "id"], "use strings, or call an operation"),
     **dict.fromkeys(["hex", "bin", "oct", "ascii"], 'write an f-string, as in f"{n:x}"'),
     **dict.fromkeys(["copy", "deepcopy"], "write list(items), dict(entries) or a comprehension"),
-    "statistics": "write sum(items) / len(items), or use sorted(items)",
     "setattr": "write x[key] = value",
     "input": "take a parameter, or wait(signal, str) for a person's answer",
     "time.sleep": "write sleep(seconds), with no import",

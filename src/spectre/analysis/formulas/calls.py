@@ -149,6 +149,9 @@ def _computed(point: Point, node: tree.Call, given: Arguments) -> Shape:
             return written_out(shapes, ["tuple"], both)
         case "min" | "max":
             return _extreme(point, node, given)
+        case "dict.fromkeys":
+            value = given.positional[1].shape if given.positional[1:] else NULL
+            return Shape(map=mapping(shapes, items_of(shapes, first.shape), value))
         case "next":
             return shapes.union(items_of(shapes, first.shape), *(default.shape for default in given.positional[1:]))
         case "sum":

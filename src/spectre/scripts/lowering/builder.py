@@ -316,7 +316,7 @@ class Builder:
     def _resolve(self, name: ast.Name) -> Node | None:
         if isinstance(name, Ready):
             return name.node
-        if isinstance(name, _Builtin):
+        if isinstance(name, _Builtin) or name.id.startswith("$"):
             return None
         found = self.frame.names.get(name.id, self.script.constants.get(name.id))
         if isinstance(found, Variable):

@@ -11,7 +11,7 @@ from spectre.scripts.lowering import expressions, loops, targets
 from spectre.scripts.lowering.builder import Builder, ready
 from spectre.scripts.names import Comprehension, bound_in, dotted
 
-_TAKE_ALL_FIRST = ("list", "tuple", "sorted")
+_TAKE_ALL_FIRST = ("list", "tuple", "sorted", "$counted")
 _EMPTY_LIST = tree.Items("list", ())
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from spectre.formulas import tree
+from spectre.formulas.functions import LAZY
 from spectre.formulas.tree import NONE, Constant, Node
 from spectre.scripts.graph import REFUSED, Instruction, Read, call, compare
 from spectre.scripts.lowering import expressions, targets
@@ -150,9 +151,11 @@ def count(build: Builder, expression: ast.expr, most: int) -> int:
 def _is_lazy(items: Node | tree.Star) -> bool:
     """Whether Python would compute each item, or find it at fault, only when its turn comes."""
     match items:
-        case tree.Comprehension("generator"):
+        case tree.Comprehension("generator") | tree.Call(
+            "itertools.chain" | "itertools.chain.from_iterable" | "itertools.accumulate"
+        ):
             return True
-        case tree.Call("enumerate" | "zip" as function, given, keywords):
+        case tree.Call(function, given, keywords) if function in LAZY:
             return (function == "zip" and bool(keywords)) or any(map(_is_lazy, given))
         case tree.Conditional(_, then, otherwise):
             return _is_lazy(then) or _is_lazy(otherwise)

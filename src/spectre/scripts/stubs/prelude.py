@@ -8,11 +8,13 @@ DIRECTIVES = """\
 PRELUDE = '''\
 from __future__ import annotations
 
-import json, math
+import collections, itertools, json, math, operator, statistics
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal, InvalidOperation, ROUND_05UP, ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR
 from decimal import ROUND_HALF_DOWN, ROUND_HALF_EVEN, ROUND_HALF_UP, ROUND_UP
+from operator import itemgetter
 from typing import Any, Generic, Literal, TypeVar, overload
 from uuid import uuid4
 from zoneinfo import ZoneInfo

@@ -1,0 +1,118 @@
+"""Reading and rewriting the syntax of one `def`."""
+
+import ast
+from collections import Counter
+from collections.abc import Mapping
+from copy import deepcopy
+from itertools import count
+from typing import TypeVar
+
+from spectre.scripts.module import Module
+from spectre.scripts.names import dotted
+from spectre.scripts.source import parts_of
+from spectre.values.meter import charge
+
+Syntax = TypeVar("Syntax", bound=ast.AST)
+_VISIT, _REWRITE, _COPY = 1_000, 4_000, 40_000
+
+
+def nodes_of(root: ast.AST) -> list[ast.AST]:
+    """Each comes before its parts."""
+    nodes = [root]
+    for node in nodes:
+        nodes += parts_of(node)
+    charge(len(nodes) * _VISIT)
+    return nodes
+
+
+def binding(node: ast.AST) -> str | None:
+    """The name that it gives a value."""
+    match node:
+        case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name) | ast.MatchMapping(rest=name):
+            return name
+        case ast.FunctionDef(name) | ast.ExceptHandler(name=name) | ast.MatchAs(name=name) | ast.MatchStar(name):
+            return name
+    return None
+
+
+def copied(node: Syntax) -> Syntax:
+    charge(len(nodes_of(node)) * _COPY)
+    return deepcopy(node)
+
+
+def substituted(root: ast.AST, replacements: Mapping[ast.AST, ast.AST | list[ast.stmt]]) -> None:
+    """A replacement may hold nodes that are replaced in turn, and the one that it replaces."""
+    left, pending = dict(replacements), [root]
+    while pending:
+        charge(_REWRITE)
+        for name, held in ast.iter_fields(node := pending.pop()):
+            if isinstance(held, list):
+                found = [left.pop(item, item) for item in held]
+                held[:] = [each for item in found for each in (item if isinstance(item, list) else [item])]
+            elif isinstance(held, ast.AST) and held in left:
+                setattr(node, name, left.pop(held))
+        pending += parts_of(node)
+
+
+def written(template: str, at: ast.AST, **parts: ast.expr | str) -> ast.expr:
+    """An expression of our own, with these parts or names in place of its capitals."""
+    charge(5 * _COPY)
+    whole = ast.parse(template, mode="eval")
+    replacements: dict[ast.AST, ast.AST] = {}
+    for node in nodes_of(whole):
+        ast.copy_location(node, at)
+        if isinstance(node, ast.arg):
+            node.arg = str(parts.get(node.arg, node.arg))
+        elif isinstance(node, ast.Name) and isinstance(part := parts.get(node.id, node.id), str):
+            node.id = part
+        elif isinstance(node, ast.Name) and isinstance(part, ast.expr):
+            replacements[node] = part
+    for node in nodes_of(whole):
+        for name, held in ast.iter_fields(node):
+            if isinstance(held, list):
+                held[:] = [replacements.get(item, item) for item in held]
+            elif isinstance(held, ast.AST):
+                setattr(node, name, replacements.get(held, held))
+    return whole.body
+
+
+class Scope:
+    """A `def` with all that is inside it, or the constants."""
+
+    def __init__(self, root: ast.AST, module: Module) -> None:
+        self.root, self.module, self.is_rewritten = root, module, False
+        self._numbers = count(1)
+        self._survey()
+
+    def _survey(self) -> None:
+        self.nodes = nodes_of(self.root)[1:]
+        self.bindings = Counter(filter(None, map(binding, self.nodes)))
+        self.reads: dict[str, list[ast.Name]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                self.reads.setdefault(node.id, []).append(node)
+
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        charge(len(self.nodes) * _VISIT)
+        return {part: node for node in [self.root, *self.nodes] for part in parts_of(node)}
+
+    def replace(self, replacements: Mapping[ast.AST, ast.AST | list[ast.stmt]]) -> None:
+        if replacements:
+            substituted(self.root, replacements)
+            self.is_rewritten = True
+            self._survey()
+
+    def is_defined(self, name: str) -> bool:
+        return name in self.bindings or name in self.module.functions or name in self.module.constants
+
+    def builtin(self, expression: ast.expr) -> str:
+        """What it names, if the script does not define that itself."""
+        root, dot, rest = (dotted(expression) or "").partition(".")
+        name = "" if self.is_defined(root) else self.module.aliases.get(root, root) + dot + rest
+        return name.removeprefix("collections.").removeprefix("operator.")
+
+    def fresh(self, stem: str) -> str:
+        """A name that nothing here has."""
+        while self.is_defined(name := f"{stem}_{next(self._numbers)}") or name in self.reads:
+            charge(_VISIT)
+        return name
