@@ -57,6 +57,14 @@ from collections import Counter; c = Counter(number(e) for e in given); return [
 from collections import Counter; d = {"a": 1}; c = Counter(d); c["a"] += 1; return d, dict(c)
 g = {"b": [2, 1], "a": [4, 3]}\nfor k, v in sorted(g.items()):\n    v.sort(); log([k, v])\nreturn g
 g = {"b": [2, 1], "a": [4]}\nfor k, v in sorted(g.items(), key=lambda p: -len(p[1]))[:5]:\n    v.append(k); log(v)
+y, w, _ = when.isocalendar(); return y, w, when.date().isocalendar().week, when.isocalendar()[:2]
+return next(iter({"a": 1})), next(iter(given), None)
+return next((e for e in given if number(e) > 2), None), next((number(e) for e in given if e > 99), label)
+A, B = 1, 2\ndef main(): return A + B
+rows = records()\nfor at, r in enumerate(rows, 1): r["at"] = at\nfor at, r in enumerate(rows, start=5): r["to"] = at\nreturn rows
+from collections import Counter; c = Counter("aba"); return add(a=c, b={"c": c})
+try: raise NotImplementedError("no")\nexcept RuntimeError as e: return str(e)
+return "{:'>5}|{!r:\">9}".format(n, label)
 S = {"yes": int, "no": int}\ndef main(): return wait_any(S)
 N = int | None\nM = N\ndef main(): return wait("a", M), _h(1)\ndef _h(e: list[N]): return e
 for at in range(2): log(wait("a", int, timeout=5, continues=at > 0))

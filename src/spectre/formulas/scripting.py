@@ -4,7 +4,7 @@ A script's change in place is a `set`. These functions raise what Python would f
 """
 
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -165,6 +165,11 @@ def _counted(items: Any, /) -> dict[Any, Any]:
     return counts
 
 
+def _week(day: Any, /) -> tuple[int, ...]:
+    _has(day, "isocalendar")
+    return tuple(date.isocalendar(day))
+
+
 def _timeout(duration: Any, /) -> timedelta | None:
     if type(duration) in (int, float):
         return timedelta(seconds=duration)
@@ -200,6 +205,7 @@ SCRIPT_FUNCTIONS: dict[str, Function] = {
     "$taken": Function(lambda owner, /, *given: _apply(owner, "pop", given, {})[1], 4_000),
     "$operand": Function(_operand),
     "$counted": Function(_counted, iterates="first"),
+    "$week": Function(_week, 3_000),
     "$timeout": Function(_timeout, 3_000),
     "$instant": Function(_instant, 6_000),
     "$duration": Function(_duration, 10_000, takes_surroundings=True),

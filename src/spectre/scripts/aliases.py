@@ -168,6 +168,13 @@ def _rewrite_loop(loop: ast.For, name: str, own: set[str], function: Function) -
     """Of a loop over a path, or over its `values()`, `items()`, sorted `items()`, first items or `enumerate`."""
     key = _key_name(name, 0)
     source, bounded = loop.iter, []
+    start: ast.expr | None = None
+    match source:
+        case ast.Call(ast.Name("enumerate") as counting, [inner, ast.Constant(int()) as start], []) | ast.Call(
+            ast.Name("enumerate") as counting, [inner], [ast.keyword("start", ast.Constant(int()) as start)]
+        ):
+            source = ast.Call(counting, [inner], [])
+    whole = source
     match loop.target, source:
         case ast.Tuple([ast.Name(first), ast.Name(item)]), ast.Call(ast.Name("enumerate"), [inner], []) if item == name:
             source, named = inner, [first]
@@ -177,7 +184,7 @@ def _rewrite_loop(loop: ast.For, name: str, own: set[str], function: Function) -
             named = []
         case _:
             return
-    is_pair, outer = bool(named) and source is loop.iter, source
+    is_pair, outer = bool(named) and source is whole, source
     match source:
         case ast.Call(ast.Name("at_most"), [_, inner], []):
             source, bounded = inner, [source]
@@ -208,7 +215,9 @@ def _rewrite_loop(loop: ast.For, name: str, own: set[str], function: Function) -
         case [ast.Subscript(_, first_items)]:
             keys = ast.Subscript(keys, first_items, ast.Load())
     loop.target, loop.iter = ast.Name(key, ast.Store()), ast.copy_location(keys, loop.iter)
-    loop.body[:0] = [ast.Assign([ast.Name(each, ast.Store())], ast.Name(key, ast.Load())) for each in named]
+    position: ast.expr = ast.Name(key, ast.Load())
+    position = ast.BinOp(position, ast.Add(), start) if start else position
+    loop.body[:0] = [ast.Assign([ast.Name(each, ast.Store())], position) for each in named]
     ast.fix_missing_locations(loop)
 
 

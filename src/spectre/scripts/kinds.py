@@ -39,7 +39,7 @@ _RESULTS: dict[str, Fact] = {
     **dict.fromkeys(["math.prod", *OF_THE_FIRST, *OF_ALL], _ANYTHING),
     **dict.fromkeys(["len", "bool", "int", "any", "all", "math.floor", "math.ceil"], _PLAIN_SCALAR),
     **dict.fromkeys(["json.loads", "$json"], _JSON),
-    "range": Fact("scalar", 1),
+    **dict.fromkeys(["range", "$week"], Fact("scalar", 1)),
 }
 _METHOD_RESULTS: dict[str, Fact] = {
     **dict.fromkeys([*STRING_METHODS, "isoformat", "strftime"], _TEXT),

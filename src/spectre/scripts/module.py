@@ -82,6 +82,10 @@ def read_module(syntax: ast.Module, source: Source) -> Module:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
                 if _is_new(name, statement, module, source):
                     module.constants[name] = value
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if _are_pairs(targets, values):
+                for target, value in zip(targets, values, strict=True):
+                    if isinstance(target, ast.Name) and _is_new(target.id, statement, module, source):
+                        module.constants[target.id] = value
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 pass  # its name is taken
             case ast.Expr(ast.Constant(str())) | ast.If(ast.Name("TYPE_CHECKING"), _, []):
@@ -95,6 +99,11 @@ def read_module(syntax: ast.Module, source: Source) -> Module:
                 )
                 source.refuse(statement, message)
     return module
+
+
+def _are_pairs(targets: list[ast.expr], values: list[ast.expr]) -> bool:
+    are_names = all(isinstance(target, ast.Name) for target in targets)
+    return are_names and len(targets) == len(values) and ast.Starred not in map(type, values)
 
 
 def _is_new(name: str, statement: ast.stmt, module: Module, source: Source) -> bool:

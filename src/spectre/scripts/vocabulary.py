@@ -32,7 +32,9 @@ PYTHON_ERRORS: dict[str, tuple[str, ...]] = {
     "InvalidOperation": ("InvalidOperation",),
     "ArithmeticError": ("ArithmeticError", *_ARITHMETIC),
     "AssertionError": ("AssertionError",),
-    "RuntimeError": ("RuntimeError",),
+    "RuntimeError": ("RuntimeError", "NotImplementedError"),
+    "NotImplementedError": ("NotImplementedError",),
+    "PermissionError": ("PermissionError",),
 }
 """Each class that a script may raise or catch, with the classes that it catches."""
 ERROR_CLASSES = (OPERATION_ERROR, TIMEOUT_ERROR, *PYTHON_ERRORS, "Exception")

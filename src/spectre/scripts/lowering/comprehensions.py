@@ -108,6 +108,8 @@ def consumed(build: Builder, expression: ast.Call) -> ast.expr | None:
         return ready(collected(build, items, ast.SetComp), expression)
     if name in ("any", "all") and is_alone:
         return ready(_search(build, items, name == "any"), expression)
+    if name == "next" and len(expression.args) == 2 and not expression.keywords:
+        return ready(_first(build, items, expression.args[1]), expression)
     if name == "sum":
         total = build.saved(build.formula(on(_EMPTY_LIST)) if others else Constant(0), "sum(...)")
         for_each(build, items, lambda item: build.assign(total.variable, tree.Binary("+", total, item)))
@@ -122,6 +124,19 @@ def consumed(build: Builder, expression: ast.Call) -> ast.expr | None:
         for_each(build, items, keep_best)
         return on(best)
     return None
+
+
+def _first(build: Builder, items: ast.GeneratorExp, default: ast.expr) -> Node:
+    result, end = build.temporary("next(...)"), build.label()
+    build.assign(result, build.formula(default))
+
+    def take(item: Node) -> None:
+        build.assign(result, item)
+        build.jump(end)
+
+    for_each(build, items, take)
+    build.resume(end)
+    return build.read(result)
 
 
 def _search(build: Builder, items: ast.GeneratorExp, wanted: bool) -> Node:

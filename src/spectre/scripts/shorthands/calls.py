@@ -1,4 +1,4 @@
-"""`map`, `filter`, `itemgetter`, a string's `format`, and a `continues=` that is computed."""
+"""`map`, `filter`, `iter`, `itemgetter`, `isocalendar`, a string's `format`, and a `continues=` that is computed."""
 
 import ast
 from string import Formatter
@@ -8,12 +8,32 @@ from spectre.scripts.shorthands.syntax import Scope, copied, nodes_of, written
 from spectre.values.meter import charge
 
 _CHARACTER_COST, _FIELD_COST = 200, 60_000
+_OF_A_WEEK = ("year", "week", "weekday")
 
 
 def rewrite_calls(scope: Scope) -> None:
-    for rewrite in (_getter, _mapping, _formatting, _continuing):
+    scope.replace(dict(filter(None, map(_week, scope.nodes))))
+    for rewrite in (_getter, _iterating, _mapping, _formatting, _continuing):
         calls = [node for node in scope.nodes if isinstance(node, ast.Call)]
         scope.replace({call: new for call in calls if (new := rewrite(call, scope))})
+
+
+def _week(node: ast.AST) -> tuple[ast.AST, ast.expr] | None:
+    """`isocalendar()` is taken apart at once, since a script has no named tuples."""
+    whole = getattr(node, "value", None)
+    match whole, node:
+        case ast.Call(ast.Attribute(day, "isocalendar"), [], []), ast.Attribute(_, name) if name in _OF_A_WEEK:
+            return node, written(f"F(DAY)[{_OF_A_WEEK.index(name)}]", node, F="$week", DAY=day)
+        case ast.Call(ast.Attribute(day, "isocalendar"), [], []) as call, ast.Subscript() | ast.Assign([ast.Tuple()]):
+            return call, written("F(DAY)", call, F="$week", DAY=day)
+    return None
+
+
+def _iterating(call: ast.Call, scope: Scope) -> ast.expr | None:
+    """A generator for `iter`."""
+    if scope.builtin(call.func) != "iter" or call.keywords or len(call.args) != 1 or type(call.args[0]) is ast.Starred:
+        return None
+    return written("(ITEM for ITEM in ITEMS)", call, ITEM=scope.fresh("item"), ITEMS=call.args[0])
 
 
 def _getter(call: ast.Call, scope: Scope) -> ast.expr | None:

@@ -3,9 +3,9 @@
 import ast
 from collections import Counter
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy
 from itertools import count
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from spectre.scripts.module import Module
 from spectre.scripts.names import dotted
@@ -36,8 +36,20 @@ def binding(node: ast.AST) -> str | None:
 
 
 def copied(node: Syntax) -> Syntax:
-    charge(len(nodes_of(node)) * _COPY)
-    return deepcopy(node)
+    """Without recursion, since rewritten syntax is deep until it has been measured again."""
+    charge(len(nodes := nodes_of(node)) * _COPY)
+    copies = {each: copy(each) for each in nodes}
+    for each in copies.values():
+        _relink(each, copies)
+    return cast(Syntax, copies[node])
+
+
+def _relink(node: ast.AST, parts: Mapping[ast.AST, ast.AST]) -> None:
+    for name, held in ast.iter_fields(node):
+        if isinstance(held, list):
+            setattr(node, name, [parts.get(item, item) for item in held])
+        elif isinstance(held, ast.AST):
+            setattr(node, name, parts.get(held, held))
 
 
 def substituted(root: ast.AST, replacements: Mapping[ast.AST, ast.AST | list[ast.stmt]]) -> None:
@@ -68,11 +80,7 @@ def written(template: str, at: ast.AST, **parts: ast.expr | str) -> ast.expr:
         elif isinstance(node, ast.Name) and isinstance(part, ast.expr):
             replacements[node] = part
     for node in nodes_of(whole):
-        for name, held in ast.iter_fields(node):
-            if isinstance(held, list):
-                held[:] = [replacements.get(item, item) for item in held]
-            elif isinstance(held, ast.AST):
-                setattr(node, name, replacements.get(held, held))
+        _relink(node, replacements)
     return whole.body
 
 

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 from spectre.scripts.shorthands.syntax import Scope, binding, copied, nodes_of, written
 from spectre.scripts.source import Source
+from spectre.scripts.vocabulary import BUILTIN_ROOTS, ERROR_CLASSES, FORMS, INSTEAD
 
 _EMPTY = {"int": "0", "float": "0.0", "str": "''", "list": "[]", "dict": "{}", "set": "set()", "Decimal": "Decimal()"}
 _READERS = {"len", "bool", "dict", "list", "set", "tuple", "sorted", "min", "max", "enumerate", "json.dumps"}
 _METHODS = {"items", "keys", "values", "get", "pop", "clear", "setdefault"}
+_NO_OPERATIONS = {"", *BUILTIN_ROOTS, *ERROR_CLASSES, *FORMS, *INSTEAD}
 Replacements = dict[ast.AST, ast.AST | list[ast.stmt]]
 
 
@@ -38,7 +40,7 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
                 continue
             if found := _rewritten(use, tally, parents, scope):
                 replacements |= found
-            elif not (_is_plain_use(use, parents[use], scope) or (is_last and _is_returned(use, parents))):
+            elif not (_is_plain_use(use, parents[use], scope) or _leaves(use, parents, scope, is_last)):
                 message = (
                     "a defaultdict or a Counter stays in one variable, which is assigned once; "
                     "use it by its keys, as in counts[key] += 1, or put dict(...) around it"
@@ -159,7 +161,10 @@ def _is_plain_use(use: ast.expr, parent: ast.AST, scope: Scope) -> bool:
     return False
 
 
-def _is_returned(use: ast.AST, parents: dict[ast.AST, ast.AST]) -> bool:
-    while isinstance(use := parents[use], ast.Dict | ast.List | ast.Tuple):
+def _leaves(use: ast.AST, parents: dict[ast.AST, ast.AST], scope: Scope, is_last: bool) -> bool:
+    """Whether it becomes JSON there, as an operation's input or as the run's output."""
+    while isinstance(use := parents[use], ast.Dict | ast.List | ast.Tuple | ast.keyword):
         pass
-    return isinstance(use, ast.Return)
+    if isinstance(use, ast.Call):
+        return scope.builtin(use.func).partition(".")[0] not in _NO_OPERATIONS
+    return is_last and isinstance(use, ast.Return)
