@@ -103,6 +103,12 @@ COMPLETES = {
             out.append(new)
         return [rows, groups, nested, out, [row.n for row in rows]]
     """,
+    "a lambda's parameter that has the name of a changed item": """
+        rows = records(1)
+        for row in rows:
+            row["n"] = -row["n"]
+        return sorted(rows, key=lambda row: row["n"])
+    """,
     "a change of a copy": "for e in list(given):\n    given.remove(e)\nreturn given",
     "a helper's change": "def main():\n    _add(given)\n    return given\ndef _add(xs):\n    xs.append(1)",
     "if and match": """

@@ -105,6 +105,8 @@ def _scopes(function: ast.AST) -> Iterator[_Scope]:
             yield from (_Scope(name, node, node.body) for name in bound_in(node.target))
         elif isinstance(node, Comprehension):
             yield from (_Scope(name, node, [node]) for each in node.generators for name in bound_in(each.target))
+        elif isinstance(node, ast.Lambda):
+            yield from (_Scope(each.arg, node, [node.body]) for each in node.args.args)
 
 
 def _is_read_only_in(scope: _Scope, scopes: list[_Scope], function: Function) -> bool:

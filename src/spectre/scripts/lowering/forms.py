@@ -103,7 +103,8 @@ def _request_for_item(build: Builder, function: ast.expr) -> "calls.Request | No
 
 
 def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
-    advice = f"write {name}(f(x), g(y)), or each(f, items) for a list"
+    for_a_list = "since there is no race over a list" if name == "first" else "or each(f, items) for a list"
+    advice = f"write {name}(f(x), g(y)), {for_a_list}"
     if expression.keywords or not 1 <= len(expression.args) <= MAX_BRANCHES:
         return build.refuse(expression, f"{name}() takes 1 to {MAX_BRANCHES} calls and nothing else; {advice}")
     acting = build.script.names.acting

@@ -42,7 +42,7 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
                 replacements |= found
             elif not (_is_plain_use(use, parents[use], scope) or _leaves(use, parents, scope, is_last)):
                 message = (
-                    "a defaultdict or a Counter stays in one variable, which is assigned once; "
+                    "a defaultdict or a Counter stays in one variable, which is assigned once, on its own line; "
                     "use it by its keys, as in counts[key] += 1, or put dict(...) around it"
                 )
                 source.refuse(use, message)
