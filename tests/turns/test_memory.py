@@ -6,10 +6,11 @@ import tracemalloc
 import pytest
 
 from spectre import AsyncRuntime, Invalid
+from spectre.agent import interpreter
 from spectre.store import loops
 from spectre.values.footprint import footprint
 from spectre.values.portable import MIB, decode, encode
-from spectre.worker import admission, interpreter
+from spectre.worker import admission
 from tests.store.support import sql, until
 from tests.support.building import call, program
 from tests.turns.support import QUICK, Gates, admission_of, each, start, steps

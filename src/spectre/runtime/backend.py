@@ -33,7 +33,7 @@ from spectre.worker.worker import Worker
 
 T = TypeVar("T")
 Drive: TypeAlias = Literal["all", "own", "none"]
-_STARTS_AT_A_TIME = 250
+_STARTS_AT_A_TIME = 100
 
 
 @dataclass(eq=False)

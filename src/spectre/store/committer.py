@@ -16,6 +16,9 @@ from spectre.store.records import Commit, LoopRow
 
 _WORTH_A_ROUND_TRIP = 24
 _INSTANCES_REMEMBERED = 1_000
+_LONGEST_REST_SECONDS = 0.5
+_SMALL_BYTES, _MOST_SHARED_BYTES = 32 * 1024, 4 * 1024 * 1024
+"""Commits that are not small share a batch only up to this much, since the small ones wait for all of it."""
 _Queued: TypeAlias = tuple[Commit, asyncio.Future[Any]]
 _Answers: TypeAlias = Sequence[Answer | LoopRow | Denied]
 
@@ -33,6 +36,7 @@ class Committer:
         self._locked_steps = _Queue(self._write_locked, database.is_remote)
         self._one_trip = asyncio.Lock()
         self._apart: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._large_turn, self._large_due_at = asyncio.Lock(), 0.0
         self._seen: dict[str, InstanceRecord] = {}
 
     async def drain(self) -> None:
@@ -52,7 +56,7 @@ class Committer:
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
-        if commit.is_large:
+        if commit.size > _SMALL_BYTES and (commit.is_large or self._shared.sizable_bytes > _MOST_SHARED_BYTES):
             return self.commit_apart(commit)
         if self.database.is_remote:
             if commit.goes_alone:
@@ -66,7 +70,19 @@ class Committer:
     async def commit_apart(self, commit: Commit) -> Answer:
         """For a commit that is large, or may wait or fail. An Instance's go one at a time, on one connection."""
         async with self._apart.setdefault(commit.before.instance, asyncio.Lock()):
-            return await _only(self._write_locked([commit]))
+            if self.database.is_remote or commit.size <= _SMALL_BYTES:
+                return await _only(self._write_locked([commit]))
+            return await self._write_in_turn(commit)
+
+    async def _write_in_turn(self, large: Commit) -> Answer:
+        """A file has one writer at a time, so large commits leave it free for as long as they have held it."""
+        async with self._large_turn:
+            clock = asyncio.get_running_loop().time
+            await asyncio.sleep(self._large_due_at - clock())
+            began = clock()
+            answer = await _only(self._write_locked([large]))
+            self._large_due_at = clock() + min(clock() - began, _LONGEST_REST_SECONDS)
+            return answer
 
     async def _write_shared(self, shared: list[Commit]) -> _Answers:
         async with self._one_trip:
@@ -112,11 +128,15 @@ class _Queue:
     def __init__(self, write: Callable[[list[Commit]], Awaitable[_Answers]], is_remote: bool) -> None:
         self._write, self._is_remote = write, is_remote
         self._waiting: list[_Queued] = []
+        self.sizable_bytes = 0
+        """Of the commits that are not small, and have come since the last batch was sent."""
         self._flusher: asyncio.Task[None] | None = None
 
     def add(self, commit: Commit) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((commit, future))
+        if (size := commit.size) > _SMALL_BYTES:
+            self.sizable_bytes += size
         if self._flusher is None:
             self._flusher = asyncio.create_task(self._flush())
         return future
@@ -133,6 +153,7 @@ class _Queue:
                 half = max((len(self._waiting) + len(sent) + 1) // 2, _WORTH_A_ROUND_TRIP)
                 size = half if self._is_remote else len(self._waiting)
                 sent, self._waiting = self._waiting[:size], self._waiting[size:]
+                self.sizable_bytes = 0
                 await self._send(sent)
         finally:
             self._flusher = None

@@ -19,6 +19,7 @@ import psycopg
 from psycopg.abc import PQGen
 
 from spectre.agent.forks import call_in_children, detach
+from spectre.agent.interpreter import quick_switching
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store import postgres_queries as queries
 from spectre.store.database import Batch, Database, Row, Transaction
@@ -157,7 +158,8 @@ class PostgreSQL(Database):
         elif long:
             kind = "long write" if write else "long read"
         try:
-            return await self._pool.run(partial(self._transact, work, write, long), kind)
+            with quick_switching:
+                return await self._pool.run(partial(self._transact, work, write, long), kind)
         except psycopg.Error as error:
             raise self._explain(error) from None
 

@@ -286,9 +286,13 @@ class Commit(Struct, frozen=True):
         return not self.before.revision and self.has_new_labels
 
     @property
+    def size(self) -> int:
+        return len(self.events or b"") + len(self.snapshot or b"")
+
+    @property
     def is_large(self) -> bool:
         """Whether it would hold up the commits that shared a statement with it."""
-        return len(self.events or b"") + len(self.snapshot or b"") > _LARGE_COMMIT_BYTES
+        return self.size > _LARGE_COMMIT_BYTES
 
     @property
     def goes_alone(self) -> bool:

@@ -14,6 +14,7 @@ from math import inf
 from operator import itemgetter
 from typing import TypeVar
 
+from spectre.agent.interpreter import quick_switching
 from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
@@ -26,6 +27,8 @@ OLDEST_VERSION = (3, 35)
 _LOCK_WAIT_SECONDS = 30
 _QUICK_COMMIT_SECONDS = 0.01
 _QUICK_COMMIT_BYTES = MIB
+_TRIES_ON_THE_LOOP, _TRY_SECONDS = 5, 0.001
+"""Another process seldom holds the file for longer. Beside a busy event loop, a thread runs a batch very slowly."""
 _KEPT_LOG_BYTES = 4 * MIB
 _KEYS = "RETURNING instance, id"
 _RETURNING_KEYS = (_KEYS, "RETURNING loops.instance, loops.id")
@@ -182,19 +185,22 @@ class SQLite(Database):
         await lane.acquire(urgent)
         handed_over = False
         try:
-            # A trip to a thread costs more than a quick commit, so only waiting, large writes and slow disks take one.
-            if not long and (not write or self._commit_seconds < _QUICK_COMMIT_SECONDS):
+            # A trip to a thread costs more than a quick commit, so only waits, large writes and slow disks take one.
+            is_quick = not long and (not write or self._commit_seconds < _QUICK_COMMIT_SECONDS)
+            for _ in range(_TRIES_ON_THE_LOOP if is_quick else 0):
                 try:
                     return self._transact(lane.connection, work, write, _QUICK_COMMIT_BYTES)
                 except _NeedsThread:
-                    pass
+                    break
                 except sqlite3.Error as error:
                     if not _is_busy(error):
                         raise self._explain(error) from None
+                await asyncio.sleep(_TRY_SECONDS)
             ending = self._threads.attempt(self._patiently, lambda: self._transact(lane.connection, work, write))
             ending.add_done_callback(lambda _: lane.release(urgent))  # not before, even if the caller is cancelled
             handed_over = True
-            return Threads.result(await asyncio.shield(ending))  # type: ignore[no-any-return]
+            with quick_switching:
+                return Threads.result(await asyncio.shield(ending))  # type: ignore[no-any-return]
         finally:
             if not handed_over:
                 lane.release(urgent)

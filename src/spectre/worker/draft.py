@@ -85,4 +85,6 @@ class Draft:
             return build()
         # Its values are large, so encoding them takes a while.
         account = Account(self.stored.row.instance, UNLIMITED, is_settling=True)
-        return await self._resources.sidelane.run_aside(account, build)
+        commit = await self._resources.sidelane.run_aside(account, build)
+        self._admission.grow(self._seat, commit.size)
+        return commit

@@ -17,10 +17,10 @@ from time import perf_counter
 from typing import NoReturn, TypeVar
 from weakref import WeakValueDictionary
 
+from spectre.agent.interpreter import quick_switching
 from spectre.agent.threads import Threads
 from spectre.values.meter import SLICE, STEP_ALLOWANCE, Meter, Postponed
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
-from spectre.worker.interpreter import quick_switching
 
 T = TypeVar("T")
 UNLIMITED = 2**62

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from spectre.agent.interpreter import put_off_collections
 from spectre.errors import Denied, SpectreError
 from spectre.store import loops, trees
 from spectre.store.database import Transaction
@@ -16,7 +17,6 @@ from spectre.store.retries import patiently
 from spectre.worker.admission import Admission, Seat
 from spectre.worker.claims import Claims, lacking
 from spectre.worker.driver import Driver
-from spectre.worker.interpreter import put_off_collections
 from spectre.worker.leases import renew_forever
 from spectre.worker.mail import Mail
 from spectre.worker.needs import needs_of
