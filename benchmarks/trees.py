@@ -114,7 +114,9 @@ def report_cost(name: str, store: str, shape: Shape) -> Cost:
 
 
 def report_growth(name: str, stores: Iterator[str], size: int) -> None:
-    small, large = (report_cost(name, next(stores), Shape(children)) for children in (size // 10, size))
+    """The medians of three rounds, since the machine's speed drifts."""
+    rounds = [[report_cost(name, next(stores), Shape(children)) for children in (size // 10, size)] for _ in range(3)]
+    small, large = (sorted(costs)[1] for costs in zip(*rounds, strict=True))
     time, processor = large.seconds / small.seconds, large.processor_seconds / small.processor_seconds
     print(f"{name}: ten times the children take {time:.1f} times as long, and {processor:.1f} times the processor")
 
