@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,9 +59,10 @@ def test_of_several_who_ask_at_once_one_reruns_each_loop(agent, store, shop, run
     for _ in range(8):
         shop.run(skill(PAY_AND_SHIP))
     down.clear()
+    now = time.time()
 
     def ask(_):
-        with Runtime(agent, store, drive="none") as web:
+        with Runtime(agent, store, drive="none", clock=lambda: now) as web:  # so their loops are born at one time
             return web.instance("acme").rerun_loops(repeat_effects=True).loops
 
     with ThreadPoolExecutor(3) as threads:

@@ -15,7 +15,7 @@ from spectre.generations.instances import InstanceRecord
 from spectre.runtime import scripting
 from spectre.runtime.backend import Backend
 from spectre.runtime.journals import Journal
-from spectre.runtime.starting import Begun, begun, first_commit
+from spectre.runtime.starting import Begun, begun, existing, first_commit
 from spectre.skills.definitions import Definition
 from spectre.skills.successors import carried_over, what_changed
 from spectre.store import commits, instances, loops
@@ -56,12 +56,18 @@ class _Prepared(NamedTuple):
         return Denied(message, code=refusal.code)
 
 
+class _Found(NamedTuple):
+    """The new id was taken, perhaps in the same millisecond by a process that made the same rerun."""
+
+    row: LoopRow
+
+
 async def rerun(backend: Backend, key: Key, asked: Rerun) -> Begun:
     for races_left in reversed(range(_RACES)):
         prepared = await _prepare(backend, key, asked)
         answer = await _start(backend, prepared)
         if not isinstance(answer, Denied):
-            return begun(backend, prepared.first, answer)
+            return answer
         is_overtaken = answer.code == _DRAINING and not prepared.change  # by another Activation
         if not (is_overtaken and races_left):
             raise prepared.explained(answer)
@@ -152,22 +158,26 @@ async def _origin(backend: Backend, stored: StoredLoop, asked: Rerun, home: Defi
     return origin
 
 
-async def _start(backend: Backend, prepared: _Prepared) -> LoopRow | Denied:
+async def _start(backend: Backend, prepared: _Prepared) -> Begun | Denied:
     origin, first, risky, _ = prepared
     cleared: set[str] = set()
 
-    def write(tx: Transaction) -> LoopRow | Denied | list[LoopRow]:
+    def write(tx: Transaction) -> LoopRow | Denied | _Found | list[LoopRow]:
         """Start the loop, or give the other reruns whose journals must be read first."""
         instances.lock(tx, origin.instance)  # so that it sees any rerun or erasure that was asked for at the same time
         loops.row_of(tx, origin.key)
-        others = loops.other_reruns(tx, origin) if risky and not loops.find(tx, first.before.key) else ()
+        if row := loops.find(tx, first.before.key):
+            return _Found(row)
+        others = loops.other_reruns(tx, origin) if risky else ()
         return [other for other in others if other.id not in cleared] or commits.start(tx, [first], {})[0]
 
     while isinstance(answer := await backend.write(write, long=True), list):
         for other in answer:
             _require_apart(other.id, risky, await _calls_of(backend, other, risky))
             cleared.add(other.id)
-    return answer
+    if isinstance(answer, _Found):
+        return existing(backend, answer.row, first.before.work, first.before.input_digest)
+    return answer if isinstance(answer, Denied) else begun(backend, first, answer)
 
 
 async def _calls_of(backend: Backend, other: LoopRow, if_unknown: set[str]) -> set[str]:

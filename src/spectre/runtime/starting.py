@@ -92,7 +92,7 @@ async def start(
             # A redelivery still finds its loop, though today's version would not start it.
             if id is not None and (row := await backend.read(lambda tx: loops.find(tx, key_of(instance, id)))):
                 input_digest = await backend.sidelane.run(Account(instance), partial(digest, input))
-                return _existing(backend, row, _work_named(work, work_id, row), input_digest)
+                return existing(backend, row, _work_named(work, work_id, row), input_digest)
             if isinstance(error, NotFound) and isinstance(work, str) and work.endswith((".yaml", ".yml", ".json")):
                 message = f"no active Work is called {quote(work)}; for a file, pass Program.load(path)"
                 raise NotFound(message, code=error.code) from None
@@ -273,7 +273,7 @@ def begun(backend: Backend, first: Commit, answer: LoopRow | Denied, leased: boo
     if isinstance(answer, Denied):
         raise answer
     if answer.created_us != row.created_us or answer.input_digest != row.input_digest or answer.work != row.work:
-        return _existing(backend, answer, row.work, row.input_digest)
+        return existing(backend, answer, row.work, row.input_digest)
     if not (leased and answer.epoch):  # otherwise the worker does this, before it drives the loop
         announce_start(backend.observers, first.after)
         backend.notice(answer)
@@ -287,7 +287,7 @@ def _require_host_id(id: str | None) -> None:
         raise Invalid.at("id", "invalid_name", "an id that ends in ~tick- and a time is kept for schedules")
 
 
-def _existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> Key:
+def existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> Key:
     if row.is_child:
         _require_host_id(row.id)
     if row.status == PRUNED:
