@@ -42,7 +42,8 @@ def main(places):
     second_extras = sorted(EXTRAS.keys() - {*FIRST_EXTRAS, "dev"})
     statuses = [
         run_round(lowest(PROJECT["dependencies"] + of_extras(FIRST_EXTRAS)) + FIRST_TOOLS, sorted({*files} - second)),
-        run_round(lowest(of_extras(second_extras)) + SECOND_TOOLS, sorted(second)),
+        # The server's packages are named again, so that pip raises them to what the MCP library's Starlette needs.
+        run_round(lowest(of_extras(second_extras)) + EXTRAS["server"] + SECOND_TOOLS, sorted(second)),
     ]
     return max(statuses, key=abs)
 
