@@ -8,6 +8,7 @@ import re
 import warnings
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -87,7 +88,14 @@ class _AsPython(ast.NodeTransformer):
 
     def visit_Call(self, node):
         if isinstance(node.func, ast.Name) and node.func.id == "first":
-            node.args = [ast.Lambda(ast.arguments([], [], None, [], [], None, []), each) for each in node.args]
+            match node.args:
+                case [ast.Call(), *_]:
+                    node.args = [ast.parse(f"lambda: {ast.unparse(each)}", mode="eval").body for each in node.args]
+                case [ast.Starred(calls)]:
+                    item = calls.generators[0].target.id
+                    calls.elt = ast.parse(f"lambda {item}={item}: {ast.unparse(calls.elt)}", mode="eval").body
+                case _:
+                    node.func.id = "race"
         if not isinstance(method := node.func, ast.Attribute):
             return self.generic_visit(node)
         node.func = method.value
@@ -140,11 +148,14 @@ def _forms(world):
                 return position, branch()
             except OperationError as error:
                 errors.append(error)
-        raise errors[0]
+        raise errors[0] if errors else ValueError
+
+    def race(function, items, max_items=10):
+        return first(*[partial(function, item) for item in at_most(max_items, items)])
 
     return {
         **{name: operation(name) for name in OPERATIONS},
-        **{each.__name__: each for each in (at_most, wait_any, each, first, OperationError, Decimal, ZoneInfo)},
+        **{each.__name__: each for each in (at_most, wait_any, each, first, race, OperationError, Decimal, ZoneInfo)},
         "datetime": datetime,
         "date": date,
         "timedelta": timedelta,

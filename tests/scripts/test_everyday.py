@@ -65,6 +65,11 @@ rows = records()\nfor at, r in enumerate(rows, 1): r["at"] = at\nfor at, r in en
 from collections import Counter; c = Counter("aba"); return add(a=c, b={"c": c})
 try: raise NotImplementedError("no")\nexcept RuntimeError as e: return str(e)
 return "{:'>5}|{!r:\">9}".format(n, label)
+from collections import Counter, defaultdict; c, bad, g = Counter(), [], defaultdict(list); c["a"] += 1; g["b"].append(n); return c, bad, g
+rows = records()\nfor c in rows: c["n"] = 1\nreturn sorted(rows, key=lambda c: c.n)
+log(1); log(2); return first(*[flaky(e) for e in given]), first(*(add(a=e, b=n) for e in given[:5] if e))
+def half(e): return flaky(e) * price\nlog(1); log(2); return first(half, given, max_items=20), first(lambda e: log(e * 2), [price])
+try: first(number, given[:0])\nexcept ValueError: return first(number, numbers() + [1])
 S = {"yes": int, "no": int}\ndef main(): return wait_any(S)
 N = int | None\nM = N\ndef main(): return wait("a", M), _h(1)\ndef _h(e: list[N]): return e
 for at in range(2): log(wait("a", int, timeout=5, continues=at > 0))

@@ -132,6 +132,22 @@ def test_first_gives_the_winner_and_stops_a_def_that_waits(runtime):
     assert runtime.instance().run(Skill.from_script(source)).output == [2, "10.00", "EUR"]
 
 
+def test_a_race_over_a_list_has_a_branch_for_each_item_and_true_bounds(runtime):
+    source = script("""
+        def main(ids: list[str]):
+            return first(*[_priced(id) for id in at_most(4, ids)])
+        def _priced(id):
+            return wait("price", Decimal) if id == "slow" else Decimal(find_order(id).total)
+    """)
+    assert runtime.agent.check_script(source).bounds.calls == {"find_order": 4}
+    views = [
+        runtime.instance().run(Skill.from_script(source), {"ids": ids})
+        for ids in (["slow", "lost", "a"], ["lost"], [], ["a"] * 5)
+    ]
+    assert views[0].output == [2, "5.00"]
+    assert [view.error.code for view in views[1:]] == ["not_found", "exception_raised", "too_many_items"]
+
+
 def test_waits(runtime):
     source = script("""
         def main():

@@ -26,7 +26,7 @@ class Callee(NamedTuple):
 @dataclass
 class Names:
     callees: dict[ast.expr, Callee] = field(default_factory=dict)
-    """By a call's function, and by the first argument of `each` and `infer`. What only computes has none."""
+    """By a call's function, and by the first argument of `each`, `first` and `infer`. What only computes has none."""
     acting: set[ast.AST] = field(default_factory=set)
     """The expressions that no one formula can stand for, since they call, wait or assign."""
     changing: set[ast.AST] = field(default_factory=set)
@@ -49,6 +49,11 @@ def dotted(expression: ast.expr) -> str | None:
         case ast.Attribute(owner, name) if before := dotted(owner):
             return f"{before}.{name}"
     return None
+
+
+def is_race_over_items(call: ast.Call) -> bool:
+    """Whether a call of `first` is `first(f, items)`."""
+    return len(call.args) == 2 and not isinstance(call.args[0], ast.Call | ast.Starred)
 
 
 def bound_in(node: ast.AST) -> Iterator[str]:
@@ -215,27 +220,12 @@ class _Resolver:
             self._locals[name] -= 1
 
     def visit(self, node: ast.AST) -> None:
-        if isinstance(node, ast.Call):
-            self._gather_with_each(node)
         if node in self._sources:
             self._open_sources += 1
             self._visit(node, parts_of(node))
             self._open_sources -= 1
         elif children := parts_of(node):
             self._visit(node, children)
-
-    def _gather_with_each(self, call: ast.Call) -> None:
-        """Rewrite `parallel(*[f(x) for x in items])` as `each(lambda x: f(x), [x for x in items])`."""
-        match call:
-            case ast.Call(_, [ast.Starred(ast.ListComp(ast.Call() as body, [clause]) as written)], []):
-                each = ast.copy_location(ast.Name("each", ast.Load()), call)
-                meanings = self._meaning(call.func), self._meaning(each)
-                if meanings == (("form", "parallel"), ("form", "each")) and isinstance(clause.target, ast.Name):
-                    name = clause.target.id
-                    function = ast.Lambda(ast.arguments([], [ast.arg(name)], None, [], [], None, []), body)
-                    items = ast.ListComp(ast.Name(name, ast.Load()), [clause]) if clause.ifs else clause.iter
-                    call.func, call.args = each, [ast.copy_location(new, written) for new in (function, items)]
-                    ast.fix_missing_locations(call)
 
     def _visit(self, node: ast.AST, children: list[ast.AST]) -> None:
         names = self._names
@@ -291,10 +281,11 @@ class _Resolver:
         self._names.acting.add(call)
         if callee.kind in ("def", "change"):
             self._names.changing.add(call)
-        if callee in (("form", "each"), ("form", "infer")) and call.args and dotted(call.args[0]):
+        is_over_items = callee == ("form", "each") or (callee == ("form", "first") and is_race_over_items(call))
+        if (is_over_items or callee == ("form", "infer")) and call.args and dotted(call.args[0]):
             self._callee(call.args[0])
         if callee.kind == "form" and callee.name in ("each", "parallel", "first"):
-            for argument in call.args[:1] if callee.name == "each" else call.args:
+            for argument in call.args[:1] if is_over_items else call.args:
                 inner = argument.body if isinstance(argument, ast.Lambda) else argument
                 self._names.children.add(inner.func if isinstance(inner, ast.Call) else inner)
 

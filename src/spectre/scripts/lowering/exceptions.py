@@ -125,7 +125,7 @@ def _raise_held(build: Builder, error: Variable) -> None:
         absent, present = build.label(), build.label()
         build.decide(compare(build.read(error), "is", NONE), absent, present)
         build.resume(absent)
-        _raise_pythons(build, "TypeError", Constant("None cannot be raised"))
+        raise_pythons(build, "TypeError", Constant("None cannot be raised"))
         build.resume(present)
     _raise_again(build, error)
 
@@ -176,7 +176,7 @@ def _raise_new(build: Builder, error_class: str | None, given: ast.Call) -> None
             message = tree.Logical("or", (message, code))
         throw(build, OPERATION_ERROR, code, _text(message), parts.get("details", NONE))
     elif error_class and (parts := calls.bound(build, given, error_class, ["message"], [], required=0)) is not None:
-        _raise_pythons(build, error_class, parts.get("message", Constant("")))
+        raise_pythons(build, error_class, parts.get("message", Constant("")))
 
 
 def _text(message: Node) -> Node:
@@ -184,7 +184,7 @@ def _text(message: Node) -> Node:
     return message if is_text else call("str", message)
 
 
-def _raise_pythons(build: Builder, error_class: str, message: Node) -> None:
+def raise_pythons(build: Builder, error_class: str, message: Node) -> None:
     if error_class == TIMEOUT_ERROR:
         throw(build, error_class, Constant(WAIT_TIMEOUT), _text(message))
     else:
@@ -195,5 +195,5 @@ def lower_assert(build: Builder, statement: ast.Assert) -> None:
     holds, fails = build.label(), build.label()
     expressions.test(build, statement.test, holds, fails)
     build.resume(fails)
-    _raise_pythons(build, "AssertionError", expressions.value(build, statement.msg) if statement.msg else Constant(""))
+    raise_pythons(build, "AssertionError", expressions.value(build, statement.msg) if statement.msg else Constant(""))
     build.resume(holds)

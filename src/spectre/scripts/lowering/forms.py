@@ -6,26 +6,32 @@ from hashlib import sha256
 
 from spectre.errors import quote
 from spectre.formulas import tree
-from spectre.formulas.tree import NONE, Constant, Local, Node
+from spectre.formulas.tree import NONE, Constant, Local, Node, rewritten
 from spectre.program.node_forms import DEFAULT_CONCURRENCY, MAX_BRANCHES, MAX_CONCURRENCY
 from spectre.program.nodes import Constraints
 from spectre.program.script_names import PROMPT_PREFIX
-from spectre.scripts.graph import REFUSED, SEPARATOR, call, compare, record
-from spectre.scripts.lowering import calls, expressions, loops, waits
+from spectre.scripts.graph import REFUSED, SEPARATOR, Instruction, Read, call, compare, record, walk
+from spectre.scripts.lowering import calls, exceptions, expressions, loops, waits
 from spectre.scripts.lowering.builder import Builder, ready
-from spectre.scripts.vocabulary import ERROR_CLASSES
+from spectre.scripts.names import is_race_over_items
+from spectre.scripts.source import Place
+from spectre.scripts.vocabulary import ERROR_CLASSES, OPERATION_ERROR
 from spectre.values.meter import charge
 from spectre.values.portable import Value
 
 _PLACEHOLDER = re.compile(r"\{\{ *+[^\W\d][\w.-]*+ *+\}\}")
 _ITEM = tree.Root("item")
-_CHARACTER_COST = 60
+_CHARACTER_COST, _PART_COST = 60, 10_000
+_DEFAULT_RACERS, _MOST_RACERS = 10, 20
+"""Of a race over a list, whose size in the Program is the square of its bound."""
 
 
 def lower(build: Builder, expression: ast.Call, name: str) -> Node:
     match name:
         case "each":
             return _each(build, expression)
+        case "first" if is_race_over_items(expression):
+            return _race(build, expression)
         case "parallel" | "first":
             return _parallel(build, expression, name)
         case "infer":
@@ -68,7 +74,7 @@ def _each(build: Builder, expression: ast.Call) -> Node:
         fields["concurrency"] = loops.count(build, given["concurrency"], MAX_CONCURRENCY)
     if collects := "collect" in given and waits.flag(build, given["collect"]):
         fields["on_item_error"] = "collect"
-    if (request := _request_for_item(build, given["function"])) is None:
+    if (request := _request_for_item(build, given["function"], "each")) is None:
         return REFUSED
     reads = {"items": items, "input": request.input}
     each = build.add("each", reads=reads, fields=fields | request.target, places=request.places)
@@ -86,13 +92,13 @@ def _each(build: Builder, expression: ast.Call) -> Node:
     return tree.Comprehension("list", (tree.Clause(outcome, results, ()),), element)
 
 
-def _request_for_item(build: Builder, function: ast.expr) -> "calls.Request | None":
-    advice = "write each(send, items), or each(lambda item: send(to=item.email), items), or move the rest into a `def`"
+def _request_for_item(build: Builder, function: ast.expr, form: str) -> "calls.Request | None":
+    advice = f"write {form}(f, items), or {form}(lambda item: f(to=item.email), items), or move the rest into a `def`"
     match function:
         case ast.Lambda(ast.arguments([], [ast.arg(parameter)], None, [], [], None, []), body):
             given = [*body.args, *(each.value for each in body.keywords)] if isinstance(body, ast.Call) else []
             if acting := [argument for argument in given if argument in build.script.names.acting]:
-                build.refuse(acting[0], f"the lambda of each() makes one call, and this is another; {advice}")
+                build.refuse(acting[0], f"each item of {form}() makes one call, and this is another; {advice}")
                 return None
             with build.scope({parameter: _ITEM}):
                 return _request(build, body, advice)
@@ -103,8 +109,7 @@ def _request_for_item(build: Builder, function: ast.expr) -> "calls.Request | No
 
 
 def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
-    for_a_list = "since there is no race over a list" if name == "first" else "or each(f, items) for a list"
-    advice = f"write {name}(f(x), g(y)), {for_a_list}"
+    advice = f"write {name}(f(x), g(y)), or {'first' if name == 'first' else 'each'}(f, items) for a list"
     if expression.keywords or not 1 <= len(expression.args) <= MAX_BRANCHES:
         return build.refuse(expression, f"{name}() takes 1 to {MAX_BRANCHES} calls and nothing else; {advice}")
     acting = build.script.names.acting
@@ -121,23 +126,87 @@ def _parallel(build: Builder, expression: ast.Call, name: str) -> Node:
         requests.append(request)
     if len(requests) < len(expression.args):
         return REFUSED
-    names = [f"{position:0{len(str(len(requests) - 1))}}" for position in range(len(requests))]
-    node = build.add("parallel", fields={"join": "all" if name == "parallel" else "first"})
-    for branch_name, request, branch in zip(names, requests, expression.args, strict=True):
-        prefix = f"branches{SEPARATOR}{branch_name}{SEPARATOR}"
+    node = _add_branches(build, name, requests, [build.source.place(branch) for branch in expression.args])
+    result = calls.result_of(build, node, f"{name}(...)", _classes(*requests))
+    are_children = {key: "work" in request.target for key, request in _by_name(requests).items()}
+    if name == "first":
+        return _winner(result, are_children)
+    parts = {key: tree.Index(result, Constant(key)) for key in are_children}
+    return tree.Items("list", tuple(tree.Unpack(part) if are_children[key] else part for key, part in parts.items()))
+
+
+def _by_name(requests: "list[calls.Request]") -> "dict[str, calls.Request]":
+    """The names of branches are their positions, and sort as those do."""
+    return {f"{position:0{len(str(len(requests) - 1))}}": request for position, request in enumerate(requests)}
+
+
+def _add_branches(build: Builder, form: str, requests: "list[calls.Request]", places: list[Place]) -> Instruction:
+    node = build.add("parallel", fields={"join": "all" if form == "parallel" else "first"})
+    for (name, request), place in zip(_by_name(requests).items(), places, strict=True):
+        prefix = f"branches{SEPARATOR}{name}{SEPARATOR}"
         node.reads[f"{prefix}input"] = request.input
         node.fields |= {prefix + field: target for field, target in request.target.items()}
-        node.places[f"branches.{branch_name}"] = build.source.place(branch)
-        node.places |= {f"branches.{branch_name}.{field}": place for field, place in request.places.items()}
-    result = calls.result_of(build, node, f"{name}(...)", _classes(*requests))
-    children = [branch_name for branch_name, request in zip(names, requests, strict=True) if "work" in request.target]
-    if name == "parallel":
-        parts = {branch_name: tree.Index(result, Constant(branch_name)) for branch_name in names}
-        return tree.Items("list", tuple(tree.Unpack(part) if key in children else part for key, part in parts.items()))
-    winner, won = tree.Attribute(result, "name"), tree.Attribute(result, "value")
-    is_child = compare(winner, "in", tree.Items("list", tuple(map(Constant, children))))
-    value = tree.Conditional(is_child, tree.Unpack(won), won) if children else won
-    return tree.Items("tuple", (call("int", winner), value))
+        node.places[f"branches.{name}"] = place
+        node.places |= {f"branches.{name}.{field}": inner for field, inner in request.places.items()}
+    return node
+
+
+def _winner(result: Read, are_children: dict[str, bool]) -> Node:
+    name, won = tree.Attribute(result, "name"), tree.Attribute(result, "value")
+    children = tuple(Constant(key) for key, is_child in are_children.items() if is_child)
+    value: Node = tree.Unpack(won) if children else won
+    if 0 < len(children) < len(are_children):
+        value = tree.Conditional(compare(name, "in", tree.Items("list", children)), value, won)
+    return tree.Items("tuple", (call("int", name), value))
+
+
+def _race(build: Builder, expression: ast.Call) -> Node:
+    """A node's branches are fixed, so there is a node for each length that the list can have."""
+    given = calls.matched(build, expression, "first", ["function", "items"], ["max_items"], ["function", "items"])
+    if given is None:
+        return REFUSED
+    items, most = _racers(build, expression, given)
+    kept = build.saved(items)
+    if (request := _request_for_item(build, given["function"], "first")) is None:
+        return REFUSED
+    charge(len(walk(request.input)) * most**2 * _PART_COST)
+    requests = [_for_item(request, tree.Index(kept, Constant(position))) for position in range(most)]
+    result, end = build.temporary("first(...)"), build.label()
+    for count in range(most + 1):
+        exactly, more = build.label(), build.label()
+        build.decide(compare(call("len", kept), "==", Constant(count)), exactly, more)
+        build.resume(exactly)
+        if count:
+            node = _add_branches(build, "first", requests[:count], [build.source.place(given["function"])] * count)
+            node.writes["next"] = result
+            build.guard(node, OPERATION_ERROR, *_classes(request))
+            build.jump(end)
+        else:
+            exceptions.raise_pythons(build, "ValueError", Constant("first() was given no items"))
+        build.resume(more)
+    loops.fail_past_bound(build, most)
+    build.resume(end)
+    return _winner(build.read(result), {"": "work" in request.target})
+
+
+def _racers(build: Builder, expression: ast.Call, given: dict[str, ast.expr]) -> tuple[Node, int]:
+    """The items, and their bound."""
+    items, most = loops.items_of(build, given["items"], is_passed_through=False)
+    bounds = [most] if most else []
+    bounds += [loops.count(build, given["max_items"], _MOST_RACERS)] if "max_items" in given else []
+    bounds += [length[1]] if (length := loops.length_of(build, items)) else []
+    if not bounds:
+        message = f"this race has no bound of its own, so it fails past {_DEFAULT_RACERS} items"
+        build.source.warn(expression, f"{message}; to set one, write at_most(5, items)", "default_bound")
+    elif min(bounds) > _MOST_RACERS:
+        message = f"a race may have at most {_MOST_RACERS} items; write at_most({_MOST_RACERS}, items), or a slice"
+        build.refuse(given["items"], message, "invalid_number")
+        return items, 1
+    return items, max(min(bounds, default=_DEFAULT_RACERS), 1)
+
+
+def _for_item(request: "calls.Request", item: Node) -> "calls.Request":
+    return request._replace(input=rewritten(request.input, lambda part: item if part is _ITEM else None))
 
 
 def _infer(build: Builder, expression: ast.Call) -> Node:

@@ -121,9 +121,13 @@ def checked_items(build: Builder, expression: ast.Call) -> Node:
     build.lengths[kept.variable] = most or 1
     build.decide(compare(call("len", kept), ">", Constant(most)), too_many, few)
     build.resume(too_many)
-    _fail(build, f"there are more items than the bound of {most:,}")
+    fail_past_bound(build, most or 1)
     build.resume(few)
     return kept
+
+
+def fail_past_bound(build: Builder, most: int) -> None:
+    _fail(build, f"there are more items than the bound of {most:,}")
 
 
 def _fail(build: Builder, message: str) -> None:

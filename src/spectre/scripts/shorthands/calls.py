@@ -1,10 +1,10 @@
-"""`map`, `filter`, `iter`, `itemgetter`, `isocalendar`, a string's `format`, and a `continues=` that is computed."""
+"""`map`, `filter`, `iter`, `itemgetter`, `isocalendar`, `"".format`, a computed `continues=`, and starred calls."""
 
 import ast
 from string import Formatter
 
 from spectre.scripts.names import dotted, given_in
-from spectre.scripts.shorthands.syntax import Scope, copied, nodes_of, written
+from spectre.scripts.shorthands.syntax import Scope, binding, copied, nodes_of, written
 from spectre.values.meter import charge
 
 _CHARACTER_COST, _FIELD_COST = 200, 60_000
@@ -13,7 +13,7 @@ _OF_A_WEEK = ("year", "week", "weekday")
 
 def rewrite_calls(scope: Scope) -> None:
     scope.replace(dict(filter(None, map(_week, scope.nodes))))
-    for rewrite in (_getter, _iterating, _mapping, _formatting, _continuing):
+    for rewrite in (_getter, _iterating, _mapping, _formatting, _continuing, _spreading):
         calls = [node for node in scope.nodes if isinstance(node, ast.Call)]
         scope.replace({call: new for call in calls if (new := rewrite(call, scope))})
 
@@ -134,3 +134,17 @@ def _continuing(call: ast.Call, scope: Scope) -> ast.expr | None:
     test, keyword.value = keyword.value, written("False", keyword.value)
     other, keyword.value = copied(call), written("True", test)
     return written("YES if TEST else NO", call, YES=call, TEST=test, NO=other)
+
+
+def _spreading(call: ast.Call, scope: Scope) -> ast.expr | None:
+    """`each(lambda x: f(x), items)` for `parallel(*[f(x) for x in items])`, and the same form of `first`."""
+    form = {"parallel": "each", "first": "first"}.get(scope.builtin(call.func))
+    if not form or scope.is_defined(form) or call.keywords or list(map(type, call.args)) != [ast.Starred]:
+        return None
+    match getattr(call.args[0], "value", None):
+        case ast.ListComp(ast.Call() as body, [clause]) | ast.GeneratorExp(ast.Call() as body, [clause]):
+            if (item := binding(clause.target)) and not clause.is_async:
+                kept = ast.copy_location(ast.ListComp(written("ITEM", call, ITEM=item), [clause]), clause.iter)
+                items = kept if clause.ifs else clause.iter
+                return written("F(lambda ITEM: CALL, ITEMS)", call, F=form, ITEM=item, CALL=body, ITEMS=items)
+    return None

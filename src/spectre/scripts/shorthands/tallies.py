@@ -6,7 +6,9 @@ from typing import NamedTuple
 from spectre.scripts.shorthands.syntax import Scope, binding, copied, nodes_of, written
 from spectre.scripts.source import Source
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, ERROR_CLASSES, FORMS, INSTEAD
+from spectre.values.meter import charge
 
+_VALUE_COST = 100
 _EMPTY = {"int": "0", "float": "0.0", "str": "''", "list": "[]", "dict": "{}", "set": "set()", "Decimal": "Decimal()"}
 _READERS = {"len", "bool", "dict", "list", "set", "tuple", "sorted", "min", "max", "enumerate", "json.dumps"}
 _METHODS = {"items", "keys", "values", "get", "pop", "clear", "setdefault"}
@@ -30,9 +32,8 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
     is_last = not own_name.startswith("_") and own_name not in used
     for call, tally in tallies.items():
         uses: list[ast.expr] = [call]
-        match parents[call]:
-            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)) if scope.bindings[name] == 1:
-                uses = [*scope.reads.get(name, [])]
+        if isinstance(target := _target_of(call, parents), ast.Name) and scope.bindings[target.id] == 1:
+            uses = [*scope.reads.get(target.id, [])]
         replacements[call] = tally.plain
         may_shrink = any(_removes(parents[use]) for use in uses)
         for use in uses:
@@ -42,11 +43,22 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
                 replacements |= found
             elif not (_is_plain_use(use, parents[use], scope) or _leaves(use, parents, scope, is_last)):
                 message = (
-                    "a defaultdict or a Counter stays in one variable, which is assigned once, on its own line; "
+                    "a defaultdict or a Counter stays in one variable, which is assigned once; "
                     "use it by its keys, as in counts[key] += 1, or put dict(...) around it"
                 )
                 source.refuse(use, message)
     scope.replace(replacements)
+
+
+def _target_of(value: ast.expr, parents: dict[ast.AST, ast.AST]) -> ast.expr | None:
+    """What it is assigned to, alone or as in `a, b = x, y`."""
+    match parents[value], parents.get(parents[value]):
+        case ast.Assign([target]) | ast.AnnAssign(target), _:
+            return target
+        case ast.Tuple(values), ast.Assign([ast.Tuple(targets) | ast.List(targets)]) if len(values) == len(targets):
+            charge(len(values) * _VALUE_COST)
+            return None if ast.Starred in map(type, values) else targets[values.index(value)]
+    return None
 
 
 def _tally(call: ast.Call, scope: Scope) -> _Tally | None:
