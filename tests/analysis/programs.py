@@ -6,10 +6,12 @@ from random import Random
 
 from spectre import Agent, Authority, Invalid, Program, Retry
 from spectre.contracts.authority import Limits
+from spectre.engine.commands import commands
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.events import ENGINE, Amended, Asked, Outcome, Proceeded, Resolved, Signalled, Started, TimedOut
+from spectre.engine.proposals import propose
 from spectre.engine.state import Signal
-from spectre.engine.transitions import begin, check_start, commands, judge, propose
+from spectre.engine.transitions import begin, check_start, judge
 from spectre.program.nodes import Decide
 
 ROOMY = {"steps": 10**9, "attempts": 10**9, "retries": 10**9, "cost": 10**12, "duration_ms": 10**15}

@@ -5,9 +5,10 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from spectre.engine.commands import commands
 from spectre.engine.events import Intent, Outcome, Proceeded, Signalled, TimedOut
 from spectre.engine.state import Signal
-from spectre.engine.transitions import advance, commands
+from spectre.engine.transitions import advance
 from spectre.program.nodes import Decide
 from tests.analysis.programs import INPUT, computed, dispatch, start
 

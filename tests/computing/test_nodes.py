@@ -6,9 +6,11 @@ import pytest
 
 from spectre import Authority, Invalid, OperationError, Program, Skill, Work, decide, fail, finish, save, wait
 from spectre.contracts.authority import Limits
+from spectre.engine.commands import commands
 from spectre.engine.computing import compute, surroundings_of
 from spectre.engine.events import ENGINE, Amended, Started
-from spectre.engine.transitions import begin, commands, input_of, judge
+from spectre.engine.proposals import input_of
+from spectre.engine.transitions import begin, judge
 from tests.store.support import sql
 from tests.support.building import call, program, reaches
 

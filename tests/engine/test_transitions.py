@@ -4,6 +4,7 @@ import pytest
 
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
+from spectre.engine.commands import commands, status_of
 from spectre.engine.events import (
     CRASHED,
     ENGINE,
@@ -23,7 +24,7 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Calling, Fan, Signal, Waiting
-from spectre.engine.transitions import begin, commands, judge, status_of
+from spectre.engine.transitions import begin, judge
 from tests.support.building import call, program
 
 FAILS = {"id": "undo", "kind": "fail", "reason": "undone"}

@@ -11,10 +11,12 @@ from msgspec.structs import replace
 
 from spectre import Denied, SpectreError
 from spectre.engine import controls
+from spectre.engine.commands import commands, later_branches
 from spectre.engine.computing import compute, compute_initial, first_surroundings, identity, surroundings_of
 from spectre.engine.events import REVOKED, TIMEOUT, Asked, Computed, Held, Outcome, Proceeded, Resolved, TimedOut
+from spectre.engine.proposals import propose
 from spectre.engine.state import Failure, Signal
-from spectre.engine.transitions import begin, commands, judge, judge_all, later_branches, propose, recovery
+from spectre.engine.transitions import begin, judge, judge_all, recovery
 from spectre.engine.visits import call_node
 from spectre.program.nodes import Decide
 from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 
 from spectre import Invalid, SpectreError
 from spectre.engine.children import checked_for_room, report_of
+from spectre.engine.commands import commands, later_branches
 from spectre.engine.computing import compute_initial, first_surroundings
 from spectre.engine.events import ENGINE, Dismissed, Parentage, Refused, Spawned, Started, Stopped, Unfunded
+from spectre.engine.proposals import argument_for, stops_all
 from spectre.engine.state import Joining
-from spectre.engine.transitions import argument_for, begin, commands, judge_all, later_branches, stops_all
+from spectre.engine.transitions import begin, judge_all
 from spectre.engine.visits import call_node, target_of
 from tests.rehearsal.interleaved import NAMED, _controls, _work
 

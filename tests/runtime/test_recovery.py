@@ -5,9 +5,10 @@ from random import Random
 
 import pytest
 
+from spectre.engine.commands import commands
 from spectre.engine.events import Started
 from spectre.engine.snapshots import to_snapshot
-from spectre.engine.transitions import begin, commands
+from spectre.engine.transitions import begin
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill
 from spectre.store import catalog, loops, records

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from spectre import Agent, OperationError
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
-from spectre.engine import computing, events, snapshots, transitions, visits
+from spectre.engine import commands, computing, events, proposals, snapshots, transitions, visits
 from spectre.engine.state import Share, Signal
 from spectre.errors import Invalid
 from spectre.values.meter import Meter
@@ -202,7 +202,7 @@ class Run:
         self.journal, self.loop = [msgspec.json.encode(started)], transitions.begin(self.program, started)
         while not self.loop.end:
             with Meter():
-                self.obey(transitions.commands(self.program, self.loop), named)
+                self.obey(commands.commands(self.program, self.loop), named)
 
     @property
     def outcome(self):
@@ -245,7 +245,7 @@ class Run:
 
     def call(self, item):
         program, loop = self.program, self.loop
-        event, value = transitions.propose(
+        event, value = proposals.propose(
             program, loop, item, 0, terms=Terms("idempotent"), limits=LIMITS, prepare=lambda value: value
         )
         self.record(event)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from spectre.engine.commands import status_of
 from spectre.engine.events import (
     CLOSED,
     CRASHED,
@@ -17,7 +18,7 @@ from spectre.engine.events import (
     Signalled,
 )
 from spectre.engine.state import Loop
-from spectre.engine.transitions import status_of, walk
+from spectre.engine.transitions import walk
 from spectre.engine.visits import call_node
 from spectre.store import catalog, instances, loops
 from spectre.store.records import JOINING, decode_events, summary_of

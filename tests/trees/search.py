@@ -6,9 +6,11 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from spectre.engine.commands import commands
 from spectre.engine.events import Dismissed, Intent, Outcome, Proceeded, Reported, Signalled, Spawned, TimedOut
+from spectre.engine.proposals import propose
 from spectre.engine.state import NOTHING, Failure, Share, Signal
-from spectre.engine.transitions import advance, commands, propose
+from spectre.engine.transitions import advance
 from spectre.engine.visits import target_of
 from spectre.program.nodes import Decide
 from tests.analysis.programs import INPUT, OPERATIONS, random_program, start

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from spectre.contracts.operations import Registry
+from spectre.engine.commands import is_blocked
 from spectre.engine.events import (
     REVOKED,
     Amended,
@@ -20,7 +21,7 @@ from spectre.engine.events import (
     TimedOut,
 )
 from spectre.engine.state import Loop, Signal, Visit
-from spectre.engine.transitions import is_blocked, judge
+from spectre.engine.transitions import judge
 from spectre.engine.verdicts import authored
 from spectre.engine.waits import open_ids
 from spectre.errors import Conflict, Denied, Invalid, Problems, join, nearest, quote

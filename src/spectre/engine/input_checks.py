@@ -5,8 +5,8 @@ from typing import Any
 
 from spectre.engine.approvals import Unapproved
 from spectre.engine.events import Refused, Requested
+from spectre.engine.proposals import argument_for, stops_all
 from spectre.engine.state import HeldCall, Loop
-from spectre.engine.transitions import argument_for, stops_all
 from spectre.program.program import Program
 from spectre.values.portable import Value, size_of, too_large, value_limit
 

@@ -29,8 +29,9 @@ from spectre.engine.events import (
     Stopped,
     TimedOut,
 )
+from spectre.engine.proposals import input_of
 from spectre.engine.state import Loop
-from spectre.engine.transitions import Transition, input_of, walk
+from spectre.engine.transitions import Transition, walk
 from spectre.engine.visits import target_of
 from spectre.engine.waits import open_ids
 from spectre.program.nodes import Wait

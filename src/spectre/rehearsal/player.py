@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from spectre.contracts.authority import Limits
 from spectre.engine import controls
 from spectre.engine.approvals import Unapproved
+from spectre.engine.commands import Command, commands, later_branches, status_of
 from spectre.engine.computing import compute, compute_initial
 from spectre.engine.events import (
     ENGINE,
@@ -39,21 +40,9 @@ from spectre.engine.events import (
     Unfunded,
 )
 from spectre.engine.input_checks import InputCheck
+from spectre.engine.proposals import argument_for, input_of, propose, stops_all
 from spectre.engine.state import Failure, HeldCall, Loop, Signal, Status, Waiting
-from spectre.engine.transitions import (
-    Command,
-    Transition,
-    argument_for,
-    begin,
-    check_start,
-    commands,
-    input_of,
-    judge,
-    later_branches,
-    propose,
-    status_of,
-    stops_all,
-)
+from spectre.engine.transitions import Transition, begin, check_start, judge
 from spectre.engine.visits import call_node, target_of
 from spectre.errors import Conflict, Invalid, quote
 from spectre.program.nodes import CallNode, Repeat

@@ -8,10 +8,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from spectre.engine.commands import status_of
 from spectre.engine.computing import Identity
 from spectre.engine.events import Event, Intent
+from spectre.engine.proposals import input_of
 from spectre.engine.state import Loop
-from spectre.engine.transitions import Transition, input_of, status_of, walk
+from spectre.engine.transitions import Transition, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Denied, Invalid, quote
 from spectre.program.program import Program

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Limits
 from spectre.contracts.rules import NOT_ALLOWED
+from spectre.engine.commands import Command, commands
 from spectre.engine.events import Asked, Event, Intent, Outcome, Refused, Requested
 from spectre.engine.funding import Grant
-from spectre.engine.transitions import Command, commands, input_of
+from spectre.engine.proposals import input_of
 from spectre.engine.visits import call_node
 from spectre.errors import Invalid, OperationError
 from spectre.program.nodes import Infer

@@ -12,10 +12,10 @@ from heapq import heappop, heappush
 from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Limits
 from spectre.engine.children import checked_for_room, report_of
+from spectre.engine.commands import Command
 from spectre.engine.events import Dismissed, Event, Parentage, Refused, Requested, Spawned, Stopped, Unfunded
 from spectre.engine.funding import Grant, grant_again
 from spectre.engine.state import mark
-from spectre.engine.transitions import Command
 from spectre.engine.visits import target_of
 from spectre.errors import Invalid
 from spectre.program.nodes import EachWork, StepWork

@@ -12,10 +12,10 @@ from spectre.analysis.trees import WorkName
 from spectre.contracts.authority import Authority
 from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.engine.children import report_of
+from spectre.engine.commands import is_joining, status_of, wake_at
 from spectre.engine.events import ENGINE, Event, Reported, Started
 from spectre.engine.snapshots import to_snapshot
 from spectre.engine.state import FINISHED, UNFINISHED, Failure, Loop, Status
-from spectre.engine.transitions import is_joining, status_of, wake_at
 from spectre.program.program import Program
 from spectre.skills.definitions import Definition
 from spectre.skills.materialization import Materialization, narrowed

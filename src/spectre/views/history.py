@@ -7,6 +7,7 @@ from typing import Any, assert_never
 
 from msgspec.structs import replace
 
+from spectre.engine.commands import is_blocked
 from spectre.engine.events import (
     Amended,
     Asked,
@@ -34,8 +35,9 @@ from spectre.engine.events import (
     TimedOut,
     Unfunded,
 )
+from spectre.engine.proposals import input_of
 from spectre.engine.state import Loop
-from spectre.engine.transitions import input_of, is_blocked, walk
+from spectre.engine.transitions import walk
 from spectre.engine.visits import target_of
 from spectre.errors import Invalid, join
 from spectre.program.nodes import CallNode, StepWork

@@ -8,10 +8,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from spectre.contracts.rates import Quota
+from spectre.engine.commands import is_blocked
 from spectre.engine.controls import open_attempts
 from spectre.engine.fans import item_outcomes
 from spectre.engine.state import FINISHED, Failure, Loop, Status
-from spectre.engine.transitions import is_blocked
 from spectre.engine.visits import call_node
 from spectre.program.program import Program
 from spectre.values.moments import moment

@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.engine.events import CLOSED, CRASHED, Event
+from spectre.engine.proposals import input_of
 from spectre.engine.state import Loop
-from spectre.engine.transitions import input_of
 from spectre.errors import Invalid
 from spectre.program.nodes import Decide, Wait
 from spectre.program.program import Program

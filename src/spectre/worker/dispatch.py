@@ -19,8 +19,8 @@ from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.controls import journal_full
 from spectre.engine.events import Computed, Intent, Refused, Requested, Spawned, Unfunded
 from spectre.engine.input_checks import InputCheck
+from spectre.engine.proposals import argument_for, input_of, propose
 from spectre.engine.state import Failure, Joining, Loop
-from spectre.engine.transitions import argument_for, input_of, propose
 from spectre.engine.visits import call_node, target_of
 from spectre.errors import Denied, Invalid
 from spectre.program.nodes import CallNode, EachWork, Infer, StepWork

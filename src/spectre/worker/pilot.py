@@ -3,8 +3,8 @@
 from functools import partial
 from typing import assert_never
 
+from spectre.engine.commands import Command, commands, later_branches
 from spectre.engine.events import Asked, Dismissed, Intent, Proceeded, Refused, TimedOut
-from spectre.engine.transitions import Command, commands, later_branches
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
 from spectre.errors import Invalid
 from spectre.store import input_types
