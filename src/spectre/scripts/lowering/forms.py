@@ -93,7 +93,7 @@ def _each(build: Builder, expression: ast.Call) -> Node:
 
 
 def _request_for_item(build: Builder, function: ast.expr, form: str) -> "calls.Request | None":
-    advice = f"write {form}(f, items), or {form}(lambda item: f(to=item.email), items), or move the rest into a `def`"
+    advice = f"write {form}(send, items), or {form}(lambda x: send(to=x.email), items), or move the rest into a `def`"
     match function:
         case ast.Lambda(ast.arguments([], [ast.arg(parameter)], None, [], [], None, []), body):
             given = [*body.args, *(each.value for each in body.keywords)] if isinstance(body, ast.Call) else []
