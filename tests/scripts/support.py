@@ -226,13 +226,13 @@ class Run:
         else:
             *_, (_, _, self.loop) = transitions.walk(self.program, map(_decode_event, self.journal))
 
-    def obey(self, commands, named):
+    def obey(self, pending, named):
         program, loop = self.program, self.loop
         if loop.waiting:
             answer = self.world.signal([name for name in loop.waiting.numbers if name])
             self.record(events.Signalled(0, Signal(*answer)) if answer else events.TimedOut(0))
             return
-        kind, item = commands[0].kind, commands[0].item
+        kind, item = pending[0].kind, pending[0].item
         if kind == "proceed":
             self.record(events.Proceeded(0))
         elif kind in ("compute", "compute_item"):
@@ -267,7 +267,7 @@ class Run:
 
     def spawn(self, item):
         try:
-            input = transitions.input_of(self.program, self.loop, item)
+            input = proposals.input_of(self.program, self.loop, item)
         except Invalid as error:
             self.record(events.Refused(0, error.code, error.message, item, False, error.details))
             return
