@@ -1,10 +1,13 @@
 import re
 from itertools import combinations, pairwise
+from unittest.mock import patch
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from spectre.server.console import folding
 from spectre.server.console.layout import HEIGHT, WIDTH, lay_out
+from tests.server.office import onboarding
 from tests.support.building import call, program
 
 
@@ -38,9 +41,11 @@ def outline(path):
     return points
 
 
-@given(programs())
-def test_each_edge_joins_its_nodes_and_nothing_overlaps_a_node(drawn):
-    layout = lay_out(drawn)
+@given(programs(), st.booleans())
+@example(onboarding(), True)
+def test_each_edge_joins_its_nodes_and_nothing_overlaps_a_node(drawn, is_folded):
+    with patch.object(folding, "_LEAST_HEIGHT", 0):
+        layout = folding.folded(lay_out(drawn)) if is_folded else lay_out(drawn)
     boxes = {box.node.id: box for box in layout.boxes}
     assert boxes.keys() == drawn.nodes.keys()
     assert all(abs(a.x - b.x) > WIDTH or abs(a.y - b.y) > HEIGHT for a, b in combinations(boxes.values(), 2))
@@ -48,6 +53,7 @@ def test_each_edge_joins_its_nodes_and_nothing_overlaps_a_node(drawn):
     wanted = [(source, target) for source, targets in drawn.graph.successors.items() for target in targets]
     assert sorted((link.source, link.target) for link in layout.links) == sorted(wanted)
     for link in layout.links:
+        assert all(a[0] == b[0] or a[1] == b[1] for a, b in pairwise(link.points))
         points = outline(link.path)
         assert all(0 < x < layout.width and 0 < y < layout.height for x, y in points)
         for (x, y), box in [(points[0], boxes[link.source]), (points[-1], boxes[link.target])]:
@@ -64,6 +70,6 @@ def test_the_drawing_of_the_largest_program_grows_with_its_edges_however_far_the
         call(name, "work", next=names[index + 1], on_error=names[min(index + 5_000, 9_999)])
         for index, name in enumerate(names[:-1])
     ]
-    layout = lay_out(program(*nodes))
+    layout = folding.folded(lay_out(program(*nodes)))
     assert len(layout.boxes) == 10_000
     assert max(len(link.path) for link in layout.links) < 150

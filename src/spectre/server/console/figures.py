@@ -12,6 +12,7 @@ from spectre.program.nodes import When
 from spectre.program.program import Program
 from spectre.program.script_names import naming_at
 from spectre.runtime.inspection import Particulars
+from spectre.server.console.folding import folded
 from spectre.server.console.layout import Layout, lay_out
 from spectre.skills.works import work_view
 from spectre.values.meter import charged
@@ -35,7 +36,7 @@ def drawing_of(program: Program) -> Drawing:
 @lru_cache(16)
 def _drawing(program: Program, source: str) -> Drawing:
     """Two scripts may give one Program, with different lines."""
-    return Drawing(lay_out(program), _texts(program))
+    return Drawing(folded(lay_out(program)), _texts(program))
 
 
 def _texts(program: Program) -> dict[str, tuple[str, str]]:

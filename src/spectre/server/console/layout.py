@@ -3,6 +3,9 @@
 A node's main edge runs straight down. Any other node that only it leads to hangs from that line, with its label
 before it. All other edges leave to the right, and come in by a lane that their target has to itself. So no line
 crosses a node, a label stands beside nothing but its own edge, and width grows with nesting and not with cases.
+
+Layered layouts (dagre, ELK, Graphviz, grandalf) make a switch too wide for a phone, and lose the order of a script's
+lines. They also add a point for each layer that an edge passes, so an author's long edges can stall them.
 """
 
 from collections import defaultdict

@@ -44,7 +44,8 @@ export function prepareDrawings() {
     prepared.add(canvas);
     canvas.closest(".drawing").querySelector(".tools").hidden = false;
     const width = canvas.querySelector(".graph")?.width.baseVal.value;
-    if (width > canvas.clientWidth) zoom(canvas, Math.max(LEAST_READABLE, canvas.clientWidth / width));
+    const fitting = canvas.clientWidth / width;
+    if (LEAST_READABLE <= fitting && fitting < 1) zoom(canvas, fitting);
     canvas.scrollTo(0, 0);
     if (!isInView(canvas)) goToCurrent(canvas);
   }
