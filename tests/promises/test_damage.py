@@ -168,7 +168,7 @@ def test_garbled_evidence_is_shown_as_such(store):
     with Runtime(agent, store) as runtime:
         instance = runtime.instance()
         instance.run(GOOD, id="bad")
-        sql(store, "INSERT INTO spectre.evidence VALUES ('default', 'bad', '1.1', ?)", b"[1")
+        sql(store, "INSERT INTO spectre.evidence VALUES ('default', 'bad', '1.1', ?, 1)", b"[1")
         for loop in (instance.loop("bad"), *instance.loops()):
             assert [late["code"] for late in loop.error.details["late_results"]] == ["corrupt"]
         assert "corrupt" in [entry.code for entry in instance.history("bad")]

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from spectre import Invalid, Runtime
+from spectre import Invalid, Quota, Runtime
 from tests.repair.test_reruns import PAY_AND_SHIP, SHIP, rerun
 from tests.support.building import call
-from tests.trees.building import gives, skill, work
+from tests.trees.building import gives, skill, wait, work
 
 
 def outcomes(report):
@@ -39,6 +39,18 @@ def test_a_dry_run_says_what_the_real_one_does(shop, runtime, down, calls):
     assert shop.wait_loop(report.loops[0].rerun).status == "completed"
     assert report.loops[0].rerun == foreseen.loops[0].rerun and shop.history(report.loops[0].rerun)[0].by == "ann"
     assert "rerun" not in {each.outcome for each in shop.rerun_loops().loops}
+
+
+def test_a_dry_run_foresees_a_full_quota(agent, store, shop, runtime, down):
+    shop.run(skill(work("ask", wait("ask"), gives())))
+    for id in "abc":
+        shop.run(skill(PAY_AND_SHIP), id=id)
+    shop.set_quota(Quota(unfinished=3))
+    runtime.close()
+    with Runtime(agent, store, drive="none") as desk:
+        foreseen, report = (desk.instance(shop.id).rerun_loops(dry_run=dry_run) for dry_run in (True, False))
+    assert outcomes(foreseen) == outcomes(report)
+    assert [each.code for each in report.loops] == [None, None, "quota_exceeded"]
 
 
 def test_reruns_that_fail_are_left_for_the_next_time_and_are_found_by_the_same_filters(shop, runtime, down, calls):

@@ -279,6 +279,15 @@ def test_an_instance_names_its_definition_works_schedules_and_spending(client, a
         assert "badge revoked" in badges and "badge active" not in badges
 
 
+def test_an_instance_counts_its_loops_only_so_far_unless_a_quota_limits_them(client, acme, monkeypatch):
+    monkeypatch.setattr("spectre.server.console.instances._COUNTED", 2)
+    for number, shown in enumerate(["1", "2", "over 2", "over 2"]):
+        ask_refund(acme, number)
+        assert between(Page(client.get("/instances/acme")), "Unfinished ", "no limit") == shown
+    acme.set_quota(Quota(unfinished=9))
+    assert "Unfinished 4 limit 9" in Page(client.get("/instances/acme")).words
+
+
 def test_a_large_state_keeps_its_keys_and_text_keeps_its_spaces_and_emoji(client, acme):
     state = {"blob": "x" * 1_000_000, "rows": list(range(20_000)), "who": office.CUSTOMERS, "zz_last": "a\u200db"}
     acme.run(program(asking("ask", "done")), state, id="large")

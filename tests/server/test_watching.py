@@ -1,19 +1,18 @@
 """Trees, search and server-sent events over HTTP."""
 
 import json
-import socket
-import threading
 from contextlib import contextmanager
 from itertools import islice
 
 import httpx
 import msgspec
 import pytest
-import uvicorn
+from fastapi import HTTPException
 
 from spectre import WatchedEntry
 from spectre.server import create_app, streams
 from tests.server.desk import BEARER, TOKEN
+from tests.server.serving import serving
 from tests.store.support import sql
 from tests.support.building import eventually
 from tests.trees.building import gives, run_each, skill, wait, work
@@ -29,17 +28,19 @@ def tree(acme):
 
 
 @pytest.fixture
-def live(runtime):
+def caller():
+    """What the host's `authorize` does."""
+    return [lambda: "clerk"]
+
+
+@pytest.fixture
+def live(runtime, caller):
     """A real server, since the test client gives an answer only once it has ended."""
-    server = uvicorn.Server(uvicorn.Config(create_app(runtime, token=TOKEN), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        with httpx.Client(base_url=address, headers=BEARER, timeout=60, trust_env=False) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+    with (
+        serving(create_app(runtime, token=TOKEN, authorize=lambda *_: caller[0]())) as port,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=BEARER, timeout=60, trust_env=False) as client,
+    ):
+        yield client
 
 
 @contextmanager
@@ -81,6 +82,21 @@ def test_a_refusal_is_a_status_before_the_stream_and_an_event_in_it(live, tree, 
         sql(store, "UPDATE spectre.loops SET status = 'pruned' WHERE id = 'root'")
         *_, last = events
     assert (last["event"], json.loads(last["data"])["error"]["code"]) == ("refusal", "loop_pruned")
+
+
+def unpaid():
+    raise HTTPException(402, "pay first")
+
+
+@pytest.mark.parametrize(("answer", "words"), [(lambda: None, "you may not read"), (unpaid, "pay first")])
+def test_a_stream_ends_when_its_caller_may_no_longer_read(live, acme, tree, caller, monkeypatch, answer, words):
+    monkeypatch.setattr(streams, "_TRUSTED_SECONDS", 0)
+    *_, last = acme.watch("root", timeout=0)
+    with watching(live, params={"after": last.cursor}) as events:
+        caller[0] = answer
+        acme.signal_loop(tree.attention[0], "go")
+        (only,) = events
+    assert only["event"] == "refusal" and words in json.loads(only["data"])["error"]["message"]
 
 
 def test_a_stream_that_times_out_does_not_say_that_its_loop_has_ended(client):

@@ -3,11 +3,12 @@
 import asyncio
 import subprocess
 import sys
+import threading
 import zlib
 from base64 import urlsafe_b64encode
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from msgspec import msgpack
 
 from spectre import AsyncRuntime, Conflict, HistoryEntry, Invalid, NotFound, Runtime, SpectreError
 from spectre.runtime import watching
+from spectre.runtime.backend import Backend
 from spectre.store import journals
 from spectre.views.cursors import Place, write_cursor
 from tests.store.support import sql
@@ -98,6 +100,52 @@ def test_a_long_journal_is_taken_up_from_the_middle(shop, store, monkeypatch):
     assert list(shop.watch("root", after=whole[-10].cursor)) == whole[-9:]
 
 
+def test_children_are_read_many_at_a_time(shop, runtime, monkeypatch):
+    """Live or finished, and from the start or from a cursor."""
+    reads, read = [], runtime._inner._backend.store.read
+    shop.run(ASKING, list(range(60)), work_id="main", id="root")
+
+    def watched(after=None):
+        reads.clear()
+        seen = list(shop.watch("root", after=after, timeout=0))
+        assert 0 < len(reads) < 10
+        return seen
+
+    monkeypatch.setattr(watching, "_LOOPS_AT_A_TIME", 25)
+    monkeypatch.setattr(Backend, "read", lambda _, work, **how: reads.append(work) or read(work, **how))
+    require_whole(shop, live := watched())
+    assert watched(live[-1].cursor) == []
+    shop.stop_loop("root")
+    reaches(shop, "root", "stopped")
+    require_whole(shop, live + watched(live[-1].cursor))
+    require_whole(shop, watched())
+
+
+def test_late_results_are_given_once_each_whatever_their_order(agent, store):
+    """Each call outlasts its timeout and is settled by hand. They then answer, the last of them first."""
+    gates = [threading.Event() for _ in range(3)]
+    agent.operation("slow", side_effect="non_idempotent", timeout_ms=50)(lambda n: gates[n].wait(60) and n)
+    calls = [call(name, "slow", next, input=n) for n, (name, next) in enumerate(pairwise(["a", "b", "c", "ask"]))]
+    tree = skill(work("main", run("a", "slow"), gives()), work("slow", *calls, wait("ask"), gives()))
+    with Runtime(agent, store) as runtime:
+        shop = runtime.instance()
+        shop.run(tree, work_id="main", id="root")
+        (child,) = shop.loops(parent="root")
+        for _ in gates:
+            shop.resolve_loop(child.id, result=None)
+            shop.wait_loop(child.id)
+        seen = list(shop.watch("root", timeout=0))
+        following = shop.watch("root", after=seen[-1].cursor)
+        for gate in reversed(gates):
+            gate.set()
+            seen.append(next(following))
+            assert list(shop.watch("root", after=seen[-2].cursor, timeout=0)) == seen[-1:]
+        assert [(entry.kind, entry.value) for entry in seen[-3:]] == [("late_result", n) for n in (2, 1, 0)]
+        shop.signal_loop("root", "go")
+        require_whole(shop, [*seen, *following])
+        require_whole(shop, shop.watch("root"))
+
+
 def test_a_cursor_stays_short_and_outlives_a_restore(agent):
     with Runtime(agent, ":memory:") as runtime, Runtime(agent, ":memory:") as other:
         shop = runtime.instance()
@@ -117,7 +165,7 @@ def test_a_cursor_that_this_tree_never_gave_is_refused(shop):
     for id in ("root", "other"):
         shop.run(ASKING, [1], work_id="main", id=id)
     *_, own = shop.watch("root", timeout=0)
-    places = [Place(99), Place(0, 99), Place(1, 0, [Place()]), Place(2, 0, [Place(99)]), Place(-1)]
+    places = [Place(99), Place(0, 99), Place(1, 0, [Place()]), Place(2, 0, [Place(99)]), Place(-1), Place(late=1)]
     bad = ["", "é", "?", 7, own.cursor[:-3], next(shop.watch("other")).cursor, packed(b"\0" * 10**8)]
     bad.append(packed(b"\x92" + msgpack.encode(zlib.crc32(b"root")) + b"\x93\x00\x00\x91" * 50_000))
     for cursor in [*bad, *(write_cursor("root", place) for place in places)]:
@@ -163,8 +211,8 @@ def test_a_corrupt_child_refuses_a_watch_only_until_it_is_stopped(shop, store):
 
 
 def test_idle_watchers_share_one_query_and_hold_no_lease(agent, store, monkeypatch):
-    looks, look = [], journals.revisions
-    monkeypatch.setattr(journals, "revisions", lambda tx, keys: looks.append(len(keys)) or look(tx, keys))
+    looks, look = [], journals.lengths
+    monkeypatch.setattr(journals, "lengths", lambda tx, keys: looks.append(len(keys)) or look(tx, keys))
 
     async def follow(shop, id):
         return [entry.kind async for entry in shop.watch(id)][-1]

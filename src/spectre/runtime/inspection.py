@@ -5,8 +5,6 @@ from collections.abc import Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-import msgspec
-
 from spectre.contracts.authority import Limits
 from spectre.engine.computing import identity
 from spectre.program.program import Program
@@ -17,14 +15,14 @@ from spectre.runtime.journals import Journal
 from spectre.runtime.runtime import AsyncRuntime
 from spectre.skills.definitions import Definition
 from spectre.skills.skill import Skill
-from spectre.store import loops, search
+from spectre.store import loops, quotas, search
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.values.meter import TooCostly
 from spectre.values.moments import microseconds
 from spectre.views.decisions import Call, Ending, call_in_doubt, calls_ahead, ending_of, open_decisions
-from spectre.views.history import HistoryEntry
-from spectre.views.summaries import LoopSummary, LoopView
+from spectre.views.history import late_entries
+from spectre.views.summaries import LoopSummary, LoopView, Spending
 from spectre.views.timelines import Position, Timeline, timeline
 from spectre.worker.sidelane import UNLIMITED, Account
 
@@ -115,7 +113,7 @@ class Inspector:
             passages = await journal.passages_before(before, most)
         if is_last := not passages:
             passages = await journal.passages_before(journal.end, most)
-        late = msgspec.convert(evidence, list[HistoryEntry])
+        late = late_entries(journal.program, evidence)
         tell = partial(timeline, journal.program, passages[:most], late, is_last)
         return await backend.sidelane.run(Account(instance, UNLIMITED), tell)
 
@@ -149,6 +147,11 @@ class Inspector:
     @_inside
     async def labels_with(self, instance: str | None, text: str) -> list[str]:
         return await self._backend.read(lambda tx: search.labels_with(tx, instance, text))
+
+    @_inside
+    async def spending(self, instance: str, most: int) -> Spending:
+        default = self._backend.default_quota
+        return await self._backend.read(lambda tx: quotas.spending(tx, instance, default, most), long=True)
 
     @_inside
     async def definition(self, ref: str) -> Definition:

@@ -1,7 +1,7 @@
 """Running the engine over a stored journal: in the side lane, with no transaction open, and a page at a time."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import dropwhile, takewhile
 from typing import Self, TypeVar
@@ -29,10 +29,11 @@ _PASSAGES_BYTES = 16 * MIB
 
 
 class Journal:
-    """A loop's journal up to the revision of its `row`."""
+    """A loop's journal up to the revision of its `row`. Its last entries may have been read already, as `tail`."""
 
-    def __init__(self, backend: Backend, row: LoopRow, definition: Definition) -> None:
+    def __init__(self, backend: Backend, row: LoopRow, definition: Definition, tail: Sequence[bytes] = ()) -> None:
         self._backend, self.row, self.definition = backend, row, definition
+        self._tail, self._before_tail = list(tail), row.revision - len(tail)
         self.program = definition.skills[row.skill_id].programs[row.work]
 
     @property
@@ -40,11 +41,11 @@ class Journal:
         return Position(self.row.revision + 1, 0)
 
     @classmethod
-    async def of(cls, backend: Backend, loop: LoopRow | Key) -> Self:
+    async def of(cls, backend: Backend, loop: LoopRow | Key, tail: Sequence[bytes] = ()) -> Self:
         row = loop if isinstance(loop, LoopRow) else await backend.read(partial(loops.row_of, key=loop))
         if row.engine > ENGINE:
             raise newer_engine(row.engine)
-        return cls(backend, row, await backend.loader.definition_of(row))
+        return cls(backend, row, await backend.loader.definition_of(row), tail)
 
     async def through(self, work: Callable[[Iterator[Event]], T], after: int = 0, until: int | None = None) -> T:
         """Give `work` the events between two revisions. It may be begun twice."""
@@ -150,15 +151,18 @@ class Journal:
 
     async def _state_before(self, revision: int) -> tuple[int, Loop | None]:
         """The nearest earlier state that is stored, with its revision; or 0, for the start."""
-        while True:
+        while self._before_tail:
             look = partial(journals.snapshot_before, key=self.row.key, revision=revision)
             revision, snapshot = await self._backend.read(look)
             if not revision:
-                return 0, None
+                break
             if loop := await self.through(partial(_restored, snapshot), 0, 1):
                 return revision, loop
+        return 0, None
 
     async def _page(self, after: int, until: int) -> list[bytes]:
+        if self._tail and after >= self._before_tail:
+            return self._tail[after - self._before_tail : until - self._before_tail]
         return await self._backend.read(lambda tx: journals.page(tx, self.row.key, after, until))
 
     def _events(self, page: list[bytes], after: int, until: int) -> Iterator[Event]:

@@ -10,18 +10,18 @@ from spectre.store import journals
 from spectre.store.database import Transaction
 from spectre.store.records import Key
 
-Revisions: TypeAlias = Mapping[Key, int]
+Lengths: TypeAlias = Mapping[Key, int]
 _PAUSE_SECONDS, _LOOPS_PER_SECOND = 0.1, 10_000
 
 
 class Lookout:
-    def __init__(self, read: Callable[[Callable[[Transaction], Revisions]], Awaitable[Revisions]]) -> None:
+    def __init__(self, read: Callable[[Callable[[Transaction], Lengths]], Awaitable[Lengths]]) -> None:
         self._read = read
-        self._waiting: dict[asyncio.Future[set[Key]], Revisions] = {}
+        self._waiting: dict[asyncio.Future[set[Key]], Lengths] = {}
         self._task: asyncio.Task[None] | None = None
 
-    async def moved(self, known: Revisions, seconds: float | None) -> set[Key]:
-        """Those of these loops that have another revision or have ended, once there are any. None, after `seconds`."""
+    async def moved(self, known: Lengths, seconds: float | None) -> set[Key]:
+        """Those of these loops that have another length or have ended, once there are any. None, after `seconds`."""
         answer: asyncio.Future[set[Key]] = asyncio.get_running_loop().create_future()
         self._waiting[answer] = known
         if self._task is None or self._task.done():
@@ -40,7 +40,7 @@ class Lookout:
             asking = self._waiting.copy()
             keys = set().union(*asking.values())
             try:
-                present = await self._read(partial(journals.revisions, keys=list(keys))) if keys else {}
+                present = await self._read(partial(journals.lengths, keys=list(keys))) if keys else {}
             except Exception as error:
                 for answer in asking:
                     if not answer.done():

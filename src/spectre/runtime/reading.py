@@ -23,7 +23,7 @@ from spectre.values.meter import charged
 from spectre.values.moments import microseconds
 from spectre.values.portable import Value, check_integer, check_name
 from spectre.views.filters import LoopFilter
-from spectre.views.history import HistoryEntry, detached, entries, history, with_bounded_inputs
+from spectre.views.history import HistoryEntry, detached, entries, history, late_entries, with_bounded_inputs
 from spectre.views.summaries import LoopSummary, LoopView
 from spectre.worker.sidelane import UNLIMITED, Account
 
@@ -113,8 +113,7 @@ async def read_history(backend: Backend, key: Key, last: int | None, inputs: boo
         told = await journal.last(most, partial(entries, journal.program, inputs=inputs), row.revision)
 
     def with_late_outcomes() -> list[HistoryEntry]:
-        late = sorted(msgspec.convert(evidence, list[HistoryEntry]), key=lambda entry: entry.at)
-        late = [replace(entry, line=journal.program.lines.get(entry.node)) for entry in late]
+        late = sorted(late_entries(journal.program, evidence), key=lambda entry: entry.at)
         kept = deque(merge(charged(told, _ENTRY), late, key=lambda entry: entry.at), most)
         return list(map(detached, kept if most is None else with_bounded_inputs(kept)))
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from spectre.agent.hints import to_portable
+from spectre.contracts.rates import Quota
 from spectre.engine.controls import require_safe_to_continue
 from spectre.engine.events import Event, Origin
 from spectre.errors import Conflict, Denied, NotFound, quote
@@ -18,7 +19,7 @@ from spectre.runtime.journals import Journal
 from spectre.runtime.starting import Begun, begun, existing, first_commit
 from spectre.skills.definitions import Definition
 from spectre.skills.successors import carried_over, what_changed
-from spectre.store import commits, instances, loops
+from spectre.store import commits, instances, loops, quotas
 from spectre.store.damage import Corrupt
 from spectre.store.database import Transaction
 from spectre.store.records import PRUNED, Commit, Key, LoopRow, StoredLoop
@@ -81,15 +82,21 @@ async def foresee(backend: Backend, key: Key, asked: Rerun, earlier: Mapping[str
     """
     prepared = await _prepare(backend, key, asked)
 
-    def read(tx: Transaction) -> tuple[InstanceRecord, list[LoopRow]]:
-        return instances.read(tx, key[0]), list(loops.other_reruns(tx, prepared.origin)) if prepared.risky else []
+    def read(tx: Transaction) -> tuple[InstanceRecord, list[LoopRow], Quota, float]:
+        record = instances.read(tx, key[0])
+        others = list(loops.other_reruns(tx, prepared.origin)) if prepared.risky else []
+        quota = record.quota or prepared.first.quota
+        return record, others, quota, quotas.room_to_start(tx, key[0], quota)
 
-    record, others = await backend.read(read, long=True)
+    record, others, quota, room = await backend.read(read, long=True)
     for other in others:
         theirs = await _calls_of(backend, other, prepared.risky)
         _require_apart(other.id, prepared.risky, theirs | earlier.get(other.id, set()))
     if isinstance(answer := commits.admit(record, prepared.first), Denied):
         raise prepared.explained(answer)
+    if len(earlier) >= room:
+        refusal = quotas.exceeded(key[0], quota)
+        raise Denied(f"{refusal.message} by then, unless some end meanwhile", code=refusal.code)
     return prepared.risky
 
 

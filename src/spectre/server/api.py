@@ -126,6 +126,7 @@ async def show_history(
 
 @api.stream(_LOOP + "/watch", WatchedEntry)
 async def watch_loop(
+    request: Request,
     grant: Reader,
     id: Segment,
     after: str | None = None,
@@ -133,7 +134,7 @@ async def watch_loop(
     last_event_id: Annotated[str | None, Header()] = None,
 ) -> Response:
     """The entries of a loop and its descendants as they come, after a cursor. `Last-Event-ID` wins over `after`."""
-    return await event_stream(grant.instance, id, last_event_id or after, timeout)
+    return await event_stream(request, grant.instance, id, last_event_id or after, timeout)
 
 
 @api.route("POST", _LOOP + "/pause")

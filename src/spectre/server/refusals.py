@@ -30,10 +30,13 @@ async def malformed(request: Request, error: RequestValidationError) -> Response
 
 async def http_error(request: Request, error: HTTPException) -> Response:
     """An unknown path or method, or what the host's `authorize` raised."""
-    refusal = SpectreError(str(error.detail), code=_HTTP_CODES.get(error.status_code))
-    response = await _respond(request, refusal, error.status_code)
+    response = await _respond(request, refusal_of(error), error.status_code)
     response.headers.update(error.headers or {})
     return response
+
+
+def refusal_of(error: HTTPException) -> SpectreError:
+    return SpectreError(str(error.detail), code=_HTTP_CODES.get(error.status_code))
 
 
 async def _respond(request: Request, error: SpectreError, status: int) -> Response:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
-from math import inf
 from operator import itemgetter
 from typing import TypeAlias
 
 from msgspec.structs import astuple, replace
 
-from spectre.contracts.rates import QUOTA_EXCEEDED
 from spectre.engine.state import FINISHED
-from spectre.errors import Denied, quote
+from spectre.errors import Denied
 from spectre.generations.instances import InstanceRecord
 from spectre.store import instances, loops, quotas, trees
 from spectre.store.database import Batch, Row, Transaction, marks
@@ -108,14 +106,13 @@ def _hold_to_quotas(
         indexes = [index for _, index in own]
         quota = records[instance].quota or starts[indexes[0]].quota
         quotas.take_turn(tx, instance, quota)
-        room = inf if quota.unfinished is None else quota.unfinished - quotas.unfinished(tx, instance)
+        room = quotas.room_to_start(tx, instance, quota)
         new: set[Key] = set()
         for index in indexes:
             if isinstance(row := answers[index], Denied):
                 continue
             if len(new) >= room and row.key not in new:
-                message = f"{quote(instance)} has its quota of {quota.unfinished} unfinished loops"
-                answers[index] = Denied(message, code=QUOTA_EXCEEDED)
+                answers[index] = quotas.exceeded(instance, quota)
             elif not loops.find(tx, row.key):
                 new.add(row.key)
                 if quota.running is not None and row.worker:
@@ -244,10 +241,11 @@ def _label_rows(stored: StoredLoop) -> list[Row]:
 
 
 def keep_evidence(tx: Transaction, key: Key, late: dict[str, Value]) -> None:
-    """The lock keeps it from landing beside a prune, which would not see it."""
+    """The lock keeps it from landing beside a prune, which would not see it, or beside another with its number."""
+    loops.find(tx, key, lock=True)
     tx.rows(
-        """INSERT INTO spectre.evidence SELECT instance, id, ?, ? FROM spectre.loops
-           WHERE instance = ? AND id = ? AND status <> 'pruned' FOR SHARE ON CONFLICT DO NOTHING""",
+        f"""INSERT INTO spectre.evidence SELECT instance, id, ?, ?, {loops.LATE_COUNT} + 1 FROM spectre.loops AS loops
+            WHERE instance = ? AND id = ? AND status <> 'pruned' ON CONFLICT DO NOTHING""",
         *(late["attempt_id"], encode(late), *key),
     )
 

@@ -35,6 +35,14 @@ CREATE TABLE spectre.waypoints (
     body BYTEA NOT NULL,
     PRIMARY KEY (instance, loop_id, revision)
 );
+
+-- A loop's late outcomes count from 1 in the order they came, so that a watcher can say how many it has seen.
+ALTER TABLE spectre.evidence ADD COLUMN number BIGINT NOT NULL DEFAULT 0;
+UPDATE spectre.evidence AS late SET number = (
+    SELECT COUNT(*) FROM spectre.evidence
+    WHERE instance = late.instance AND loop_id = late.loop_id AND attempt_id <= late.attempt_id);
+CREATE INDEX spectre_evidence_in_order ON spectre.evidence (instance, loop_id, number);
+
 -- Trees. A lineage is the marks of a loop's ancestors and then its own, so a subtree is one range of them. A loop that
 -- is neither parent nor child has none. `generation` is that of the Activation under which the root began.
 -- The status 'joining' is that of a parent with nothing to do: it is shown with the status of its descendants.

@@ -1,16 +1,23 @@
 """A journal a page at a time. It only grows, so its pages need not come from one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from spectre.engine.events import Event
 from spectre.store import loops
 from spectre.store.damage import corrupt
 from spectre.store.database import Transaction
-from spectre.store.records import LIVE, Key
+from spectre.store.records import COLUMNS, LIVE, PRUNED, Key, LoopRow
 from spectre.values.portable import encode
 
 _PAGE_ENTRIES, _PAGE_BYTES = 1_000, 256 * 1024
 _BETWEEN = "FROM spectre.journals WHERE instance = ? AND loop_id = ? AND revision > ? AND revision <= ?"
+_TAIL_ENTRIES, _TAIL_BYTES = 100, 32 * 1024
+_OF_KEYS = """FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
+              WHERE loops.instance = batch.instance AND loops.id = batch.id"""
+_OF_SPANS = """FROM spectre.journals AS entries, batch(instance TEXT, id TEXT, low BIGINT, high BIGINT)
+               WHERE entries.instance = batch.instance AND loop_id = batch.id
+                 AND revision > batch.low AND revision <= batch.high"""
 
 
 def page(tx: Transaction, key: Key, after: int, until: int) -> list[bytes]:
@@ -37,12 +44,37 @@ def snapshot_before(tx: Transaction, key: Key, revision: int) -> tuple[int, byte
     return 0, b""
 
 
-def revisions(tx: Transaction, keys: Sequence[Key]) -> dict[Key, int]:
-    """Of those loops that are unfinished."""
-    query = """SELECT loops.instance, loops.id, loops.revision, loops.status
-               FROM spectre.loops AS loops, batch(instance TEXT, id TEXT)
-               WHERE loops.instance = batch.instance AND loops.id = batch.id"""
-    return {(instance, id): revision for instance, id, revision, status in tx.batch(query, keys) if status in LIVE}
+def lengths(tx: Transaction, keys: Sequence[Key]) -> dict[Key, int]:
+    """For each of those loops that is unfinished, how many commits and late outcomes it has."""
+    query = f"SELECT loops.instance, loops.id, loops.revision + {loops.LATE_COUNT}, loops.status {_OF_KEYS}"
+    return {(instance, id): length for instance, id, length, status in tx.batch(query, keys) if status in LIVE}
+
+
+class Glimpse(NamedTuple):
+    row: LoopRow
+    late_count: int
+    tail: list[bytes]
+    """The last entries of its journal: all that were asked for if they are few and small, or else none."""
+
+
+def glimpses(tx: Transaction, after: Mapping[Key, int]) -> dict[Key, Glimpse]:
+    """Many loops, each with the entries after a revision, in three queries."""
+    rows = tx.batch(f"SELECT {loops.LATE_COUNT}, {COLUMNS} {_OF_KEYS}", list(after))
+    found = {(row := LoopRow(*columns)).key: Glimpse(row, late_count, []) for late_count, *columns in rows}
+    for key in after:
+        if key not in found or found[key].row.status == PRUNED:
+            loops.row_of(tx, key)  # which says why it is not there
+    counts = {key: found[key].row.revision - revision for key, revision in after.items()}
+    short = {key: (*key, after[key], after[key] + count) for key, count in counts.items() if 0 < count <= _TAIL_ENTRIES}
+    query = f"SELECT entries.instance, loop_id, COUNT(*), SUM(length(body)) {_OF_SPANS} GROUP BY 1, 2"
+    small = [
+        short[instance, id]
+        for instance, id, count, size in tx.batch(query, list(short.values()))
+        if count == counts[instance, id] and size <= _TAIL_BYTES
+    ]
+    for instance, id, body in tx.batch(f"SELECT entries.instance, loop_id, body {_OF_SPANS} ORDER BY revision", small):
+        found[instance, id].tail.append(body)
+    return found
 
 
 def append_unseen(tx: Transaction, keys: Sequence[Key], event: Event) -> dict[Key, int]:

@@ -38,6 +38,8 @@ from spectre.views.history import HistoryEntry
 from spectre.views.summaries import CHILD_BLOCKED, LoopSummary, Queued
 
 View = TypeVar("View", bound=LoopSummary)
+LATE_COUNT = """(SELECT COALESCE(MAX(number), 0) FROM spectre.evidence AS late
+                 WHERE late.instance = loops.instance AND late.loop_id = loops.id)"""
 _JOURNAL = "SELECT revision, epoch, body FROM spectre.journals WHERE instance = ? AND loop_id = ?"
 _JOURNAL_PAGE, _NAMED_DESCENDANTS = 1_000, 20
 _FURTHEST_BEHIND = 4
@@ -207,10 +209,10 @@ def listing(
     return [LoopRow(*row) for row in lists.page(tx, COLUMNS, walks, lists.Span(after, newest_first), limit)]
 
 
-def evidence(tx: Transaction, row: LoopRow) -> list[Value]:
+def evidence(tx: Transaction, row: LoopRow, first: int = 0) -> list[Value]:
     """A late outcome that cannot be read is given as an error with the code `corrupt`. The loop does not need it."""
-    query = "SELECT attempt_id, body FROM spectre.evidence WHERE instance = ? AND loop_id = ? ORDER BY attempt_id"
-    return [_late(row, attempt_id, body) for attempt_id, body in tx.rows(query, *row.key)]
+    query = "SELECT attempt_id, body FROM spectre.evidence WHERE instance = ? AND loop_id = ? AND number >= ?"
+    return [_late(row, *found) for found in tx.rows(f"{query} ORDER BY number", *row.key, first)]
 
 
 def _late(row: LoopRow, attempt_id: str, body: bytes) -> Value:

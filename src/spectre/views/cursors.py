@@ -32,6 +32,8 @@ class Place(Struct, array_like=True):
     told: _Count = 0
     children: list["Place"] = []
     """Of the children whose start has been given and whose end has not, in the order of their starts."""
+    late: _Count = 0
+    """How many of its late outcomes have been given."""
 
 
 def write_cursor(id: str, place: Place) -> str:

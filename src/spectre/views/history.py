@@ -1,10 +1,11 @@
 """A journal, told as what happened."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, assert_never
 
+from msgspec import convert
 from msgspec.structs import replace
 
 from spectre.engine.commands import is_blocked
@@ -81,6 +82,10 @@ class HistoryEntry(Record, frozen=True, omit_defaults=True):
 def history(program: Program, journal: Iterable[Event], inputs: bool = False) -> Iterator[HistoryEntry]:
     for before, event, after in walk(program, journal):
         yield from entries(program, before, event, after, inputs)
+
+
+def late_entries(program: Program, evidence: Sequence[Value]) -> list[HistoryEntry]:
+    return [replace(entry, line=program.lines.get(entry.node)) for entry in convert(evidence, list[HistoryEntry])]
 
 
 def detached(entry: HistoryEntry) -> HistoryEntry:

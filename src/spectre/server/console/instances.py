@@ -22,7 +22,7 @@ from spectre.skills.definitions import Candidate
 from spectre.store.damage import Corrupt
 
 router = APIRouter(prefix="/instances")
-_ROWS, _RECENT, _SCHEDULES = 50, 10, 20
+_ROWS, _RECENT, _SCHEDULES, _COUNTED = 50, 10, 20, 1_000
 
 
 @router.get("")
@@ -68,7 +68,8 @@ async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") 
         schedules=schedules[:_SCHEDULES],
         has_more_schedules=len(schedules) > _SCHEDULES,
         may_schedule=await caller.may(instance.id, "schedule"),
-        spending=await instance.spending(),
+        spending=await access.inspector.spending(instance.id, _COUNTED + 1),
+        most_counted=_COUNTED,
         trees=trees,
         recent=await instance.loops(limit=_RECENT, newest_first=True),
     )
