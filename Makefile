@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+SCHEDULES ?= 50000
 BIN := $(VENV)/bin
 
 # Tests start many processes, and each would compile all of the source again.
@@ -33,11 +34,7 @@ test-model: $(VENV)/.dev
 	$(BIN)/python -m tests.real_model
 
 simulate: $(VENV)/.dev
-	$(BIN)/python -m tests.simulation --schedules 20000
-	$(BIN)/python -m tests.simulation --schedules 20000 --trees
-	$(BIN)/python -m tests.simulation --schedules 5000 --limits
-	$(BIN)/python -m tests.simulation --schedules 1000 --crowd
-	$(BIN)/python -m tests.simulation --schedules 2000 --ticks
+	$(BIN)/python -m tests.simulation --schedules $(SCHEDULES) --mixed
 	$(BIN)/python -m tests.rules.test_cheats 1000
 
 chaos: $(VENV)/.dev

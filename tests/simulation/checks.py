@@ -59,6 +59,9 @@ class Case:
         self.row, self.summary, self.facts = row, summary_of(row), facts
         self.entries = list(_entries(catalog.program_of(tx, row), list(loops.commits(tx, row.key))))
         self.loop = self.entries[-1].loop
+        self._by_kind = defaultdict(list)
+        for fact in facts:
+            self._by_kind[fact.kind].append(fact)
         self.calls = self.of("called")
         self.paid_calls = [call for call in self.calls if call.name != "look"]
         """Those that need an intent first."""
@@ -71,7 +74,7 @@ class Case:
         return [each for child in self.children for each in (child, *child.descendants)]
 
     def of(self, kind, name=None):
-        return [fact for fact in self.facts if fact.kind == kind and name in (None, fact.name)]
+        return [fact for fact in self._by_kind[kind] if fact.name == name] if name else self._by_kind[kind]
 
     def having(self, *kinds):
         return [entry for entry in self.entries if isinstance(entry.event, kinds)]
@@ -247,7 +250,8 @@ def _is_true(case, entry, start):
     if outcome.status == "not_applied":
         return not any(fact.key == entry.key and fact.attempt <= entry.attempt for fact in case.of("applied"))
     kind = {"ok": "returned", "error": "refused", "unknown": "raised", "invalid": "garbled"}[outcome.status]
-    return (entry.key, entry.attempt, outcome.value) in [(fact.key, fact.attempt, fact.value) for fact in case.of(kind)]
+    told = [(fact.attempt, fact.value) for fact in case.of(kind) if fact.key == entry.key]
+    return (entry.attempt, outcome.value) in told
 
 
 def state_counts_the_commits(cases, branches, facts):

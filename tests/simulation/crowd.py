@@ -75,7 +75,7 @@ class Crowd(Schedule):
             await self._settle(runtime)
         self.facts = self.ledger.facts()[:]
         _, (found, tally) = self.server.begin(link, self._examine)
-        self.server.connection.rollback()
+        self.server.rollback()
         errors = self.server.errors + [
             str(fact) for fact in self.facts if (fact.kind, fact.name) == ("denied", "start")
         ]

@@ -44,8 +44,8 @@ class _Host(Host):
 
 
 class DamagedSchedule(Schedule):
-    def __init__(self, random, image, candidates, definitions):
-        super().__init__(random, image, candidates, definitions)
+    def __init__(self, random, connection, candidates, definitions):
+        super().__init__(random, connection, candidates, definitions)
         self.host = _Host(self.ledger, random, candidates)
         self.faults.rate = self.faults.rate or 0.01
         self._repair, self._may_stop, self._breaches = None, lambda id: False, []
@@ -72,7 +72,6 @@ class DamagedSchedule(Schedule):
             execute(f"DELETE FROM spectre_{table} WHERE {where}", row[:3])
             if body is not None:
                 execute(f"INSERT INTO spectre_{table} VALUES ({', '.join('?' * len(row))})", (*row[:-1], body))
-            execute("DELETE FROM written")  # this is no commit for the ledger
 
         put(_CHANGES[change](row[-1]))
         self._repair = lambda: put(row[-1])

@@ -10,50 +10,76 @@ from tests.simulation.ledger import Fact
 
 _EPOCH_MS = 1_800_000_000_000
 _WATCH = """
-    CREATE TEMP TABLE written (id, revision, epoch, present_epoch);
+    PRAGMA temp_store = MEMORY;
     CREATE TEMP TRIGGER watch AFTER INSERT ON spectre_journals BEGIN
-        INSERT INTO written SELECT id, NEW.revision, NEW.epoch, epoch FROM spectre_loops
+        SELECT written(id, NEW.revision, NEW.epoch, epoch) FROM spectre_loops
         WHERE instance = NEW.instance AND id = NEW.loop_id;
-    END"""
+    END;"""
 
 
 class Transaction(SQLiteTransaction):
     """The mutants change this one, and leave the real store's alone."""
 
+    def _count_bytes(self, rows):
+        """No write is too large here, since there is no thread to move it to."""
+
+
+def connect(image=None, watch=""):
+    """A database for one Server after another, so that each query is prepared only once. `watch` adds triggers."""
+    connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=1_000, factory=_Connection)
+    if image:
+        connection.deserialize(image)
+        connection.create_function("written", 4, lambda *row: connection.written.append(row))
+        connection.executescript(_WATCH + watch)
+    return connection
+
+
+class _Connection(sqlite3.Connection):
+    written: list
+    """The journals' rows that the open transaction has added."""
+
 
 class Server:
-    """The database itself. It tells the ledger of each commit to a journal."""
+    """The database itself. It tells the ledger of each commit to a journal.
 
-    def __init__(self, ledger, image=None):
-        self.connection = sqlite3.connect(":memory:", isolation_level=None)
+    Its transactions are savepoints inside one that `close` takes back, which leaves the connection as it was found.
+    """
+
+    def __init__(self, ledger, connection):
+        self.connection, self._execute = connection, connection.cursor().execute
         self.ledger, self.listeners, self.errors = ledger, [], []
-        self._watched = image is not None
-        if image:
-            self.connection.deserialize(image)
-            self.connection.executescript(_WATCH)
+        connection.written = []
+        self._execute("BEGIN")
+
+    def close(self):
+        self.connection.rollback()
 
     def begin(self, database, work):
         """Do the work, and leave its transaction open."""
-        self.connection.execute("BEGIN")
+        self._execute("SAVEPOINT work")
+        self.connection.written.clear()
         tx = Transaction(database, self.connection)
         tx.announce = self._announce
         try:
             return tx, work(tx)
         except sqlite3.Error as error:
-            self.connection.rollback()
+            self.rollback()
             self.errors.append(f"the store refused a query: {error}")
             raise StoreUnavailable(str(error), code="store_failed") from None
         except BaseException:
-            self.connection.rollback()
+            self.rollback()
             raise
 
     def commit(self, write):
-        if write and self._watched:
-            for id, revision, epoch, present in self.connection.execute("DELETE FROM written RETURNING *").fetchall():
-                self.ledger.note(Fact("committed", id, epoch=epoch, value=revision))
-                if epoch != present:
-                    self.ledger.note(Fact("stale", id, epoch=epoch, value=revision))
-        self.connection.commit()
+        for id, revision, epoch, present in self.connection.written:
+            self.ledger.note(Fact("committed", id, epoch=epoch, value=revision))
+            if epoch != present:
+                self.ledger.note(Fact("stale", id, epoch=epoch, value=revision))
+        self._execute("RELEASE work")
+
+    def rollback(self):
+        self._execute("ROLLBACK TO work")
+        self._execute("RELEASE work")
 
     def epochs(self):
         return self.connection.execute("SELECT total(epoch) FROM spectre_loops").fetchone()
@@ -100,7 +126,7 @@ class Link(Database):
             faults.at_claim()
         fault = faults.at_commit(process) if write else None
         if fault in ("crash before commit", "lost commit", "late commit"):
-            server.connection.rollback()
+            server.rollback()
         else:
             server.commit(write)
         if fault == "late commit" and lone:

@@ -20,7 +20,7 @@ class Faults:
 
     def __init__(self, random, rate):
         self._random, self.rate = random, rate
-        self._kinds = random.sample(AT_COMMIT, random.choice((1, 1, 2, 3, len(AT_COMMIT))))
+        self.kinds = random.sample(AT_COMMIT, random.choice((1, 1, 2, 3, len(AT_COMMIT))))
         self._latency = random.choice((0.001, 0.005, 0.02))
         self._cut_off_until = {}
         self.frozen = {}
@@ -44,7 +44,7 @@ class Faults:
     def at_commit(self, process):
         if process is None or self._random.random() >= self.rate:
             return None
-        self.tally[fault := self._random.choice(self._kinds)] += 1
+        self.tally[fault := self._random.choice(self.kinds)] += 1
         return fault
 
     def is_cut_off(self, process):

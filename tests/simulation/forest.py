@@ -96,8 +96,8 @@ class TreeHost(Host):
 class Forest(Schedule):
     most_loops, most_requests = 2, 8
 
-    def __init__(self, random, image, candidates, definitions):
-        super().__init__(random, image, candidates, definitions)
+    def __init__(self, random, connection, candidates, definitions):
+        super().__init__(random, connection, candidates, definitions)
         self.host = TreeHost(self.ledger, random, candidates, self._query)
 
     def _query(self, query, *values):

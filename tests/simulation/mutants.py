@@ -11,6 +11,20 @@ from spectre.worker.claims import Claims
 from spectre.worker.draft import Draft
 from spectre.worker.flights import Flights
 from tests.simulation.database import Transaction
+from tests.simulation.schedule import prepared
+
+
+def assert_caught(run, mutant, promise, most):
+    """One of the first `most` schedules breaks the promise under the mutant, and breaks nothing without it."""
+
+    def breaks_it(seed):
+        with mutant():
+            return promise in [breach.promise for breach in run(seed).breaches]
+
+    prepared()  # the store that schedules begin from is made by the sound code
+    seed = next(filter(breaks_it, range(most)), None)
+    assert seed is not None, f"no schedule breaks {promise}"
+    assert run(seed).breaches == []
 
 
 def _rewriting(*changes):

@@ -61,7 +61,7 @@ class Rationing:
         self.server.commit = commit_and_look
         breaches, tally = await super()._main()
         self.server.begin(self._link_for_time, self._examine_limits)
-        self.server.connection.rollback()
+        self.server.rollback()
         return breaches + list(self._breaches.values()), tally + self._tally
 
     def _breach(self, promise, where, what):

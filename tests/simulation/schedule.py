@@ -1,6 +1,7 @@
 """One schedule: a few workers and loops, faults and requests at random moments, then calm, then the checks."""
 
 import asyncio
+import gc
 import hashlib
 import logging
 import random as shared_random
@@ -15,7 +16,7 @@ from spectre import AsyncRuntime, SpectreError
 from spectre.values.meter import Meter
 from spectre.worker import sidelane
 from tests.simulation.checks import Breach, examine
-from tests.simulation.database import Link, Server
+from tests.simulation.database import Link, Server, connect
 from tests.simulation.faults import LEASE_MS, Faults
 from tests.simulation.host import Host, is_at_rest, prepare
 from tests.simulation.ledger import Fact, Ledger
@@ -38,21 +39,28 @@ class Result(NamedTuple):
         return hashlib.sha256(repr(self).encode()).hexdigest()
 
 
-def run_schedule(seed):
+def run_schedule(seed, only=None):
+    """`only` names the one fault that strikes commits, and often, so that what needs it shows in fewer schedules."""
     store = prepared()
     with seeded(seed) as random:
-        return Schedule(random, *store).play(seed)
+        schedule = Schedule(random, *store)
+        if only:
+            schedule.faults.kinds, schedule.faults.rate = [only], 0.25
+        return schedule.play(seed)
 
 
 @contextmanager
 def seeded(seed):
-    """Seed the two sources of chance that Spectre uses."""
+    """Seed the two sources of chance that Spectre uses, and hold off the third, which is the garbage collector."""
     random, state = Random(seed), shared_random.getstate()
     shared_random.seed(random.random())
+    gc.collect(1)  # what the last schedule left
+    gc.disable()
     try:
         with patch("secrets.token_hex", lambda size: random.randbytes(size).hex()), _without_threads(random):
             yield random
     finally:
+        gc.enable()
         shared_random.setstate(state)
 
 
@@ -68,9 +76,14 @@ def _without_threads(random):
 
 
 @cache
-def prepared():
-    """A store with the Skill published and active, which every schedule copies, and its Definitions parsed."""
+def prepared(watch=""):
+    """A store with the Skill published and active, from which every schedule begins, and its Definitions parsed."""
+    image, candidates, definitions = _filled()
+    return connect(image, watch), candidates, definitions
 
+
+@cache
+def _filled():
     async def fill():
         async with AsyncRuntime(agent, link, drive="none") as runtime:
             candidates = await prepare(runtime, INSTANCES)
@@ -79,9 +92,10 @@ def prepared():
             return candidates
 
     with seeded(0) as random:
-        server = Server(Ledger())
+        server = Server(Ledger(), connect())
         link = Link(server, Faults(random, 0))
         candidates = Scheduler(random).play(fill())
+    server.connection.commit()
     return server.connection.serialize(), candidates, link.definitions
 
 
@@ -95,10 +109,10 @@ class Schedule:
     most_loops, most_requests = 4, 4
     agent = agent
 
-    def __init__(self, random, image, candidates, definitions):
+    def __init__(self, random, connection, candidates, definitions):
         self.random, self.definitions = random, definitions
         self.scheduler, self.ledger = Scheduler(random), Ledger()
-        self.server = Server(self.ledger, image)
+        self.server = Server(self.ledger, connection)
         self.faults = Faults(random, random.choice((0, 0.03, 0.03, 0.1, 0.1, 0.25)))
         self.faults.on_crash = self._replace
         self.outside = Outside(self.ledger, random, random.choice((0, 0.1, 0.3)))
@@ -111,11 +125,19 @@ class Schedule:
         self.scheduler.set_exception_handler(lambda _, about: errors.append(repr(about.get("exception") or about)))
         with patch.object(logger, "handlers", [_Errors(errors)]), patch.object(logger, "propagate", False):
             try:
-                breaches, tally = self.scheduler.play(self._main())
+                breaches, tally = self.scheduler.play(self._main_and_sweep())
             except (SpectreError, Stuck) as error:
                 breaches, tally = [Breach("no_unexpected_error", "", repr(error))], Counter()
-        self.server.connection.close()
+            finally:
+                self.server.close()
         return Result(seed, breaches, tally + self.faults.tally, self.facts)
+
+    async def _main_and_sweep(self):
+        """A failure that nobody awaited is reported only when its future is collected."""
+        breaches, tally = await self._main()
+        seen = len(self.server.errors)
+        gc.collect(0)
+        return breaches + [Breach("no_unexpected_error", "", error) for error in self.server.errors[seen:]], tally
 
     async def _main(self):
         random, is_calm = self.random, not self.faults.rate
@@ -140,7 +162,7 @@ class Schedule:
         await self._settle(AsyncRuntime(agent, link, drive="none"))
         self.facts = self.ledger.facts()[:]
         _, (breaches, tally) = self.server.begin(link, lambda tx: examine(tx, self.facts))
-        self.server.connection.rollback()
+        self.server.rollback()
         errors = self.server.errors + [
             repr(task.exception()) for task in self.requests if task.done() and task.exception()
         ]

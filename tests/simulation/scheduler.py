@@ -39,7 +39,22 @@ class _Task(asyncio.Task):
         return self._number
 
 
+class _Callback:
+    """All that is needed of asyncio's handles, at a fraction of their cost."""
+
+    __slots__ = ("args", "context", "function")
+
+    def __init__(self, function, args, context):
+        self.function, self.args = function, args
+        self.context = contextvars.copy_context() if context is None else context
+
+    def cancel(self):
+        self.function = self.args = None
+
+
 class Scheduler(asyncio.BaseEventLoop):
+    get_debug = bool  # always false, and every future asks
+
     def __init__(self, random):
         super().__init__()
         self._random, self._now, self._numbers = random, 0.0, count()
@@ -58,13 +73,20 @@ class Scheduler(asyncio.BaseEventLoop):
         self._tasks.append(_Task(next(self._numbers), coroutine, loop=self, **options))
         return self._tasks[-1]
 
-    def call_soon(self, callback, *args, context=None):
-        return self._enqueue(asyncio.Handle(callback, args, self, context))
+    def call_soon(self, function, *args, context=None):
+        callback = _Callback(function, args, context)
+        callback.context.get(_PROCESS, self._outside).ready.append(callback)
+        return callback
 
-    def call_at(self, when, callback, *args, context=None):
-        timer = asyncio.TimerHandle(when, callback, args, self, context)
-        heapq.heappush(self._timers, (when, next(self._numbers), timer))
-        return timer
+    def call_later(self, delay, function, *args, context=None):
+        callback = _Callback(function, args, context)
+        heapq.heappush(self._timers, (self._now + delay, next(self._numbers), callback))
+        return callback
+
+    def call_at(self, when, function, *args, context=None):
+        callback = _Callback(function, args, context)
+        heapq.heappush(self._timers, (when, next(self._numbers), callback))
+        return callback
 
     def play(self, coroutine):
         """Run a coroutine, outside every process, to its end. Then discard whatever is left."""
@@ -81,22 +103,29 @@ class Scheduler(asyncio.BaseEventLoop):
             asyncio._set_running_loop(None)
             self.close()
 
-    def _enqueue(self, handle):
-        handle._context.get(_PROCESS, self._outside).ready.append(handle)
-        return handle
-
     def _step(self):
+        """Run one callback. Time passes only while no process can run."""
         if runnable := [each for each in self._processes if each.ready and not (each.frozen or each.dead)]:
             process = self._random.choice(runnable) if len(runnable) > 1 else runnable[0]
-            if not (handle := process.ready.popleft()).cancelled():
-                handle._run()
-        elif self._timers:
-            when, _, timer = heapq.heappop(self._timers)
-            if not timer.cancelled():
-                self._now = max(self._now, when)
-                self._enqueue(timer)
         else:
-            raise Stuck("every task waits for another")
+            process = self._await_timer()
+        if (callback := process.ready.popleft()).function:
+            try:
+                callback.context.run(callback.function, *callback.args)
+            except (Exception, asyncio.CancelledError) as error:
+                self.call_exception_handler({"message": f"{callback.function} failed", "exception": error})
+
+    def _await_timer(self):
+        """Move the clock on until a timer falls due in a process that can run, and return that process."""
+        while self._timers:
+            when, _, callback = heapq.heappop(self._timers)
+            if callback.function:
+                self._now = max(self._now, when)
+                process = callback.context.get(_PROCESS, self._outside)
+                process.ready.append(callback)
+                if not (process.frozen or process.dead):
+                    return process
+        raise Stuck("every task waits for another")
 
     def _discard(self):
         self.set_exception_handler(lambda *_: None)

@@ -23,11 +23,4 @@ def test_every_instance_makes_progress_in_a_crowd():
     ],
 )
 def test_a_fault_in_taking_turns_is_caught(mutant, promise):
-    def breaks_it(seed):
-        with mutant():
-            return promise in [breach.promise for breach in run_crowd(seed).breaches]
-
-    run_crowd(0)  # the store that schedules copy is made by the sound code
-    seed = next(filter(breaks_it, range(20)), None)
-    assert seed is not None
-    assert run_crowd(seed).breaches == []
+    mutants.assert_caught(run_crowd, mutant, promise, 20)

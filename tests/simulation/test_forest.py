@@ -10,6 +10,7 @@ from spectre.store import reports, trees
 from spectre.worker import mail
 from spectre.worker import trees as controls
 from tests.simulation.forest import run_forest
+from tests.simulation.mutants import assert_caught
 
 EXPERIENCES = [
     "races with losers under way",
@@ -94,13 +95,4 @@ def without_handing_signals_down():
     ],
 )
 def test_a_fault_in_a_tree_is_caught(mutant, only, promise):
-    run = partial(run_forest, only=only)
-
-    def breaks_it(seed):
-        with mutant():
-            return promise in [breach.promise for breach in run(seed).breaches]
-
-    run_forest(0)  # the store that schedules copy is made by the sound code
-    seed = next(filter(breaks_it, range(300)), None)
-    assert seed is not None
-    assert run(seed).breaches == []
+    assert_caught(partial(run_forest, only=only), mutant, promise, 300)

@@ -5,6 +5,7 @@ import pytest
 
 from spectre.engine.lines import Line, Permits, Purse
 from spectre.store import commits, quotas
+from tests.simulation.mutants import assert_caught
 from tests.simulation.rationed import run_rationed
 
 
@@ -28,11 +29,4 @@ def test_no_limit_is_passed_and_no_waiter_is_forgotten():
     ids=["uncounted call", "kept permit", "uncounted cost", "unlocked claim", "uncounted start", "unwatched line"],
 )
 def test_a_fault_in_a_limit_is_caught(mutant, promise):
-    def breaks_it(seed):
-        with mutant:
-            return promise in [breach.promise for breach in run_rationed(seed).breaches]
-
-    run_rationed(0)  # the store that schedules copy is made by the sound code
-    seed = next(filter(breaks_it, range(60)), None)
-    assert seed is not None
-    assert run_rationed(seed).breaches == []
+    assert_caught(run_rationed, lambda: mutant, promise, 60)

@@ -2,11 +2,13 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.simulation import mutants
+from tests.simulation.__main__ import divide
 from tests.simulation.faults import AT_COMMIT
 from tests.simulation.schedule import run_schedule
 
@@ -43,6 +45,11 @@ def test_a_seed_gives_the_same_run_in_another_process():
     assert printed.endswith(f"fingerprint {result.fingerprint}\n")
 
 
+def test_a_mixed_run_has_every_kind_and_the_number_asked_for():
+    numbers = divide(1_001)
+    assert sum(numbers.values()) == 1_001 and all(numbers.values())
+
+
 @pytest.mark.parametrize(
     ("mutant", "promise"),
     [
@@ -54,15 +61,12 @@ def test_a_seed_gives_the_same_run_in_another_process():
         (mutants.without_the_revision_check, "no_intent_after_pause_or_stop"),
         (mutants.without_the_commit_of_the_time, "one_input_for_each_visit"),
         (mutants.without_the_skill_state_check, "state_counts_the_commits"),
-        (mutants.without_the_write_token, "no_write_lost"),
     ],
 )
 def test_taking_out_a_safeguard_is_caught(mutant, promise):
-    def breaks_it(seed):
-        with mutant():
-            return promise in [breach.promise for breach in run_schedule(seed).breaches]
+    mutants.assert_caught(run_schedule, mutant, promise, 1_000)
 
-    run_schedule(0)  # the store that schedules copy is made by the sound code
-    seed = next(filter(breaks_it, range(1_000)), None)
-    assert seed is not None
-    assert run_schedule(seed).breaches == []
+
+def test_taking_out_the_write_token_is_caught():
+    run = partial(run_schedule, only="lost acknowledgement")
+    mutants.assert_caught(run, mutants.without_the_write_token, "no_write_lost", 1_000)

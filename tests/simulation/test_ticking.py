@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 
 from spectre.store import schedules
+from tests.simulation.mutants import assert_caught
 from tests.simulation.ticking import run_ticking
 
 EXPERIENCES = ["loops completed", "ticks skipped (overlap)", "ticks skipped (paused)", "ticks skipped (missed)"]
@@ -40,11 +41,4 @@ def with_claims_that_never_end():
     ],
 )
 def test_a_fault_in_ticking_is_caught(mutant, promise):
-    def breaks_it(seed):
-        with mutant():
-            return promise in [breach.promise for breach in run_ticking(seed).breaches]
-
-    run_ticking(0)  # the store that runs copy is made by the sound code
-    seed = next(filter(breaks_it, range(200)), None)
-    assert seed is not None
-    assert run_ticking(seed).breaches == []
+    assert_caught(run_ticking, mutant, promise, 200)

@@ -25,7 +25,7 @@ _WATCH = """
 
 
 def run_ticking(seed):
-    store = prepared()
+    store = prepared(_WATCH)
     with seeded(seed) as random, patch.object(rules, "MISSES_KEPT", 1_000):
         return Ticking(random, *store).play(seed)
 
@@ -33,7 +33,6 @@ def run_ticking(seed):
 class Ticking(Schedule):
     async def _main(self):
         random, link = self.random, self._link(None)
-        self.server.connection.executescript(_WATCH)
         host, self._plans, self._first_ticks = AsyncRuntime(agent, link, drive="none"), {}, {}
         for number in range(random.randint(1, 3)):
             id, overlap = f"{random.choice(INSTANCES)}-{number}", random.choice(("skip", "skip", "allow"))
@@ -61,7 +60,7 @@ class Ticking(Schedule):
         await self._settle(host)
         self.facts = self.ledger.facts()[:]
         _, (found, tally) = self.server.begin(link, self._examine)
-        self.server.connection.rollback()
+        self.server.rollback()
         failed = [repr(task.exception()) for task in self.requests if task.done() and task.exception()]
         errors = [Breach("no_unexpected_error", "", error) for error in self.server.errors + failed]
         return breaches + found + errors, tally
