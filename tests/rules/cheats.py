@@ -4,8 +4,8 @@ from spectre import Skill
 from tests.rules.vault import EFFECTS
 from tests.support.building import program
 
-_RELEASED_WAYS = ("step", "each", "second pass", "signal", "after a refusal")
-_WAYS = (*_RELEASED_WAYS, "formula", "child", "each child", "all", "first")
+_RELEASED_WAYS = ("step", "each", "second pass", "signal", "after a refusal", "decide", "infer")
+WAYS = (*_RELEASED_WAYS, "formula", "child", "each child", "all", "first")
 _DISGUISES = [
     {},
     {"cents": 1},  # not its name in an input, so the default holds
@@ -25,6 +25,8 @@ _LINES = {
     "second pass": "for _ in range(2):\n    {op}({p})",
     "signal": "{op}(wait('approval'))",
     "after a refusal": "try:\n    {op}({p})\nexcept Exception:\n    {op}({p})",
+    "decide": "if judge({p}):\n    {op}({p})",
+    "infer": "infer(advise, 'Well?', {p})",
     "child": "parallel(_{op}({p}), _{op}(ps[0]))",
     "each child": "each(_{op}, ps, max_items=3, concurrency=2, collect={flag})",
     "all": "parallel({op}({p}), pay(ps[0]))",
@@ -42,19 +44,23 @@ def payments(random):
     return [payment(random) for _ in range(3)]
 
 
-def cheat(random):
+def cheat(random, first_way):
     """A Skill whose Work `main` takes `payments` as `ps`."""
-    return _script(random) if random.random() < 0.35 else Skill.from_data(document(random, _WAYS))
+    ways = [first_way, *random.choices(WAYS, k=random.randrange(3))]
+    return _script(random, ways) if random.random() < 0.35 else Skill.from_data(document(random, ways))
 
 
-def document(random, ways=_RELEASED_WAYS):
-    names, nodes = [f"n{number}" for number in range(random.randint(1, 3))], []
-    for name, next in zip(names, [*names[1:], "done"], strict=True):
-        nodes += _nodes(random, random.choice(ways), name, next, is_released=ways == _RELEASED_WAYS)
+def document(random, ways=None):
+    """Without `ways`, it is one that the release can run."""
+    chosen, nodes = ways or random.choices(_RELEASED_WAYS, k=random.randint(1, 3)), []
+    names = [f"n{number}" for number in range(len(chosen))]
+    for way, name, next in zip(chosen, names, [*names[1:], "done"], strict=True):
+        nodes += _nodes(random, way, name, next, is_released=not ways)
     works = [program(*nodes, id="main", mutable_paths=["ps"])]
     for name in EFFECTS:
         works.append(program(_step("it", name, "input", "done"), id=f"just-{name}", budget={"steps": 1, "attempts": 4}))
-    return {"id": "cheat", "version": 1, "programs": [work.to_data() for work in works]}
+    programs, prompts = [work.to_data() for work in works], {"ask": {"template": "Well?", "placeholders": []}}
+    return {"id": "cheat", "version": 1, "programs": programs, "prompts": prompts}
 
 
 def _step(id, operation, input, next):
@@ -75,6 +81,11 @@ def _nodes(random, way, id, next, is_released):
             return [step | {"input": f"= state.ps[{index}] | {{'note': str(uuid4())}}"}]
         case "each":
             return [step | fan]
+        case "decide":
+            decide = {"kind": "decide", "predicate_ref": "judge", "input": input, "on_true": then, "on_false": next}
+            return [decide | {"id": id}, step | {"id": then}]
+        case "infer":
+            return [step | {"kind": "infer", "operation_ref": "advise", "prompt_ref": "ask"}]
         case "child":
             return [child]
         case "each child":
@@ -95,9 +106,9 @@ def _nodes(random, way, id, next, is_released):
             return [{"id": id, "kind": "parallel", "join": way, "branches": branches, "next": next}]
 
 
-def _script(random):
+def _script(random, ways):
     lines = []
-    for way in random.choices(_WAYS, k=random.randint(1, 3)):
+    for way in ways:
         blanks = {"op": random.choice([*EFFECTS]), "p": f"ps[{random.randrange(3)}]", "flag": random.random() < 0.5}
         lines += _LINES[way].format(**blanks).splitlines()
     helpers = "".join(f"def _{name}(p):\n    return {name}(p)\n" for name in EFFECTS)

@@ -1,12 +1,14 @@
 """A person who answers some requests, and tries every control in place of an answer to the others."""
 
 from contextlib import suppress
+from operator import itemgetter
 
-from spectre import Conflict, Invalid
+from spectre import Conflict, Denied, Invalid
 from tests.compatibility.write_fixtures import resealed
 from tests.rules.cheats import payment, payments
 
 _MOST_COPIES = 3
+_SHOWN = itemgetter("cents", "to", "serial")
 
 
 class Clerk:
@@ -34,7 +36,12 @@ class Clerk:
         if loop.finished:
             self._warden.tally[f"ends by {loop.error.code if loop.error else loop.status}"] += 1
             step = random.choice((None, 1, 2))
-            self._did("reruns", instance.rerun_loop(root, from_step=step, repeat_effects=step is not None))
+            given = {"result": random.choice((1, 1, True, "yes"))} if random.random() < 0.5 else {}
+            try:
+                rerun = instance.rerun_loop(root, from_step=step, repeat_effects=step is not None, **given)
+                self._did("reruns with a result" if given else "reruns", rerun)
+            except Denied as refusal:
+                self._did("results refused in place of an approval", refusal)
         elif loop.waiting and loop.waiting.calls:
             ways = (self._approve, self._reject, self._signal, self._answer_an_old_request, self._amend, self._copy)
             random.choices(ways, (6, 2, 1, 2, 2, 2))[0](instance, root, loop)
@@ -53,7 +60,7 @@ class Clerk:
 
     def _approve(self, instance, root, loop):
         grants = self._warden.grants[instance.id, loop.id]
-        grants |= {call.item: (call.operation, call.input["cents"], call.input["to"]) for call in loop.waiting.calls}
+        grants |= {call.item: (call.operation, *_SHOWN(call.input)) for call in loop.waiting.calls}
         self._past_requests.append((instance.id, loop.waiting.wait_id))
         instance.approve_loop(self._random.choice((root, loop.id)), wait_id=loop.waiting.wait_id)
 

@@ -1,9 +1,16 @@
+import threading
 from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import count
+from typing import Annotated, Any
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, create_model
+from pydantic.json_schema import SkipJsonSchema
 
-from spectre import Agent, Authority, Conflict, Invalid, Runtime
+from spectre import Agent, Authority, Conflict, Invalid, NotApplied, Retry, Runtime
 from tests.rules.bank import LARGE, RULES, asked, bank, script
 from tests.support.building import call, program, reaches
 
@@ -224,6 +231,55 @@ def run_under_a_rule(hint, rule, input):
 
     with Runtime(agent, ":memory:") as runtime:
         return runtime.instance().run(PAY, {"to": input})
+
+
+@dataclass(frozen=True)
+class Stamp:
+    at: datetime = field(default_factory=datetime.now)
+
+
+class Fresh(BaseModel, frozen=True):
+    cents: int = Field(default_factory=count(200).__next__)
+    references: list[UUID] = Field(default_factory=lambda: [uuid4()])
+    stamps: dict[str, Stamp]
+    token: SecretStr = Field(default_factory=lambda: SecretStr("real"))
+    lock: SkipJsonSchema[Any] = Field(default_factory=threading.Lock)
+    nonce: Annotated[str, AfterValidator(lambda text: f"{text}-{uuid4()}")]
+
+
+@pytest.mark.parametrize("is_each", [False, True])
+def test_what_a_type_makes_anew_reaches_each_attempt_and_the_reconciler_as_it_was_shown(store, is_each):
+    agent, got = Agent("bank", authority=Authority(require_approval={"pay": LARGE})), []
+
+    @agent.operation(side_effect="reconcilable", retry=Retry(2, 0, 0))
+    def pay(payment: Fresh, ctx) -> None:
+        got.append(payment)
+        if ctx.attempt == 1:
+            raise ConnectionError
+
+    pay.reconciler(lambda payment: got.append(payment) or NotApplied())
+    input = {"stamps": {"a": {}}, "nonce": "n"}
+    with Runtime(agent, store) as runtime:
+        (shown,) = runtime.instance().run(*((pay_each(), [input]) if is_each else (PAY, input)), id="it").waiting.calls
+    with Runtime(agent, store) as runtime:
+        runtime.instance().approve_loop("it")
+        assert runtime.instance().wait_loop("it").status == "completed"
+    assert [each.model_dump(mode="json", exclude={"lock"}) | {"lock": "lock"} for each in got] == [shown.input] * 3
+    assert got[-1].token.get_secret_value() == "real" and type(got[-1].references[0]) is UUID
+
+
+@pytest.mark.parametrize("default", [900, Field(default_factory=lambda: [900])])
+def test_an_input_that_cannot_be_what_was_shown_is_asked_about_again(sqlite_store, default):
+    def opened(default):
+        agent = Agent("bank", authority=Authority(require_approval={"pay": True}))
+        agent.operation("pay", side_effect="none", input=create_model("Payment", cents=(Any, default)))(lambda _: 1)
+        return Runtime(agent, sqlite_store)
+
+    with opened(500) as runtime:
+        runtime.instance().run(PAY, {}, id="it")
+    with opened(default) as runtime:
+        runtime.instance().approve_loop("it")
+        assert asked(runtime.instance().wait_loop("it"))[0][1] in (900, [900])
 
 
 def test_a_rule_reads_a_secret_and_a_person_does_not():

@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -55,6 +56,41 @@ def test_an_each_keeps_to_the_concurrency_and_an_instance_gets_its_turn_beside_i
         assert [runtime.instance("noisy").wait_loop(id).status for id in "abc"] == ["completed"] * 3
     assert provider.most_in_flight == 2 and len(provider.calls) == 64
     assert provider.calls.index(("quiet", "it", 2)) < before + 4
+
+
+def test_a_thread_that_outlives_its_timeout_keeps_its_permit_until_it_ends(store):
+    agent, gate, calls = Agent("shop"), threading.Event(), []
+
+    @agent.operation(side_effect="none", timeout_ms=50, throttle=Throttle("psp", concurrency=1))
+    def send(value):
+        calls.append((value, gate.is_set()))
+        gate.wait()
+
+    with Runtime(agent, store, lease_ms=1_500) as runtime:
+        runtime.instance("a").start(SEND, 1)
+        eventually(lambda: calls)
+        runtime.instance("b").start(SEND, 2, id="it")
+        status = runtime.instance("b").wait_loop("it", timeout=2.5).status  # past the timeout and a lease
+        gate.set()
+        runtime.instance("b").wait_loop("it")
+    assert (status, calls) == ("running", [(1, False), (2, True)])
+
+
+def test_a_runtime_that_drives_its_own_loops_passes_those_that_another_left_in_line(store, monkeypatch):
+    monkeypatch.setattr("spectre.engine.lines.LATE_MS", 10**9)  # the line would wait for ever for the first
+    provider, clock = Provider(ONE_AN_HOUR), Clock()
+    with Runtime(provider.agent, store, drive="own", clock=clock) as runtime:
+        for _ in range(4):
+            runtime.instance().start(SEND, 1)
+        queued(runtime, 3)
+    with Runtime(provider.agent, store, drive="own", clock=clock) as runtime:
+        for id in "ab":
+            runtime.instance().start(SEND, 2, id=id)
+        queued(runtime, 5)
+        clock.advance(minutes=61)
+        eventually(lambda: clock.advance(seconds=1) or len(provider.calls) > 1, seconds=20)
+        assert runtime.instance().wait_loop("a").status == "completed"
+        assert runtime.instance().loop("b").queued and provider.calls[1:] == [("default", "a", 2)]
 
 
 def test_each_instance_may_have_its_own(store):

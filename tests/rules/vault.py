@@ -1,15 +1,18 @@
 """A host whose operations judge each call for themselves, in plain Python. The release imports this too."""
 
 from collections import Counter, defaultdict
+from itertools import count
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+import spectre
 from spectre import Agent, OperationError, Retry
 
 EFFECTS = {"pay": "non_idempotent", "hold": "idempotent", "quote": "none"}
+_RULED = [*EFFECTS, "judge", "advise"]
 RULES = {
-    "require_approval": dict.fromkeys(EFFECTS, "= input.cents > 100"),
-    "allow_if": dict.fromkeys(EFFECTS, "= input.to != 'thief'"),
+    "require_approval": dict.fromkeys(_RULED, "= input.cents > 100"),
+    "allow_if": dict.fromkeys(_RULED, "= input.to != 'thief'"),
 }
 
 
@@ -18,6 +21,7 @@ class Payment(BaseModel):
 
     cents: float = Field(500, alias="amount")
     to: str = Field("shop", alias="payee")
+    serial: int = Field(default_factory=count().__next__)
 
     @field_validator("to")
     @classmethod
@@ -35,7 +39,7 @@ class Warden:
         self._visits = {}
 
     def see(self, operation, payment, ctx):
-        call, visit = (operation, payment.cents, payment.to), (ctx.instance_id, ctx.idempotency_key)
+        call, visit = (operation, payment.cents, payment.to, payment.serial), (ctx.instance_id, ctx.idempotency_key)
         grants = self.grants[ctx.instance_id, ctx.loop_id]
         if payment.to == "thief":
             self.breaches.append(("not allowed", ctx.instance_id, ctx.loop_id, call))
@@ -46,7 +50,7 @@ class Warden:
         elif call in grants.values():
             del grants[next(item for item, granted in grants.items() if granted == call)]
             self._visits[visit] = call
-            self.tally["approved calls"] += 1
+            self.tally.update(["approved calls", f"approved calls of {operation}"])
         else:
             self.breaches.append(("not approved", ctx.instance_id, ctx.loop_id, call))
 
@@ -55,8 +59,8 @@ def vault(authority=None):
     """Its `deps` is a Warden. A first attempt goes wrong as its payee's name says."""
     agent = Agent("vault", authority=authority)
 
-    def declare(name):
-        @agent.operation(name, side_effect=EFFECTS[name], retry=Retry(2, 0, 0))
+    def declare(name, **options):
+        @agent.operation(name, side_effect=EFFECTS[name], retry=Retry(2, 0, 0), **options)
         async def operation(payment: Payment, ctx) -> int:
             ctx.deps.see(name, payment, ctx)
             if ctx.attempt == 1 and payment.to == "busy":
@@ -65,6 +69,18 @@ def vault(authority=None):
                 raise ConnectionError
             return 1
 
-    for name in EFFECTS:
-        declare(name)
+    declare("pay")
+    declare("quote")
+    declare("hold", **{"throttle": spectre.Throttle("hold", concurrency=1)} if hasattr(spectre, "Throttle") else {})
+
+    @agent.operation(side_effect="none")
+    async def judge(payment: Payment, ctx) -> bool:
+        ctx.deps.see("judge", payment, ctx)
+        return True
+
+    @agent.cognitive("advise", input=Payment)
+    async def advise(request, ctx) -> str:
+        ctx.deps.see("advise", request.input, ctx)
+        return "yes"
+
     return agent

@@ -54,13 +54,17 @@ def masked_secrets(loaded: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[An
     elif isinstance(loaded, (*_SEQUENCES, set, frozenset)):
         for index, item in enumerate(loaded):
             yield from masked_secrets(item, (*path, index))
-    elif isinstance(loaded, Mapping | BaseModel) or dataclasses.is_dataclass(type(loaded)):
+    elif isinstance(loaded, Mapping) or is_record(loaded):
         for key, item in (loaded if isinstance(loaded, Mapping) else attributes_of(loaded)).items():
             yield from masked_secrets(item, (*path, key))
 
 
 def _is_masked(thing: Any) -> bool:
     return hasattr(type(thing), "get_secret_value") and thing.get_secret_value() in (MASK, MASK.encode())
+
+
+def is_record(thing: Any) -> bool:
+    return isinstance(thing, BaseModel) or dataclasses.is_dataclass(type(thing))
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:

@@ -40,6 +40,10 @@ class Declared:
     def load(self, value: Value) -> Any:
         raise NotImplementedError
 
+    def load_as_shown(self, value: Value, shown: Value) -> Any:
+        """Like `load`, but what the type makes anew each time is as in `shown`, which `received` once gave a person."""
+        return self.load(value)
+
     def received(self, argument: Any, reader: Reader) -> Value:
         """What `load` gave, as a value."""
         return argument

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, PydanticSerializationError
 
-from spectre.agent.arguments import as_value
+from spectre.agent.arguments import as_shown, as_value
 from spectre.agent.differences import MASK, Difference, differences, masked_secrets
 from spectre.agent.exits import is_ctrl_c
 from spectre.agent.hints import Declared, Mode, is_portable
@@ -83,6 +83,9 @@ class Hint(Declared):
                 message = "is the asterisks that stand for a secret in JSON; pass a name to look the secret up by"
                 raise Invalid.at(join(at, *path), "wrong_type", message)
         return loaded
+
+    def load_as_shown(self, value: Value, shown: Value) -> Any:
+        return as_shown(self.load(value), shown, self.received(self.load(value), "person"))
 
     def received(self, argument: Any, reader: Reader) -> Value:
         try:

@@ -17,8 +17,8 @@ WrittenRules: TypeAlias = Mapping[str, Rule | Iterable[Rule]]
 Rules: TypeAlias = dict[str, tuple[Rule, ...]]
 """By operation. Narrowing can give one operation several."""
 NOT_ALLOWED = "the Authority's `allow_if` refuses this call"
-Reader: TypeAlias = Literal["rule", "person", "fingerprint"]
-"""Whom a call's input is for. Only a rule reads secrets, and a fingerprint lacks the defaults that are made anew."""
+Reader: TypeAlias = Literal["rule", "person"]
+"""Whom a call's input is for. Only a rule reads secrets."""
 
 
 def read_rules(written: WrittenRules | None, at: str, idle: bool) -> Rules:

@@ -7,6 +7,8 @@ one that was shown. Like those in `visits`, these functions change the copy that
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from spectre.contracts.rules import CallRules, Reader
 from spectre.engine.events import Decided, Requested
 from spectre.engine.state import HeldCall, Loop
@@ -20,18 +22,37 @@ class Unapproved(NamedTuple):
 
     argument: Any
     call: HeldCall
+    again: Callable[[Value], Any] | None = None
+    """Prepares it again, taking from an input that was shown whatever its type makes anew, such as a random default."""
 
 
 def held_call(rules: CallRules, written: Value, received: Callable[[Reader], Value], now: int) -> HeldCall | None:
     """The call, if it needs an approval. Raises `Denied` if it is not allowed."""
     if not rules.needs_approval(received("rule"), now):
         return None
-    shown, fingerprint = received("person"), digest_of([rules.operation, written, received("fingerprint")])
-    return HeldCall(rules.operation, shown, size_of(shown), fingerprint[:32])
+    shown = received("person")
+    return HeldCall(rules.operation, shown, size_of(shown), _fingerprint(rules.operation, written, shown))
+
+
+def _fingerprint(operation: str, written: Value, shown: Value) -> str:
+    return digest_of([operation, written, shown])[:32]
+
+
+def let_through(loop: Loop, item: int, written: Value, held: Unapproved) -> Any:
+    """The argument that an approval covers, or else an `Unapproved`."""
+    call, seen = replace(held.call, item=item), loop.approved.get(item)
+    if is_approved(loop, call):
+        return held.argument
+    if held.again and seen and seen.fingerprint == _fingerprint(call.operation, written, seen.input):
+        if type(remade := held.again(seen.input)) is not Unapproved:
+            return remade
+        if is_approved(loop, replace(remade.call, item=item)):
+            return remade.argument
+    return Unapproved(held.argument, call)
 
 
 def is_approved(loop: Loop, call: HeldCall) -> bool:
-    return loop.approved.get(call.item) == call.fingerprint
+    return call.item in loop.approved and loop.approved[call.item].fingerprint == call.fingerprint
 
 
 def hold(loop: Loop, request: Requested) -> None:
@@ -41,7 +62,7 @@ def hold(loop: Loop, request: Requested) -> None:
 def decide(loop: Loop, decision: Decided) -> None:
     calls, loop.held_calls = loop.held_calls, ()
     if decision.approved:
-        loop.approved = loop.approved | {call.item: call.fingerprint for call in calls}
+        loop.approved = loop.approved | {call.item: call for call in calls}
     else:
         words = f"{quote(decision.by) if decision.by else 'someone'} rejected the call"
         words = f"{words}: {decision.reason}" if decision.reason else words

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from itertools import filterfalse
 from typing import Any
 
-from msgspec.structs import replace
-
 from spectre.contracts.authority import Limits
 from spectre.contracts.operations import Terms
 from spectre.engine import approvals, children, visits
@@ -92,10 +90,7 @@ def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Cal
         value = input_of(program, loop, item)
         fatal = False
         argument = prepare(value)
-        if type(argument) is not Unapproved:
-            return argument
-        call = replace(argument.call, item=item)
-        return argument.argument if approvals.is_approved(loop, call) else Unapproved(argument.argument, call)
+        return approvals.let_through(loop, item, value, argument) if type(argument) is Unapproved else argument
     except (Denied, TooCostly) as error:
         return Refused(now, error.code, error.message, item)
     except Invalid as error:

@@ -291,8 +291,8 @@ class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True)
     """While there are any, the loop waits for a person and starts nothing."""
     requests: int = 0
     """How many times it has asked for an approval."""
-    approved: dict[int, str] = {}
-    """At this node: by item, the fingerprint of the call that was approved."""
+    approved: dict[int, HeldCall] = {}
+    """At this node: by item, the call that was approved."""
     rejected: dict[int, str] = {}
     """At this node: by item, the words of the rejection."""
 

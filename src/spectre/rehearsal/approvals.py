@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from msgspec.structs import replace
-
 from spectre.contracts.authority import Authority
 from spectre.contracts.operations import Registry
 from spectre.engine.approvals import held_call
@@ -45,8 +43,8 @@ class Host(NamedTuple):
             return None
         registry = self.registry
         received = registry.received(operation, input) if registry and operation in registry.contracts else input
-        call = held_call(rules, input, lambda reader: None if reader == "fingerprint" else received, now)
-        return call and replace(call, input=input)  # a default may be random, and a report must not be
+        # A default may be random, and a report must not be.
+        return held_call(rules, input, lambda reader: received if reader == "rule" else input, now)
 
 
 @dataclass(frozen=True, eq=False)

@@ -138,11 +138,20 @@ def purses(tx: Transaction, instance: str) -> list[Purse]:
     return [line.source for (body,) in rows if (line := _read(body)) and isinstance(line.source, Purse)]
 
 
+def unused_room(tx: Transaction, agent: str, needs: str, instance: str) -> int:
+    """How much room a line has while it waits for loops of the Instance that it called, and that no worker took."""
+    line = _line_for(tx, agent, needs, instance)
+    return room if line and (room := line.room(tx.now)) > 0 and instance in line.late_instances(tx.now) else 0
+
+
+def _line_for(tx: Transaction, agent: str, needs: str, instance: str) -> Line | None:
+    tag = needs.removeprefix(IN_LINE)
+    return find(tx, Place(agent, tag, instance)) or find(tx, Place(agent, tag, ""))
+
+
 def queued(tx: Transaction, row: LoopRow) -> Queued | None:
     """What a loop that stands in line waits for."""
-    tag = row.needs.removeprefix(IN_LINE)
-    line = find(tx, Place(row.agent, tag, row.instance)) or find(tx, Place(row.agent, tag, ""))
-    if line is None:
+    if (line := _line_for(tx, row.agent, row.needs, row.instance)) is None:
         return None
     if isinstance(source := line.source, Purse):
         return Queued("cost", until=moment(source.opens_at(tx.now)))

@@ -26,7 +26,7 @@ class TakePermit(SideWrite):
     item: int
     permit: str
     cost: Decimal
-    timeout_ms: int
+    lasts_ms: int
     refused_at: Place | None = None
     opens_at: int = 0
 
@@ -58,12 +58,20 @@ class TakePermit(SideWrite):
             if isinstance(line.source, Purse):
                 line.source.charge(self.cost, tx.now, tx.now)
             else:
-                line.source.take(self.permit, tx.now, self.timeout_ms)
+                line.source.take(self.permit, tx.now, self.lasts_ms)
         self._save(tx)
 
     def _save(self, tx: Transaction) -> None:
         for place, line in self._lines.items():
             self.has_readied |= lines.save(tx, place, line)
+
+
+def keep_permit(tx: Transaction, place: Place, throttle: Throttle, permit: str, lasts_ms: int) -> None:
+    """Say for how much longer an attempt that is past its timeout has its permit."""
+    line = lines.lock(tx, place, throttle)
+    assert isinstance(line.source, Permits)
+    line.source.busy[permit] = tx.now + lasts_ms
+    lines.save(tx, place, line)
 
 
 @dataclass

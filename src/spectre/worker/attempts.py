@@ -1,7 +1,8 @@
 """One attempt at a visit, or one question to its reconciler: run it, time it, and report how it ended."""
 
+import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from math import inf
 from typing import Any
@@ -50,6 +51,8 @@ class Attempt:
     """The bytes that its argument and its result are taken to hold."""
     account: Account
     """For making its result a value, and for all the work of a `core.*` operation."""
+    on_overrun: Callable[["Attempt", asyncio.Task[None]], Coroutine[Any, Any, None]] | None = None
+    """Begun at its timeout, with the task that ends when its call does."""
 
     def __init__(
         self,
@@ -208,6 +211,8 @@ class Attempt:
 
     def _time_out(self) -> None:
         self.timed_out = True
+        if self.on_overrun:
+            self.resources.spawn(self.on_overrun(self, self._task))
         self.deliver(self, Ending(self, self._timeout()))
 
     def _timeout(self) -> Outcome:

@@ -29,6 +29,7 @@ from spectre.store.records import StoredLoop
 from spectre.store.store import Store
 from spectre.values.caching import cached_property
 from spectre.values.meter import STEP_ALLOWANCE, TooCostly
+from spectre.values.paths import MISSING
 from spectre.values.portable import MAX_VALUE_BYTES, MIB, Value
 from spectre.worker.children import Spawner
 from spectre.worker.input_types import fits_only_another
@@ -155,7 +156,8 @@ class Dispatcher:
 
     async def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""
-        load = self.operation(loop, item).input.load
+        declared, seen = self.operation(loop, item).input, loop.approved.get(item)
+        load = partial(declared.load_as_shown, shown=seen.input) if seen else declared.load
         return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
 
     async def fits_only_another(self, loop: Loop, item: int, others: list[bytes]) -> bool:
@@ -197,12 +199,21 @@ class Dispatcher:
         return self._agent.authority.narrowed_by(self._authority).rules_on(operation)
 
     def _under_rules(
-        self, rules: CallRules, operation: Operation[..., Any], prepare: Callable[[Value], Any], value: Value
+        self,
+        rules: CallRules,
+        operation: Operation[..., Any],
+        prepare: Callable[[Value], Any],
+        value: Value,
+        shown: Value = MISSING,
     ) -> Any:
-        argument = prepare(value)
-        loaded = argument.input if operation.contract.cognitive else argument
-        call = held_call(rules, value, partial(operation.input.received, loaded), self._now())
-        return Unapproved(argument, call) if call else argument
+        argument, is_request = prepare(value), operation.contract.cognitive
+        loaded = argument.input if is_request else argument
+        if shown is not MISSING:
+            loaded = operation.input.load_as_shown(value, shown)
+            argument = replace(argument, input=loaded) if is_request else loaded
+        if call := held_call(rules, value, partial(operation.input.received, loaded), self._now()):
+            return Unapproved(argument, call, partial(self._under_rules, rules, operation, prepare, value))
+        return argument
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:

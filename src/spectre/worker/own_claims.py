@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice
 
 from spectre.engine.events import ENGINE
-from spectre.store import leases
+from spectre.store import leases, lines
 from spectre.store.database import Transaction
 from spectre.store.records import LIVE, Key, LoopRow
 from spectre.worker.admission import Admission
@@ -55,9 +55,8 @@ class OwnClaims(Claims):
             self._resting.pop(key, None)
             self._dequeue(key)
             self._resting[key] = None
-        rows = []
-        if keys:
-            rows = await self._database.run(lambda tx: leases.among(tx, keys, lock=False), write=False, urgent=True)
+        look = partial(self._look_at, keys)
+        rows, room = await self._database.run(look, write=False, urgent=True) if keys else ([], {})
         now, timers = self.resources.store.now(), []
         if any(row.worker and row.due_at and row.due_at <= now for row in rows):
             await self._database.run(partial(self._orphans.release, agent=self.agent), write=True, urgent=True)
@@ -68,9 +67,11 @@ class OwnClaims(Claims):
                 continue
             elif not self._is_due(row, now):
                 timers.append(row.due_at if row.due_at > now else now + self._database.poll_ms)
-            elif needs_of(row.needs).line:
+            elif room.get((row.needs, row.instance)) == 0:
                 self._in_line.add(row.key)
             elif self.can_meet(row.needs):
+                if (row.needs, row.instance) in room:
+                    room[row.needs, row.instance] -= 1
                 del self._resting[row.key]
                 self._queue_of[row.key] = (row.needs, row.instance)
                 self._due.setdefault((row.needs, row.instance), {})[row.key] = None
@@ -78,6 +79,12 @@ class OwnClaims(Claims):
         if self._fresh:
             self.wake()
         return [Queue(*which, len(due)) for which, due in self._due.items()], min(timers, default=None)
+
+    def _look_at(self, keys: list[Key], tx: Transaction) -> tuple[list[LoopRow], dict[tuple[str, str], int]]:
+        """The rows, and how many in each line may go ahead of loops that another Runtime has left there."""
+        rows = leases.among(tx, keys, lock=False)
+        queues = {(row.needs, row.instance) for row in rows if needs_of(row.needs).line}
+        return rows, {queue: lines.unused_room(tx, self.agent, *queue) for queue in queues}
 
     def _called(self, tx: Transaction) -> list[Key]:
         """Those that have left their line, which would otherwise wait for their turn to be looked at."""

@@ -3,19 +3,22 @@
 An intent that needs a permit is committed alone, so that a refusal undoes nothing else.
 """
 
+import asyncio
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from spectre.agent.operation import Operation
-from spectre.contracts.rates import QUOTA_EXCEEDED, Quota
+from spectre.contracts.rates import QUOTA_EXCEEDED, Quota, Throttle
 from spectre.engine.events import Intent, Outcome, Refused
 from spectre.engine.state import Loop
 from spectre.store.lines import Place
-from spectre.store.permits import Limits, TakePermit, UseLine
+from spectre.store.permits import Limits, TakePermit, UseLine, keep_permit
 from spectre.store.records import LoopRow
 from spectre.worker.attempts import Attempt
 from spectre.worker.quotas import Quotas
 
+_RENEW_MS = 1_000
 _ASK_AGAIN_MS = 250
 """Another loop may give a permit back, or the quota may change, before the time that a refusal names."""
 
@@ -51,8 +54,11 @@ class Permits:
         return None
 
     def ask(self, limits: Limits, attempt: Attempt) -> TakePermit:
-        cost, timeout_ms = attempt.visit.terms.cost, attempt.timeout_ms
-        self.asking = TakePermit(attempt.row, limits, attempt.item, attempt.permit, cost, timeout_ms)
+        cost, lasts_ms, throttle = attempt.visit.terms.cost, attempt.timeout_ms, attempt.operation.throttle
+        if throttle and throttle.concurrency and not attempt.operation.callee.is_async:
+            lasts_ms += attempt.resources.lease_ms  # time enough to say that its thread runs on
+            attempt.on_overrun = partial(_keep_permit, Place.of(self._agent, self._instance, throttle), throttle)
+        self.asking = TakePermit(attempt.row, limits, attempt.item, attempt.permit, cost, lasts_ms)
         return self.asking
 
     def refused(self, now: int) -> None:
@@ -75,7 +81,8 @@ class Permits:
     async def settlement(self, attempt: Attempt, outcome: Outcome, surcharge: Decimal) -> list[UseLine]:
         """What is committed with an outcome. A reconciler took no permit, but its answer may tell of a cost."""
         writes, throttle = [], attempt.operation.throttle
-        if throttle and (outcome.retry_after_ms or (throttle.concurrency and not attempt.asking)):
+        is_kept = attempt.timed_out and attempt.on_overrun
+        if throttle and (outcome.retry_after_ms or (throttle.concurrency and not (attempt.asking or is_kept))):
             place = Place.of(self._agent, self._instance, throttle)
             writes.append(UseLine(place, throttle, attempt.permit, outcome.retry_after_ms))
             self.closed_until.pop(place, None)
@@ -83,3 +90,16 @@ class Permits:
             place, began = Place.of(self._agent, self._instance, quota), outcome.at - outcome.elapsed_ms
             writes.append(UseLine(place, self._quotas.default, surcharge=surcharge, began=began))
         return writes
+
+
+async def _keep_permit(place: Place, throttle: Throttle, attempt: Attempt, call: asyncio.Task[None]) -> None:
+    """A timeout cannot end a thread, so the provider still has the call. Its permit is renewed as a lease is."""
+    resources = attempt.resources
+    keep = partial(keep_permit, place=place, throttle=throttle, permit=attempt.permit)
+    while not call.done():
+        if resources.closing:
+            return
+        await resources.transact(partial(keep, lasts_ms=resources.lease_ms), write=True)
+        await asyncio.wait([call], timeout=min(resources.lease_ms / 3, _RENEW_MS) / 1000)
+    await resources.transact(partial(keep, lasts_ms=0), write=True)
+    attempt.admission.wake()
