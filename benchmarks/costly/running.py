@@ -40,7 +40,7 @@ def run(case: Case, timeout: float | None = None) -> Report:
             collected += (seconds := thread_time() - collecting_since)
             report.collection_seconds = max(report.collection_seconds, seconds)
 
-    def timed(account: sidelane.Account, meter: Meter, work: Callable[[], Any]) -> Any:
+    def timed(account: sidelane.Account, meter: Meter, work: Callable[[], Any], *first_slice: int) -> Any:
         began, pause = thread_time(), meter._pause
         paused = began - collected
 
@@ -55,8 +55,9 @@ def run(case: Case, timeout: float | None = None) -> Report:
 
         meter._pause = timed_pause
         try:
-            return charging(account, meter, work)
+            return charging(account, meter, work, *first_slice)
         finally:
+            meter._pause = pause
             end_stretch()
             if account.allowance < sidelane.UNLIMITED:
                 report.units += meter.spent

@@ -36,6 +36,7 @@ class Callee:
             message = "an operation takes one input, as its first parameter; if it needs none, call that `_`"
             raise Invalid.at(at, "invalid_operation", message)
         self._context = next((each for each in parameters[1:] if self._is_context(each, each is parameters[1])), None)
+        self.takes_context = self._context is not None
         self._by_keyword = self._context is not None and (
             self._context.kind is self._context.KEYWORD_ONLY or self._context is not parameters[1]
         )
@@ -47,10 +48,6 @@ class Callee:
                 "dataclass or TypedDict, whose fields a script then gives as keywords"
             )
             raise Invalid.at(at, "invalid_operation", message) from None
-
-    @property
-    def takes_context(self) -> bool:
-        return self._context is not None
 
     def __call__(self, argument: Any, context: Context[Any] | None) -> Any:
         returned = self._apply(self.function, argument, context)

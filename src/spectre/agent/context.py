@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Generic, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.agent.hints import to_portable
@@ -18,8 +19,7 @@ from spectre.values.portable import Value, copy, measure
 Deps = TypeVar("Deps", covariant=True)
 
 
-@dataclass(slots=True)
-class Report:
+class Report(Struct):
     """What passes between an attempt and its worker while it runs."""
 
     cancelled: bool = False

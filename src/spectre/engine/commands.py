@@ -22,7 +22,9 @@ class Command(Struct, frozen=True):
     ready_at: int = 0
 
 
-_PROCEED, _COMPUTE, _CALL = Command("proceed"), Command("compute"), Command("call")
+_PROCEED, _COMPUTE = Command("proceed"), Command("compute")
+FIRST_CALL = Command("call")
+"""The first attempt at a node that makes one visit."""
 
 
 def commands(program: Program, loop: Loop) -> list[Command]:
@@ -35,7 +37,7 @@ def commands(program: Program, loop: Loop) -> list[Command]:
         case Calling():
             if loop.visits:
                 return _for_visits(loop)
-            return [_CALL] if _may_call(loop) else []
+            return [FIRST_CALL] if _may_call(loop) else []
         case Fan():
             if activity.inputs and activity.inputs.length < len(activity.items) and _may_call(loop):
                 return [Command("compute_item", activity.inputs.length)]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from spectre.engine.events import Computed
-from spectre.engine.state import Failure, Loop, derive
+from spectre.engine.state import Failure, Fan, Loop, derive
 from spectre.errors import Invalid
 from spectre.formulas.evaluation import evaluate, evaluate_timeout
 from spectre.formulas.formula import Formula
@@ -27,8 +27,8 @@ def identity(instance: str, id: str, scheduled_at: int | None = None) -> Identit
 
 def scope_of(loop: Loop, item: int | None = None) -> dict[str, Value]:
     scope = {"input": loop.input, "state": loop.state, "last_result": loop.last_result}
-    if item is not None and loop.fan:
-        scope |= {"item": loop.fan.items[item], "index": item}
+    if item is not None and isinstance(fan := loop.activity, Fan):
+        scope |= {"item": fan.items[item], "index": item}
     return scope
 
 

@@ -58,7 +58,7 @@ class Parentage(Struct, frozen=True):
     """The ids of the trace and the span under which its own spans hang. Only observers read it."""
 
 
-class _Judged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event"):
+class _Judged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="event", gc=False):
     verdicts: tuple[Verdict, ...] = ()
     """What was refused when the event was first applied."""
 

@@ -50,16 +50,16 @@ def flow(program: Program, loop: Loop, now: int, error: Failure | None = None) -
     """`error` is that of the first node's formulas."""
     trail: list[str] = []
     loop.counters = loop.counters.copy()  # once, however many repeats lie on the way
-    steps = loop.steps
+    steps, formulas = loop.steps, program.formulas
     while not (loop.activity or loop.end):
         node = program.nodes[loop.node]
-        values = None
-        if not error and _lacks_values(program, loop) and (values := read_plainly(program, loop)) is None:
+        lacks_values = loop.node in formulas and not error and _lacks_values(loop)
+        if lacks_values and (values := read_plainly(program, loop)) is None:
             break
         if trail and (type(node) in _WITHOUT_A_CALL or (loop.engine > 1 and loop.steps - steps >= _MOST_STEPS_AT_ONCE)):
             break
         trail.append(loop.node)
-        if values is not None:
+        if lacks_values:
             loop.computed = values
         try:
             if error:
@@ -80,11 +80,11 @@ def begins_a_transition(program: Program, loop: Loop) -> bool:
 
 def needs_values(program: Program, loop: Loop) -> bool:
     """Whether a worker must evaluate formulas before the loop can arrive. A repeat reads its items only once."""
-    return _lacks_values(program, loop) and read_plainly(program, loop) is None
+    return loop.node in program.formulas and _lacks_values(loop) and read_plainly(program, loop) is None
 
 
-def _lacks_values(program: Program, loop: Loop) -> bool:
-    return loop.node in program.formulas and loop.computed is None and loop.node not in loop.counters
+def _lacks_values(loop: Loop) -> bool:
+    return loop.computed is None and loop.node not in loop.counters
 
 
 def _arrive_in_error(program: Program, loop: Loop, error: Failure) -> None:

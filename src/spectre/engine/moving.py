@@ -41,8 +41,9 @@ def written(program: Program, loop: Loop, path: Path | None, value: Value, *, ap
         elif append:
             append, value = False, [value]
         after = loop.state.write(path, value, checks=checks, appends=append)
-        if checks:
-            if type(program.state.spec) is not str and not append:
+        # A type that is only a name holds for as long as the whole is not replaced.
+        if checks and (type(program.state.spec) is not str or not path):
+            if not append:
                 path = path[: loop.state.existing(path) + 1]  # a map that the write created is checked whole
             state_type = authored(program.state)
             (state_type.check_entry if loop.engine > 1 else state_type.check_write)(after, path)

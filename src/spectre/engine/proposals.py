@@ -31,12 +31,15 @@ from spectre.values.portable import Value
 
 def input_of(program: Program, loop: Loop, item: int) -> Value:
     """A visit's input. Nothing can change the state while a visit is unsettled, so it is the same for each attempt."""
-    node, fan = program.nodes[loop.node], loop.fan
-    field = f"branches.{fan.items[item]}.input" if fan and type(node) is Parallel else "input"
-    computed = fan.inputs[item] if fan and fan.inputs else (loop.computed or {}).get(field, ())
-    if type(computed) is dict:
-        raise Invalid(computed["message"], code=computed["code"], details=computed["details"])
-    return evaluate(visits.target_of(program, loop, item).input, scope_of(loop, item), computed)
+    target, fan = visits.target_of(program, loop, item), loop.fan
+    computed: Value = ()
+    if fan and fan.inputs:
+        if type(computed := fan.inputs[item]) is dict:
+            raise Invalid(computed["message"], code=computed["code"], details=computed["details"])
+    elif loop.computed:
+        is_branch = fan and type(program.nodes[loop.node]) is Parallel
+        computed = loop.computed.get(f"branches.{fan.items[item]}.input" if fan and is_branch else "input", ())
+    return evaluate(target.input, scope_of(loop, item), computed)
 
 
 def propose(
@@ -44,7 +47,6 @@ def propose(
     loop: Loop,
     item: int,
     now: int,
-    *,
     terms: Terms,
     limits: Limits,
     prepare: Callable[[Value], Any],
@@ -67,11 +69,11 @@ def propose(
         if is_in_doubt and terms.side_effect != visit.terms.side_effect:
             message = f"an attempt's outcome is unknown, and the operation is now declared {terms.side_effect}"
             return Refused(now, REDECLARED, message, item), None
-    if (fan := loop.fan) and not fan.has_begun and type(fan) is Fan:
+    if type(fan := loop.activity) is Fan and not fan.has_begun:
         for index in filterfalse(fan.kept.__contains__, range(checked, len(fan.items))):
             if isinstance(early := argument_for(program, loop, index, now, prepare), Refused) and stops_all(fan, early):
                 return early, None
-    if isinstance(argument := argument_for(program, loop, item, now, prepare), Refused):
+    if type(argument := argument_for(program, loop, item, now, prepare)) is Refused:
         return argument, None
     if type(argument) is Unapproved:
         return Requested(now, (argument.call,)), None
@@ -86,7 +88,7 @@ def argument_for(program: Program, loop: Loop, item: int, now: int, prepare: Cal
     fatal = True
     try:
         if path := program.save_paths[loop.node]:
-            loop.state.existing(path)  # no effect is made for a result that cannot be saved
+            loop.state.require_writable(path)  # no effect is made for a result that cannot be saved
         value = input_of(program, loop, item)
         fatal = False
         argument = prepare(value)

@@ -22,8 +22,8 @@ FINISHED: tuple[Status, ...] = ("completed", "failed", "stopped")
 UNFINISHED: tuple[Status, ...] = ("running", "waiting", "paused", "blocked")
 
 
-class _Part(Struct, frozen=True, forbid_unknown_fields=True):
-    """A part of the state. A snapshot with a field that it does not have is not used."""
+class _Part(Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    """A part of the state, which holds no cycles. A snapshot with a field that it does not have is not used."""
 
 
 class Failure(Record, frozen=True):
@@ -251,7 +251,7 @@ CALLING, NOTHING = Calling(), Share()
 IDLE_JUDGE = Judge()
 
 
-class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+class Loop(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     engine: int
     nonce: str
     limits: Limits

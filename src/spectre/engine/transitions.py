@@ -40,8 +40,8 @@ from spectre.engine.events import (
     Unfunded,
 )
 from spectre.engine.moving import leave
-from spectre.engine.state import IDLE_JUDGE, Failure, Fan, Loop
-from spectre.engine.verdicts import Judge, authored
+from spectre.engine.state import IDLE_JUDGE, Failure, Joining, Loop
+from spectre.engine.verdicts import Judge, Precedent, authored
 from spectre.errors import Invalid
 from spectre.program.expressions import evaluate
 from spectre.program.program import Program
@@ -95,9 +95,9 @@ def check_start(program: Program, input: Value, computed: list[Value] | None = N
 def advance(program: Program, before: Loop, event: Event) -> Loop:
     """Apply an event from the journal."""
     if before.engine > 1:
-        return _transition(program, before, event, Judge(event.verdicts, checks=False))
+        return _transition(program, before, event, Precedent(event.verdicts, checks=False))
     with whatever_the_cost():
-        return _transition(program, before, event, Judge(event.verdicts))
+        return _transition(program, before, event, Precedent(event.verdicts, checks=True))
 
 
 def judge(program: Program, before: Loop, event: Event) -> tuple[Event, Loop]:
@@ -190,7 +190,7 @@ def _transition(program: Program, before: Loop, event: Event, judging: Judge) ->
             raise Invalid("a loop starts only once", code="corrupt")
         case _:
             assert_never(event)
-    if isinstance(race := loop.activity, Fan) and race.is_decided:
+    if type(race := loop.activity) is Joining and race.is_over:
         visits.drop_losers(program, loop, race)
     if loop.stopping and not loop.end:
         visits.wind_down(loop)

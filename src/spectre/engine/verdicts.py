@@ -25,23 +25,33 @@ class Verdict(Struct, frozen=True, array_like=True):
 
 
 class Judge:
-    __slots__ = ("_checks", "_given", "_position", "refusals")
+    """For an event that is applied for the first time."""
 
-    def __init__(self, given: tuple[Verdict, ...] = (), checks: bool = True) -> None:
-        self._given, self._checks, self._position = given, checks, 0
-        self.refusals: tuple[Verdict, ...] = ()
+    refusals: tuple[Verdict, ...] = ()
+    _position = 0
 
     def __enter__(self) -> bool:
         """Whether the block must run its checks."""
+        self._position += 1
+        return True
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Invalid):
+            self.refusals += (Verdict(self._position, error.code, error.message),)
+
+
+class Precedent(Judge):
+    """For an event from the journal."""
+
+    def __init__(self, given: tuple[Verdict, ...], checks: bool) -> None:
+        self._given, self._checks = given, checks
+
+    def __enter__(self) -> bool:
         self._position += 1
         for verdict in self._given:
             if verdict.position == self._position:
                 raise Invalid(verdict.message, code=verdict.code)
         return self._checks
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Invalid):
-            self.refusals += (Verdict(self._position, error.code, error.message),)
 
 
 @contextmanager

@@ -53,28 +53,27 @@ def put(loop: Loop, item: int, visit: Visit) -> None:
 
 
 def dispatch(loop: Loop, intent: Intent) -> None:
-    visit = loop.visits.get(intent.item)
-    if visit is None:
-        assert intent.terms is not None
-        visit = Visit(intent.terms)
-        if loop.fan:
-            loop.activity = loop.fan.past(intent.item)
     loop.attempts += 1
-    if visit.retrying:
-        loop.retries += 1
+    if (visit := loop.visits.get(intent.item)) is None:
+        assert intent.terms is not None
+        visit = flying = Visit(intent.terms, attempt=1, duration_ms=loop.duration_ms, timeout_ms=intent.timeout_ms)
+        if isinstance(fan := loop.activity, Fan):
+            loop.activity = fan.past(intent.item)
+    else:
+        loop.retries += visit.retrying
+        flying = replace(
+            visit,
+            terms=intent.terms or visit.terms,
+            phase="flying",
+            attempt=visit.attempt + 1,
+            retrying=False,
+            questions=0,
+            duration_ms=loop.duration_ms,
+            timeout_ms=intent.timeout_ms,
+            surcharge=ZERO,
+        )
     if visit.terms.cost:
         loop.cost = EXACT.add(loop.cost, visit.terms.cost)
-    flying = replace(
-        visit,
-        terms=intent.terms or visit.terms,
-        phase="flying",
-        attempt=visit.attempt + 1,
-        retrying=False,
-        questions=0,
-        duration_ms=loop.duration_ms,
-        timeout_ms=intent.timeout_ms,
-        surcharge=ZERO,
-    )
     put(loop, intent.item, flying)
 
 
@@ -151,7 +150,7 @@ def _drop_idle(loop: Loop, reason: str) -> None:
 
 def _charge(loop: Loop, visit: Visit, outcome: Outcome) -> Visit:
     flying = visit.phase == "flying"
-    if flying:
+    if flying and outcome.elapsed_ms:
         loop.duration_ms = max(loop.duration_ms, visit.duration_ms + min(outcome.elapsed_ms, visit.timeout_ms))
     if outcome.cost is not None:
         difference = EXACT.subtract(outcome.cost, EXACT.add(visit.terms.cost, visit.surcharge))
@@ -250,7 +249,7 @@ def _succeed(program: Program, loop: Loop, item: int, value: Value) -> None:
         if type(value) is not bool:
             raise Invalid.at("result", "wrong_type", f"a predicate returns a boolean, not {kind_of(value)}")
         leave(loop, node.on_true if value else node.on_false)
-    elif fan := loop.fan:
+    elif isinstance(fan := loop.activity, Fan):
         fans.succeed_item(program, loop, fan, item, value)
     else:
         keep(program, loop, node.save_as, value, node.next)

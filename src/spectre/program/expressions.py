@@ -167,20 +167,26 @@ def evaluate(
 
     `computed` has the values of its formulas, in order.
     """
+    if type(expression) is Source:
+        return _follow(expression, scope)
     value = _build(expression, scope, iter(computed))
     if checks and isinstance(expression, (Object, List)):
         measure(value, "expression")
     return value
 
 
+def _follow(source: Source, scope: Mapping[str, Value]) -> Value:
+    charge(len(source.path) * _FOLLOW_KEY)
+    root = scope[source.source]
+    value = root.read(source.path) if type(root) is Tree else read(root, source.path)
+    if value is MISSING and (value := source.default) is MISSING:
+        raise Invalid.at(str(source), "path_missing", "nothing is at this path")
+    return value
+
+
 def _build(expression: Expression, scope: Mapping[str, Value], computed: Iterator[Value]) -> Value:
     if isinstance(expression, Source):
-        charge(len(expression.path) * _FOLLOW_KEY)
-        root = scope[expression.source]
-        value = root.read(expression.path) if type(root) is Tree else read(root, expression.path)
-        if value is MISSING and (value := expression.default) is MISSING:
-            raise Invalid.at(str(expression), "path_missing", "nothing is at this path")
-        return value
+        return _follow(expression, scope)
     if isinstance(expression, Fixed):
         return expression.value
     if isinstance(expression, Formula):

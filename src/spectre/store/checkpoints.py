@@ -301,7 +301,8 @@ class _Journal:
         # Only the newest state and snapshot are kept, so memory follows the journal's size.
         if commit.snapshot:
             if self._snapshot_at is not None:
-                self.commits[self._snapshot_at] = replace(self.commits[self._snapshot_at], snapshot=None)
+                older = self.commits[self._snapshot_at]
+                self.commits[self._snapshot_at] = replace(older, snapshot=None, size=len(older.events or b""))
             self._snapshot_at = len(self.commits)
         self.commits.append(replace(commit, after=replace(commit.after, loop=self._unborn.loop)))
 

@@ -56,7 +56,7 @@ class Committer:
 
     def commit(self, commit: Commit, *, alone: bool = False) -> Awaitable[Answer]:
         """With `alone`, it does not wait for other loops that might share it."""
-        if commit.size > _SMALL_BYTES and (commit.is_large or self._shared.sizable_bytes > _MOST_SHARED_BYTES):
+        if commit.size > _SMALL_BYTES and (commit.is_large or self._shared.waiting_bytes > _MOST_SHARED_BYTES):
             return self.commit_apart(commit)
         if self.database.is_remote:
             if commit.goes_alone:
@@ -128,15 +128,14 @@ class _Queue:
     def __init__(self, write: Callable[[list[Commit]], Awaitable[_Answers]], is_remote: bool) -> None:
         self._write, self._is_remote = write, is_remote
         self._waiting: list[_Queued] = []
-        self.sizable_bytes = 0
-        """Of the commits that are not small, and have come since the last batch was sent."""
+        self.waiting_bytes = 0
+        """Of the commits that have come since the last batch was sent."""
         self._flusher: asyncio.Task[None] | None = None
 
     def add(self, commit: Commit) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[Any] = asyncio.Future()
         self._waiting.append((commit, future))
-        if (size := commit.size) > _SMALL_BYTES:
-            self.sizable_bytes += size
+        self.waiting_bytes += commit.size
         if self._flusher is None:
             self._flusher = asyncio.create_task(self._flush())
         return future
@@ -153,7 +152,7 @@ class _Queue:
                 half = max((len(self._waiting) + len(sent) + 1) // 2, _WORTH_A_ROUND_TRIP)
                 size = half if self._is_remote else len(self._waiting)
                 sent, self._waiting = self._waiting[:size], self._waiting[size:]
-                self.sizable_bytes = 0
+                self.waiting_bytes = 0
                 await self._send(sent)
         finally:
             self._flusher = None

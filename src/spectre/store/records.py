@@ -50,7 +50,7 @@ _LARGE_COMMIT_BYTES = 512 * 1024
 decode_events = piecewise_decoder(list[Event])
 
 
-class LoopRow(Struct, frozen=True):
+class LoopRow(Struct, frozen=True, gc=False):
     """The columns of the `loops` table, in order."""
 
     instance: str
@@ -140,7 +140,7 @@ class Progress(Struct, frozen=True, array_like=True, omit_defaults=True):
 _progress, _labels = decoder(Progress), decoder(Labels)
 
 
-class StoredLoop(Struct, frozen=True):
+class StoredLoop(Struct, frozen=True, gc=False):
     row: LoopRow
     definition: Definition
     program: Program
@@ -258,11 +258,13 @@ def _fields(row: LoopRow, progress: Progress) -> dict[str, Any]:
     }
 
 
-class Commit(Struct, frozen=True):
+class Commit(Struct, frozen=True, gc=False):
     before: LoopRow
     after: StoredLoop
     events: bytes | None
     snapshot: bytes | None
+    size: int
+    """Of those two."""
     release: bool
     side_writes: Sequence[SideWrite] = ()
     quota: Quota = NO_QUOTA
@@ -286,10 +288,6 @@ class Commit(Struct, frozen=True):
         return not self.before.revision and self.has_new_labels
 
     @property
-    def size(self) -> int:
-        return len(self.events or b"") + len(self.snapshot or b"")
-
-    @property
     def is_large(self) -> bool:
         """Whether it would hold up the commits that shared a statement with it."""
         return self.size > _LARGE_COMMIT_BYTES
@@ -310,7 +308,6 @@ def commit_of(
     events: Sequence[Event],
     loop: Loop,
     now: int,
-    *,
     release: bool,
     side_writes: Sequence[SideWrite] = (),
     units: int = 0,
@@ -360,7 +357,7 @@ def commit_of(
     )
     if row.lineage:
         side_writes = [*side_writes, *_tree_writes(stored.loop, events, after)]
-    return Commit(stored.row, after, body, snapshot, release, side_writes)
+    return Commit(before, after, body, snapshot, size + len(snapshot) if snapshot else size, release, side_writes)
 
 
 def _tree_writes(before: Loop, events: Sequence[Event], after: StoredLoop) -> Iterator[SideWrite]:

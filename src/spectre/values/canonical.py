@@ -31,6 +31,7 @@ _REWRITTEN = frozenset({dict, list, float})
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _POINT_ZERO = re.compile(rb"\.0(?=[,\]}]|$)")
+_EXPONENT = re.compile(rb"e[-+]?[0-9]+(?:[,\]}]|$)")
 _ASTRAL = re.compile(rb"[\xf0-\xf4]")
 
 
@@ -63,6 +64,8 @@ def canonical(value: Value) -> bytes:
 
 def _with_plain_floats(text: bytes) -> bytes | None:
     """The text with 1 for each 1.0, or None if a float needs more than that."""
+    if not (_POINT_ZERO.search(text) or _EXPONENT.search(text)):
+        return text
     floats: list[str] = []
     msgspec.json.Decoder(float_hook=floats.append).decode(text)  # several times as quick as a walk
     written = f" {' '.join(floats)} "

@@ -42,13 +42,11 @@ class Meter:
 
     __slots__ = ("_held", "_next_stop", "_paid", "_pause", "_token", "allowance", "spent")
 
-    def __init__(
-        self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None, first_slice: int = SLICE
-    ) -> None:
+    def __init__(self, allowance: int = STEP_ALLOWANCE, pause: Callable[[], None] | None = None) -> None:
         self.allowance = allowance
         self.spent = self._held = 0
         self._pause = pause
-        self._next_stop = first_slice if first_slice < allowance else allowance
+        self._next_stop = min(SLICE, allowance)
         self._paid: set[Hashable] = set()
 
     def __enter__(self) -> Self:
@@ -57,6 +55,18 @@ class Meter:
 
     def __exit__(self, *exception: object) -> None:
         _current.reset(self._token)
+
+    def afresh(self, work: Callable[[], T], allowance: int, first_slice: int) -> T:
+        """Do work as a new Meter would in its `with` block. Every step does this twice, and a new one costs more."""
+        self.allowance, self.spent = allowance, 0
+        self._next_stop = first_slice if first_slice < allowance else allowance
+        if self._paid:
+            self._paid, self._held = set(), 0
+        token = _current.set(self)
+        try:
+            return work()
+        finally:
+            _current.reset(token)
 
     def charge(self, units: int) -> None:
         """Raises `TooCostly`, and counts nothing, if the units would pass the allowance."""

@@ -3,11 +3,12 @@
 from datetime import UTC, datetime, timedelta
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 def moment(ms: int, microseconds: int = 0) -> datetime:
-    return _EPOCH + timedelta(milliseconds=ms, microseconds=microseconds)
+    return _EPOCH + _MICROSECOND * (1_000 * ms + microseconds)
 
 
 def microseconds(when: datetime) -> int:
-    return (when - _EPOCH) // timedelta(microseconds=1)
+    return (when - _EPOCH) // _MICROSECOND

@@ -123,6 +123,10 @@ class Tree:
             return len(self._base) + sum(key not in self._base for key in self._written)
         return max(len(self._base), 1 + max(map(int, self._written), default=-1))
 
+    def require_writable(self, path: Path) -> None:
+        if len(path) > 1 or type(self._base) is not dict:
+            self.existing(path)
+
     def existing(self, path: Path) -> int:
         """How many keys of a path exist. Refuses a path that cannot be written."""
         written, base = self._written, self._base
@@ -154,7 +158,7 @@ class Tree:
         """
         charge((1 + len(path)) * _WRITE_KEY)
         if not appends:
-            self.existing(path)
+            self.require_writable(path)
         size = measure(value, ".".join(("state", *path)), depth=MAX_DEPTH - len(path)) if checks else size_of(value)
         tree = self._put(path, Tree(value, size))[0] if path else Tree(value, size)
         if checks and tree.size > value_limit():
@@ -173,10 +177,10 @@ class Tree:
                 growth += len(encode(key)) + len(":")
             if self._base or self._written:
                 growth += len(",")
-        if path[1:]:
+        if len(path) > 1:
             new, inside = old._put(path[1:], leaf)
         else:
-            new, inside = leaf, leaf.size - old._measured()
+            new, inside = leaf, leaf.size - (old.size or old._measured())
         growth += inside
         size = self.size + growth if self.size else 0
         # Each write copies the table of writes, so a long table is folded into the original.
@@ -185,7 +189,6 @@ class Tree:
         return Tree(self._base, size, {**self._written, key: new}), growth
 
     def _measured(self) -> int:
-        if not self.size:
-            self.size = len(encode(self.value))
-            pace(self.size * _ENCODE_BYTE)
+        self.size = len(encode(self.value))
+        pace(self.size * _ENCODE_BYTE)
         return self.size

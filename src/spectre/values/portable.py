@@ -33,7 +33,7 @@ _ALL_BUT_OPENERS = bytes(range(256)).translate(None, b",[{")
 
 encode = msgspec.json.Encoder().encode
 _encode_record = msgspec.json.Encoder(decimal_format="number").encode
-_HUGE_FLOAT = re.compile(rb"e(?:2[89]|30)[0-9]")
+_HUGE_FLOAT = re.compile(rb'e(?:2[89]|30)[0-9](?![0-9a-f"])')  # hex digits in a string are not one
 T = TypeVar("T")
 
 
@@ -158,9 +158,10 @@ class _Fault(Exception):
 
 def measure(value: Value, at: str = "", *, limit: int | None = None, depth: int = MAX_DEPTH) -> int:
     """The size of a value as compact JSON. Refuses one that is not portable or is past a limit."""
-    meter, limit = meter_in_use(), value_limit() if limit is None else limit
+    limit = value_limit() if limit is None else limit
     if type(value) is int and -_SHORT < value < _SHORT and limit > 20:
         return len(str(value))
+    meter = meter_in_use()
     try:
         least = limit - _walk(value, limit, depth, {}, meter)
     except _Fault as fault:
@@ -224,46 +225,57 @@ def _walk_container(value: Value, room: int, depth: int, seen: _Seen, meter: Met
         if meter and known[0] <= room:
             meter.charge(known[1])
         return room - known[0]
-    before, is_map = room, type(value) is dict
-    room -= len(value) * (4 if is_map else 1) + 1  # brackets, commas, and each key's quotes and colon
-    if room < len(value):
+    before, count, spent = room, len(value), meter.spent if meter else 0
+    is_map = type(value) is dict
+    room -= count * (4 if is_map else 1) + 1  # brackets, commas, and each key's quotes and colon
+    if room < count:
         return -1
-    members: Iterable[tuple[Any, Value]] = value.items() if is_map else enumerate(value)
-    spent = meter.spent if meter else 0
-    if len(value) > BATCH:
-        members = charged(value.items(), 2 * _WALK_MEMBER) if is_map else enumerate(charged(value, _WALK_MEMBER))
+    items: Iterable[Value] = value.values() if is_map else value
+    if count > BATCH:
+        items = charged(value.values() if is_map else value, _WALK_MEMBER)
     elif meter:
-        meter.charge(_WALK_CONTAINER + len(value) * _WALK_MEMBER)
-    for key, item in members:
-        if is_map:
-            if type(key) is not str:
-                raise _Fault("not_portable", f"a map's keys must be strings, and one is {kind_of(key)}")
-            if not key.isascii():
-                _check_text(key)
+        meter.charge(_WALK_CONTAINER + count * _WALK_MEMBER)
+    if is_map:
+        for key in charged(value, _WALK_MEMBER) if count > BATCH else value:
+            if type(key) is not str or not key.isascii():
+                _check_key(key)
             room -= len(key)
+    for item in items:
         # The commonest values take no call.
         kind = type(item)
         if kind is str and item.isascii():
             room -= len(item) + 2
         elif kind is int and MIN_INT <= item <= MAX_INT:
             room -= 1
-        elif kind is bool or item is None:
-            room -= 4
         elif kind is float and isfinite(item):
             room -= 3
+        elif kind is bool or item is None:
+            room -= 4
         elif (is_container := kind is dict or kind is list) and not item and depth > 1:
             room -= 2
         else:
             try:
                 room = (_walk_container if is_container else _walk)(item, room, depth - 1, seen, meter)
             except _Fault as fault:
-                fault.keys.append(key)
+                fault.keys.append(_key_of(item, value))
                 raise
             if room < 0:
                 break
     if before - room > 256:
         seen[id(value), depth] = (before - room, meter.spent - spent if meter else 0)
     return room
+
+
+def _key_of(item: Value, container: Value) -> str | int:
+    members = container.items() if type(container) is dict else enumerate(container)
+    found: str | int = next(key for key, each in members if each is item)
+    return found
+
+
+def _check_key(key: object) -> None:
+    if type(key) is not str:
+        raise _Fault("not_portable", f"a map's keys must be strings, and one is {kind_of(key)}")
+    _check_text(key)
 
 
 def _check_text(text: str) -> None:

@@ -114,6 +114,16 @@ class Admission:
             if self.slots.waiting:
                 self.wake()
 
+    def waves_through(self, seat: Seat) -> bool:
+        """The usual case, in which `may_step` and `may_attempt` would allow a first attempt: nothing is short."""
+        slots = self.slots
+        if slots.waiting or slots.used > slots.concurrency or self._draining or self.memory.room.total or self._results:
+            return False
+        if seat.leaving is not None or not seat.is_running or self.in_flight.overdue or self._suspects.chosen:
+            return False
+        seat.has_moved = True
+        return True
+
     def may_step(self, seat: Seat, is_idle: bool) -> bool:
         """Whether a loop may do what is due. If not, and it has no attempt out, it is now `leaving`."""
         if seat.leaving is not None:
@@ -163,7 +173,7 @@ class Admission:
 
     def plan(self, seat: Seat, operation: str, units: int) -> int:
         """Count an attempt whose argument took so much work, and give the bytes that it is taken to hold."""
-        size = units // UNITS_PER_BYTE + self._results.get((seat.key[0], operation), 0)
+        size = units // UNITS_PER_BYTE + (self._results.get((seat.key[0], operation), 0) if self._results else 0)
         if size <= _NEGLIGIBLE:
             return 0
         self.grow(seat, size)

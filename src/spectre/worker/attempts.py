@@ -14,11 +14,11 @@ from spectre.agent.callee import Callee
 from spectre.agent.calling import Returned, call
 from spectre.agent.context import Context, Report
 from spectre.agent.operation import Operation
-from spectre.engine.events import TIMEOUT, Outcome, Started
+from spectre.engine.events import TIMEOUT, Outcome
 from spectre.engine.state import Loop
 from spectre.store import commits, instances
 from spectre.store.damage import Corrupt
-from spectre.store.records import LoopRow
+from spectre.store.records import StoredLoop
 from spectre.store.side_writes import SideWrite
 from spectre.store.skill_writes import SkillWrite
 from spectre.values.moments import moment
@@ -29,7 +29,7 @@ from spectre.worker.admission import Admission, Seat
 from spectre.worker.alarm import Alarm
 from spectre.worker.observers import AttemptInfo, AttemptResult, safely
 from spectre.worker.resources import Resources
-from spectre.worker.results import builtin_outcome, hosts_outcome
+from spectre.worker.results import builtin_outcome, hosts_outcome, small_outcome
 from spectre.worker.sidelane import Account
 from spectre.worker.tracing import span_of
 
@@ -43,32 +43,44 @@ class Ending(Struct, frozen=True):
     """The attempt could not begin, and the loop is held for the reason that the outcome gives."""
 
 
-class Attempt:
-    """`loop` is the state just after its intent. `deliver` gets each ending, and then None once nothing of it runs."""
+class Base(Struct, frozen=True):
+    """What all of one driver's attempts share."""
 
-    started: Started
+    resources: Resources
+    admission: Admission
+    seat: Seat
+    alarm: Alarm
+    """Its owner calls `check_timeout` when it rings."""
+    receive: Callable[["Attempt", Ending | None, bool], None]
+    """Gets each ending, and is told when nothing of the attempt runs any more."""
+
+
+class Attempt:
+    """`loop` is the state just after its intent.
+
+    `account` is for making its result a value, and for all the work of a `core.*` operation.
+    """
+
     size = 0
     """The bytes that its argument and its result are taken to hold."""
-    account: Account
-    """For making its result a value, and for all the work of a `core.*` operation."""
     on_overrun: Callable[["Attempt", asyncio.Task[None]], Coroutine[Any, Any, None]] | None = None
     """Begun at its timeout, with the task that ends when its call does."""
+    is_abandoned = timed_out = _unwanted = _is_awaiting = False
+    _deadline = inf
 
     def __init__(
         self,
-        resources: Resources,
-        admission: Admission,
-        seat: Seat,
-        row: LoopRow,
+        base: Base,
+        stored: StoredLoop,
         loop: Loop,
         item: int,
         operation: Operation[..., Any],
         argument: Any,
-        deliver: Callable[["Attempt", Ending | None], None],
+        account: Account,
     ) -> None:
-        self.resources, self.admission, self.seat = resources, admission, seat
-        self.row, self.loop, self.item = row, loop, item
-        self.operation, self.argument, self.deliver = operation, argument, deliver
+        self.base, self.row, self.started = base, stored.row, stored.started
+        self.loop, self.item, self.operation = loop, item, operation
+        self.argument, self.account = argument, account
         self.visit = visit = loop.visits[item]
         self.asking = visit.phase == "asking"
         self.callee = operation.reconcile if self.asking else operation.callee
@@ -80,8 +92,6 @@ class Attempt:
         """Repeating it costs nothing, so it need not wait for its intent to be on disk."""
         self.timeout_ms = terms.timeout_ms if self.asking else visit.timeout_ms
         self.report = Report(access=operation.contract.skill_state)
-        self.timed_out = self._unwanted = self._is_awaiting = False
-        self._deadline = inf
 
     @property
     def id(self) -> str:
@@ -107,15 +117,12 @@ class Attempt:
             return []
         return [SkillWrite(self.row, self.item, self._seen_revision, self.report.new_state)]
 
-    def keep_evidence(self, ending: Ending | None) -> None:
+    def keep_evidence(self, ending: Ending) -> None:
         """Keep an outcome that could not be committed, if it speaks of an effect or a cost."""
-        if (
-            ending
-            and ending.outcome.status in ("ok", "error", "invalid")
-            and not (self.is_free or self.resources.closed)
-        ):
+        resources = self.base.resources
+        if ending.outcome.status in ("ok", "error", "invalid") and not (self.is_free or resources.closed):
             keep = partial(commits.keep_evidence, key=self.row.key, late=self._late_entry(ending.outcome))
-            self.resources.spawn(self.resources.transact(keep, write=True))
+            resources.spawn(resources.transact(keep, write=True))
 
     def _late_entry(self, outcome: Outcome) -> dict[str, Value]:
         return HistoryEntry(
@@ -132,16 +139,15 @@ class Attempt:
             receipt=outcome.receipt,
         ).to_data()
 
-    def launch(self, alarm: Alarm) -> None:
-        """Whoever owns the alarm calls `check_timeout` when it rings."""
-        self.admission.began(self.seat, self.size)
-        self._alarm = alarm
-        self._task = alarm.events.create_task(self._run(), context=self.resources.context.copy())
+    def launch(self) -> None:
+        base = self.base
+        base.admission.began(base.seat, self.size)
+        self._task = base.alarm.events.create_task(self._run(), context=base.resources.context.copy())
 
     def cancel(self) -> None:
         """Ask it to end. A thread can only be told, through `ctx.cancelled`."""
         if not self._unwanted:
-            self.admission.became_overdue(self.seat, self.operation.name)
+            self.base.admission.became_overdue(self.base.seat, self.operation.name)
         self.report.cancelled = self._unwanted = True
         if self._is_awaiting:
             self._task.cancel()
@@ -154,75 +160,82 @@ class Attempt:
     def check_timeout(self) -> None:
         if self.timed_out:
             return
-        if self._alarm.time() < self._deadline:
-            self._alarm.set(self._deadline)
+        if self.base.alarm.time() < self._deadline:
+            self.base.alarm.set(self._deadline)
         else:
             self._time_out()
             self.cancel()
 
     async def _run(self) -> None:
-        watchers, outcome = [], None
+        base, watchers, ending = self.base, None, None
         try:
             if self.report.access and self.row.branch_id:
                 await self._read_skill_state(self.row.branch_id)
             if self._unwanted:
                 return
-            if self.resources.observers:
+            if base.resources.observers:
                 watchers = self._watchers()
-            self._began = self._alarm.time()
+            self._began = base.alarm.time()
             if (callee := self.callee) is None:
                 ended = Outcome(0, "unknown", code="no_reconciler", message="the operation has no reconciler")
             elif callee.is_builtin:
                 self._awaits()
-                ended = await builtin_outcome(self.resources.sidelane, self.account, self.operation, self.argument)
+                ended = await builtin_outcome(base.resources.sidelane, self.account, self.operation, self.argument)
             else:
                 ended = await self._call(callee)
-            outcome = self._stamped(ended)
-            self.deliver(self, Ending(self, outcome, self.timed_out))
+            ending = Ending(self, self._stamped(ended), self.timed_out)
         except Corrupt as error:  # from reading Skill state: what the operation raises is in its outcome
-            obstacle = Outcome(self.resources.store.now(), "unknown", self.item, code=error.code, message=error.message)
-            self.deliver(self, Ending(self, obstacle, holds=True))
+            obstacle = Outcome(base.resources.store.now(), "unknown", self.item, code=error.code, message=error.message)
+            ending = Ending(self, obstacle, holds=True)
         finally:
-            for watcher in reversed(watchers):  # as nested `with` blocks end
-                last = outcome or (self._timeout() if self.timed_out else None)
-                safely(partial(watcher, AttemptResult(last) if last else None))
-            self.admission.ended(self.seat, self.operation.name, self.size, was_overdue=self._unwanted)
-            self.deliver(self, None)
+            self._deliver(ending, True)
+            if watchers:
+                self._tell(watchers, ending.outcome if ending else self._timeout() if self.timed_out else None)
+            base.admission.ended(base.seat, self.operation.name, self.size, self._unwanted)
+
+    def _deliver(self, ending: Ending | None, is_over: bool) -> None:
+        if not self.is_abandoned:
+            self.base.receive(self, ending, is_over)
+        elif ending:
+            self.keep_evidence(ending)
 
     async def _call(self, callee: Callee) -> Outcome:
-        self._deadline = self._began + self.timeout_ms / 1000
-        self._alarm.set(self._deadline)
+        resources, alarm = self.base.resources, self.base.alarm
+        self._deadline = deadline = self._began + self.timeout_ms / 1000
+        alarm.set(deadline)
         context = self._context() if callee.takes_context else None
-        ended = await call(self.operation, callee, self.argument, context, self.resources.threads, self._awaits)
-        if not self.timed_out and self._alarm.time() > self._deadline:
+        ended = await call(self.operation, callee, self.argument, context, resources.threads, self._awaits)
+        if not self.timed_out and alarm.time() > deadline:
             self._time_out()  # it kept the event loop, and so the alarm, waiting
         if not isinstance(ended, Returned):
             return ended
         # The operation has ended, so no timeout applies. Only a result that costs nothing to repeat may be dropped.
         self._deadline, self._is_awaiting = inf, self.is_free
-        return await hosts_outcome(self.resources.sidelane, self.account, self.operation, ended.result)
+        return small_outcome(self.account, self.operation, ended.result) or await hosts_outcome(
+            resources.sidelane, self.account, self.operation, ended.result
+        )
 
     async def _read_skill_state(self, branch_id: str) -> None:
         read = partial(
             instances.pinned_branch, instance=self.row.instance, skill_id=self.row.skill_id, branch_id=branch_id
         )
-        binding = await self.resources.transact(read, write=False)
+        binding = await self.base.resources.transact(read, write=False)
         self._seen_revision, self.report.seen_state = binding.revision, binding.state
 
     def _time_out(self) -> None:
         self.timed_out = True
         if self.on_overrun:
-            self.resources.spawn(self.on_overrun(self, self._task))
-        self.deliver(self, Ending(self, self._timeout()))
+            self.base.resources.spawn(self.on_overrun(self, self._task))
+        self._deliver(Ending(self, self._timeout()), False)
 
     def _timeout(self) -> Outcome:
         return self._stamped(Outcome(0, "unknown", code=TIMEOUT, message=f"it gave no result in {self.timeout_ms} ms"))
 
     def _stamped(self, outcome: Outcome) -> Outcome:
-        elapsed_ms = round((self._alarm.time() - self._began) * 1000)
+        elapsed_ms = round((self.base.alarm.time() - self._began) * 1000)
         return replace(
             outcome,
-            at=self.resources.store.now(),
+            at=self.base.resources.store.now(),
             item=self.item,
             elapsed_ms=max(elapsed_ms, self.timeout_ms) if self.timed_out else elapsed_ms,
             cost=self.report.cost,
@@ -234,7 +247,7 @@ class Attempt:
         loop, row = self.loop, self.row
         key = loop.idempotency_key(self.item)
         return Context(
-            self.resources.deps,
+            self.base.resources.deps,
             key,
             row.epoch,
             self.visit.attempt,
@@ -263,5 +276,10 @@ class Attempt:
             traceparent=self.started.traceparent,
             parent_span_id=span_id,
         )
-        found = [safely(partial(observer.attempting, info)) for observer in self.resources.observers]
+        found = [safely(partial(observer.attempting, info)) for observer in self.base.resources.observers]
         return [watcher for watcher in found if callable(watcher)]
+
+    @staticmethod
+    def _tell(watchers: list[Callable[[AttemptResult | None], None]], outcome: Outcome | None) -> None:
+        for watcher in reversed(watchers):  # as nested `with` blocks end
+            safely(partial(watcher, AttemptResult(outcome) if outcome else None))

@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from spectre.agent.agent import Agent
@@ -40,11 +41,15 @@ MAX_INPUT_BYTES_IN_FLIGHT = 64 * MIB
 _SLICE_SECONDS = 0.02
 
 
-class _Call(NamedTuple):
+class Binding(Struct, frozen=True):
+    """A node's call, as the host would make it now."""
+
     operation: Operation[..., Any]
     terms: Terms
     prepare: Callable[[Value], Any]
     """Turns an input into the operation's argument. Raises `Invalid` or `Denied`."""
+    takes_turns: bool
+    """It may have to wait for a permit, a quota or other writers of Skill state."""
 
 
 class Dispatcher:
@@ -60,7 +65,7 @@ class Dispatcher:
         self._journal_limit = min(each.max_journal_bytes or MAX_JOURNAL_BYTES for each in authorities)
         if parent := stored.started.parent:
             self._journal_limit = min(self._journal_limit, parent.journal_bytes)
-        self._calls: dict[tuple[str, int], _Call] = {}
+        self._bindings: dict[str | tuple[str, int], Binding] = {}
         if stored.program.works:
             self._spawner = Spawner(agent, store, stored, self._limits, self._journal_limit, observers)
         self._inputs: InputCheck | None = None
@@ -69,25 +74,26 @@ class Dispatcher:
         """A step's allowance."""
         return Account(self._stored.row.instance, STEP_ALLOWANCE, self._value_limit, 0, is_settling, require_room)
 
+    def binding(self, loop: Loop, item: int) -> Binding:
+        key = (loop.node, item) if type(loop.activity) is Joining else loop.node
+        if (binding := self._bindings.get(key)) is None:
+            binding = self._bindings[key] = self._bind(call_node(self._program, loop, item))
+        return binding
+
     def operation(self, loop: Loop, item: int) -> Operation[..., Any]:
-        return self._call(loop, item).operation
+        return self.binding(loop, item).operation
 
     async def propose(
-        self, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
+        self, binding: Binding, loop: Loop, item: int, now: int, journal_bytes: int, account: Account
     ) -> tuple[Intent | Refused | Requested | Unfunded | None, Any]:
         """No event means that other items may need an approval too, so their inputs must be checked first."""
         if obstacle := self._obstacle(loop, item, now, journal_bytes):
             return obstacle, None
-        _, terms, prepare = self._call(loop, item)
-        limits, inputs = self._limits, self._inputs if loop.fan else None
-        if inputs and inputs.is_skipped:
-            prepare = inputs.measuring(prepare)
-        checked = inputs.checked if inputs else 0
+        prepare, checked = binding.prepare, 0
+        if inputs := self._inputs and loop.fan and self._inputs:
+            prepare, checked = inputs.measuring(prepare) if inputs.is_skipped else prepare, inputs.checked
         event, argument = await self._sidelane.run(
-            account,
-            lambda: propose(
-                self._program, loop, item, now, terms=terms, limits=limits, prepare=prepare, checked=checked
-            ),
+            account, partial(propose, self._program, loop, item, now, binding.terms, self._limits, prepare, checked)
         )
         if inputs and inputs.is_skipped and isinstance(event, Requested):
             self._inputs = InputCheck(loop, is_skipped=False)
@@ -115,7 +121,7 @@ class Dispatcher:
         """What keeps any item from starting."""
         if journal_bytes + loop.children_bytes > self._journal_limit:
             return Refused(now, *journal_full(self._journal_limit), item)
-        if not (loop.fan and (inputs := self._inputs)):
+        if not ((inputs := self._inputs) and loop.fan):
             return None
         if fault := inputs.fault:
             self._inputs = None
@@ -169,15 +175,9 @@ class Dispatcher:
         """For checking an item's input before its turn."""
         if isinstance(target := target_of(self._program, loop, item), StepWork | EachWork):
             return partial(self._spawner.check, target.work)
-        return self._call(loop, item).prepare
+        return self.binding(loop, item).prepare
 
-    def _call(self, loop: Loop, item: int) -> _Call:
-        key = loop.node, item if type(loop.activity) is Joining else 0
-        if (call := self._calls.get(key)) is None:
-            call = self._calls[key] = self._bind(call_node(self._program, loop, item))
-        return call
-
-    def _bind(self, node: CallNode) -> _Call:
+    def _bind(self, node: CallNode) -> Binding:
         operation = self._agent.find(node.operation_ref).within(self._program, self._agent.contracts)
         contract = operation.contract
         prepare: Callable[[Value], Any] = (
@@ -190,7 +190,8 @@ class Dispatcher:
             prepare = partial(_deny, *fault)
         elif rules := self._rules_on(name):
             prepare = partial(self._under_rules, rules, operation, prepare)
-        return _Call(operation, contract.terms(node), prepare)
+        takes_turns = bool(operation.throttle or operation.is_paid or contract.skill_state == "write")
+        return Binding(operation, contract.terms(node), prepare, takes_turns)
 
     def _rules_on(self, operation: str) -> CallRules | None:
         """The Agent's as they stand now, with those that the loop began under."""

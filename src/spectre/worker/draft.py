@@ -70,17 +70,7 @@ class Draft:
 
     async def to_commit(self, now: int, release: bool, side_writes: list[SideWrite]) -> Commit:
         needs = self._seat.leaving.to_text() if self._seat.leaving else ""
-        build = partial(
-            commit_of,
-            self.stored,
-            self.events,
-            self.loop,
-            now,
-            release=release,
-            side_writes=side_writes,
-            units=self.units,
-            needs=needs,
-        )
+        build = partial(commit_of, self.stored, self.events, self.loop, now, release, side_writes, self.units, needs)
         if self.units <= SLICE:
             return build()
         # Its values are large, so encoding them takes a while.

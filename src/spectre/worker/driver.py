@@ -13,6 +13,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from spectre.engine.events import Held
+from spectre.engine.state import Fan
 from spectre.engine.transitions import recovery
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION, checked_for_room
 from spectre.errors import NotFound
@@ -41,7 +42,7 @@ class Driver:
         self.holds_lease, self.is_committing = True, False
         self._dispatcher = Dispatcher(resources.agent, resources.store, resources.sidelane, stored, resources.observers)
         self._draft = Draft(resources, admission, seat, stored, self._dispatcher.account(is_settling=True))
-        self._flights = Flights(admission, seat)
+        self._flights = Flights(resources, admission, seat)
         self._pilot = Pilot(resources, admission, seat, self._dispatcher, self._draft, self._flights)
         self._joining: list[SideWrite] = []
         """Its place in a line, once it is leaving to stand in one."""
@@ -118,13 +119,21 @@ class Driver:
             elif draft.is_urgent or flights.intended or (draft.events and now >= draft.commit_by):
                 has_more = wake_at is not None or pilot.permits.asking or pilot.writer_turn or pilot.has_reports
                 await self._commit(now, release=False)
-                if flights.running and not (has_more or flights.was_woken or draft.is_stale or self.resources.closing):
-                    await flights.sleep(None)  # nothing can be due before an attempt ends
-            elif not flights.was_woken:
-                if draft.events and (wake_at is None or draft.commit_by < wake_at):
-                    wake_at = draft.commit_by
-                await flights.sleep(wake_at and wake_at - now)
+                if flights.running and not (has_more or draft.is_stale or self.resources.closing):
+                    await self._sleep(None, now)  # nothing can be due before an attempt ends
+            else:
+                await self._sleep(wake_at, now)
         await self._leave()
+
+    async def _sleep(self, until: int | None, now: int) -> None:
+        draft, flights = self._draft, self._flights
+        if flights.has_quick_one and not flights.was_woken:
+            flights.has_quick_one = False
+            await asyncio.sleep(0)  # the driver then runs right behind it, in the same pass of the event loop
+        if not flights.was_woken:
+            if draft.events and (until is None or draft.commit_by < until):
+                until = draft.commit_by
+            await flights.sleep(until and until - now)
 
     async def _may_rest(self, wake_at: int | None, now: int) -> bool:
         """Whether to give back a loop that has nothing in flight."""
@@ -155,7 +164,7 @@ class Driver:
 
     async def _conclude(self, ending: Ending) -> None:
         draft, attempt, outcome = self._draft, ending.attempt, ending.outcome
-        if attempt.report.access or draft.loop.fan:
+        if attempt.report.access or isinstance(draft.loop.activity, Fan):
             check = partial(checked_for_room, draft.program, draft.loop, outcome)
             outcome = await self.resources.sidelane.run(self._dispatcher.account(is_settling=True), check)
             ending = replace(ending, outcome=outcome)

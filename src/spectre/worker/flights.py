@@ -7,13 +7,14 @@ from spectre.engine.state import Loop
 from spectre.store.side_writes import SideWrite
 from spectre.worker.admission import UNITS_PER_BYTE, Admission, Seat
 from spectre.worker.alarm import Alarm
-from spectre.worker.attempts import Attempt, Ending
+from spectre.worker.attempts import Attempt, Base, Ending
+from spectre.worker.resources import Resources
 
 _TIMED_OUT = attrgetter("timed_out")
 
 
 class Flights:
-    def __init__(self, admission: Admission, seat: Seat) -> None:
+    def __init__(self, resources: Resources, admission: Admission, seat: Seat) -> None:
         self._admission, self._seat = admission, seat
         self.intended: list[Attempt] = []
         """Attempts that start once a commit that holds their intent is known to have landed."""
@@ -24,6 +25,9 @@ class Flights:
         self.was_woken = False
         self._woken: asyncio.Future[None] | None = None
         self._alarm = Alarm(self._ring)
+        self.base = Base(resources, admission, seat, self._alarm, self._receive)
+        self.has_quick_one = False
+        """An attempt has just been launched that may well end without waiting for anything."""
 
     @property
     def is_busy(self) -> bool:
@@ -34,7 +38,10 @@ class Flights:
         """Whether the loop has yet to hear of any of them."""
         if self.intended or self.endings:
             return True
-        return bool(self.running) and any(attempt.is_current(loop) for attempt in self.running)
+        for attempt in self.running:  # noqa: SIM110, as a generator costs more than the rest of this
+            if attempt.is_current(loop):
+                return True
+        return False
 
     def is_writing(self) -> bool:
         """Whether an attempt may write Skill state, or has a write that is not yet committed."""
@@ -59,7 +66,8 @@ class Flights:
     def launch(self, attempt: Attempt, on_disk: Loop) -> None:
         self.running[attempt] = None
         attempt.report.cancelled = on_disk.is_winding_down
-        attempt.launch(self._alarm)
+        self.has_quick_one = attempt.callee is not None and attempt.callee.is_async
+        attempt.launch()
 
     def committed(self, loop: Loop) -> None:
         """The endings are safe, and the intended attempts begin."""
@@ -97,7 +105,7 @@ class Flights:
         self.wake()
 
     def retire(self) -> None:
-        del self._alarm  # it refers back to this, whose memory would wait for the collector
+        del self._alarm, self.base  # they refer back to this, whose memory would wait for the collector
 
     async def see_out(self, loop: Loop, epoch: int) -> None:
         """Without the lease, results are only evidence. `epoch` is the one that the loop has now."""
@@ -114,19 +122,21 @@ class Flights:
                 return
             await self.sleep(None)
 
-    def receive(self, attempt: Attempt, ending: Ending | None) -> None:
+    def _receive(self, attempt: Attempt, ending: Ending | None, is_over: bool) -> None:
         if ending:
             self.endings.append(ending)
             if attempt.account.spent:
                 self._admission.grow(self._seat, attempt.account.spent // UNITS_PER_BYTE)
-        else:
+        if is_over:
             del self.running[attempt]
         self.wake()
 
     def wake(self) -> None:
         self.was_woken = True
-        if self._woken and not self._woken.done():
-            self._woken.set_result(None)
+        if woken := self._woken:
+            self._woken = None
+            if not woken.done():
+                woken.set_result(None)
 
     def sleep(self, ms: int | None) -> asyncio.Future[None]:
         if self.running and not self.is_busy:  # all are past their timeouts, and may never end
@@ -138,7 +148,7 @@ class Flights:
 
     def _abandon(self, attempt: Attempt) -> Attempt:
         del self.running[attempt]
-        attempt.deliver = Attempt.keep_evidence
+        attempt.is_abandoned = True
         return attempt
 
     def _ring(self) -> None:

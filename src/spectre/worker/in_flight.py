@@ -14,8 +14,8 @@ MAX_OVERDUE_OF_OTHERS = 400
 class InFlight:
     def __init__(self) -> None:
         self.total = 0
-        self._by_instance: Counter[str] = Counter()
-        self._overdue: dict[str, Counter[str]] = {}
+        self._by_instance: dict[str, int] = {}
+        self.overdue: dict[str, Counter[str]] = {}
         """By the operation's tag, and then by Instance."""
 
     def count(self, instance: str, change: int) -> None:
@@ -24,12 +24,12 @@ class InFlight:
             self._by_instance[instance] = count
 
     def count_overdue(self, instance: str, operation: str, change: int) -> None:
-        counts = self._overdue.setdefault(tag(operation), Counter())
+        counts = self.overdue.setdefault(tag(operation), Counter())
         counts[instance] += change
         if not counts[instance]:
             del counts[instance]
         if not counts:
-            del self._overdue[tag(operation)]
+            del self.overdue[tag(operation)]
 
     def has_room(self, instance: str, planned: int) -> bool:
         """Whether a loop may add to the attempts that it has out, of which `planned` have not begun."""
@@ -37,12 +37,12 @@ class InFlight:
             return True
         # A poorer Instance goes a little past the cap, which keeps the richer ones from replacing attempts that end.
         instances = len(self._by_instance) if instance in self._by_instance else len(self._by_instance) + 1
-        is_poor = (self._by_instance[instance] + planned + 1) * instances <= MAX_ATTEMPTS_IN_FLIGHT
+        is_poor = (self._by_instance.get(instance, 0) + planned + 1) * instances <= MAX_ATTEMPTS_IN_FLIGHT
         return is_poor and self.total + planned < MAX_ATTEMPTS_IN_FLIGHT * 1.1
 
     def is_clogged(self, instance: str, operation_tag: str) -> bool:
         """Whether the operation has so many overdue calls that the Instance may make no more."""
-        if (counts := self._overdue.get(operation_tag)) is None:
+        if (counts := self.overdue.get(operation_tag)) is None:
             return False
         others = counts.total() - max(counts.values())
         return counts[instance] >= MAX_OVERDUE_OF_INSTANCE or others >= MAX_OVERDUE_OF_OTHERS

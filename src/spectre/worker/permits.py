@@ -56,7 +56,7 @@ class Permits:
     def ask(self, limits: Limits, attempt: Attempt) -> TakePermit:
         cost, lasts_ms, throttle = attempt.visit.terms.cost, attempt.timeout_ms, attempt.operation.throttle
         if throttle and throttle.concurrency and not attempt.operation.callee.is_async:
-            lasts_ms += attempt.resources.lease_ms  # time enough to say that its thread runs on
+            lasts_ms += attempt.base.resources.lease_ms  # time enough to say that its thread runs on
             attempt.on_overrun = partial(_keep_permit, Place.of(self._agent, self._instance, throttle), throttle)
         self.asking = TakePermit(attempt.row, limits, attempt.item, attempt.permit, cost, lasts_ms)
         return self.asking
@@ -94,7 +94,7 @@ class Permits:
 
 async def _keep_permit(place: Place, throttle: Throttle, attempt: Attempt, call: asyncio.Task[None]) -> None:
     """A timeout cannot end a thread, so the provider still has the call. Its permit is renewed as a lease is."""
-    resources = attempt.resources
+    resources = attempt.base.resources
     keep = partial(keep_permit, place=place, throttle=throttle, permit=attempt.permit)
     while not call.done():
         if resources.closing:
@@ -102,4 +102,4 @@ async def _keep_permit(place: Place, throttle: Throttle, attempt: Attempt, call:
         await resources.transact(partial(keep, lasts_ms=resources.lease_ms), write=True)
         await asyncio.wait([call], timeout=min(resources.lease_ms / 3, _RENEW_MS) / 1000)
     await resources.transact(partial(keep, lasts_ms=0), write=True)
-    attempt.admission.wake()
+    attempt.base.admission.wake()

@@ -1,9 +1,10 @@
 """Carrying out the engine's commands for one loop, as far as admission, permits and other writers allow."""
 
 from functools import partial
-from typing import assert_never
+from typing import Any, assert_never
 
-from spectre.engine.commands import Command, commands, later_branches
+from spectre.agent.operation import Operation
+from spectre.engine.commands import FIRST_CALL, Command, commands, later_branches
 from spectre.engine.events import Asked, Dismissed, Intent, Proceeded, Refused, TimedOut
 from spectre.engine.visits import CRASHES_BEFORE_ISOLATION
 from spectre.errors import Invalid
@@ -52,15 +53,21 @@ class Pilot:
         while not (self._resources.closing or draft.is_stale or self.permits.asking):
             now, later = self._resources.store.now(), []
             for command in self._commands():
-                if command.ready_at > now:
-                    later.append(command.ready_at)
+                if command is FIRST_CALL and self._is_unhindered():
+                    wait_ms = 0
+                elif command.ready_at > now:
+                    wait_ms = command.ready_at - now
                 elif command.kind not in _ATTEMPTS and draft.events and now >= draft.commit_by:
                     return now  # steps that make no call must also be committed now and then
                 elif command.kind == "dismiss" and draft.events:
                     draft.is_urgent = True  # the winner is on disk before any loser is stopped
                     return now
-                elif wait_ms := await self._wait_ms(command) or await self._carry_out(command, now):
+                else:
+                    wait_ms = await self._wait_ms(command)
+                if wait_ms := wait_ms or await self._carry_out(command, now):
                     later.append(now + wait_ms)
+                elif command is FIRST_CALL and draft.loop.visits:
+                    return None  # nothing is due before that attempt ends
                 else:
                     break
             else:
@@ -78,7 +85,7 @@ class Pilot:
     async def repeat(self, attempt: Attempt) -> None:
         """Make an attempt again, under the intent that it has."""
         argument = await self._dispatcher.argument(self._draft.loop, attempt.item)
-        self._flights.intended.append(self._attempt(attempt.item, argument))
+        self._flights.intended.append(self._attempt(attempt.item, attempt.operation, argument))
 
     def end_writer_turn(self) -> None:
         if self.writer_turn:
@@ -87,11 +94,16 @@ class Pilot:
 
     def _commands(self) -> list[Command]:
         """A branch that was refused a permit lets the others go first."""
-        program, loop, refused = self._draft.program, self._draft.loop, self.permits.refused_items
-        pending = commands(program, loop)
-        if self.permits.closed_until and (others := later_branches(program, loop)):
-            return sorted(pending + others, key=lambda command: command.item in refused)
-        return pending
+        program, loop, permits = self._draft.program, self._draft.loop, self.permits
+        if permits.closed_until and (others := later_branches(program, loop)):
+            return sorted(commands(program, loop) + others, key=lambda command: command.item in permits.refused_items)
+        return commands(program, loop)
+
+    def _is_unhindered(self) -> bool:
+        """A quick way to know that `_wait_ms` would not put off a lone call."""
+        self._limits = {}
+        binding = self._dispatcher.binding(self._draft.loop, 0)
+        return not binding.takes_turns and self._admission.waves_through(self._seat)
 
     async def _wait_ms(self, command: Command) -> int:
         """How long to put off a command that is due. Any attempt's end wakes the driver sooner."""
@@ -160,8 +172,9 @@ class Pilot:
         return 0
 
     async def _call(self, item: int, now: int) -> None:
-        draft, account = self._draft, self._dispatcher.account(self._require_room)
-        event, argument = await self._dispatcher.propose(draft.loop, item, now, draft.stored.journal_bytes, account)
+        draft, dispatcher = self._draft, self._dispatcher
+        binding, account = dispatcher.binding(draft.loop, item), dispatcher.account(self._require_room)
+        event, argument = await dispatcher.propose(binding, draft.loop, item, now, draft.stored.journal_bytes, account)
         if event is None:
             return
         if self._limits and isinstance(event, Intent):
@@ -172,8 +185,8 @@ class Pilot:
                 await draft.apply(event)
         elif not self._resources.closing:
             draft.note(event, urgent=False)
-            attempt = self._attempt(item, argument)
-            attempt.size = self._admission.plan(self._seat, attempt.operation.name, account.spent)
+            attempt = self._attempt(item, binding.operation, argument)
+            attempt.size = self._admission.plan(self._seat, binding.operation.name, account.spent)
             if self._limits:
                 draft.side_writes.append(self.permits.ask(self._limits, attempt))
             if attempt.is_free and not draft.is_urgent and now < draft.commit_by:
@@ -199,7 +212,8 @@ class Pilot:
             argument, fits = None, False
         if not self._resources.closing:
             self._draft.note(Asked(now, item))
-            self._flights.intended.append(attempt := self._attempt(item, argument))
+            attempt = self._attempt(item, self._dispatcher.operation(self._draft.loop, item), argument)
+            self._flights.intended.append(attempt)
             if not fits:
                 attempt.callee = None
 
@@ -226,11 +240,8 @@ class Pilot:
             self._seat.leaving = Needs(refusals=self._seat.refusals | {version})
         return is_leaving
 
-    def _attempt(self, item: int, argument: object) -> Attempt:
-        stored, loop = self._draft.stored, self._draft.loop
-        operation, deliver = self._dispatcher.operation(loop, item), self._flights.receive
-        attempt = Attempt(
-            self._resources, self._admission, self._seat, stored.row, loop, item, operation, argument, deliver
+    def _attempt(self, item: int, operation: Operation[..., Any], argument: object) -> Attempt:
+        draft = self._draft
+        return Attempt(
+            self._flights.base, draft.stored, draft.loop, item, operation, argument, self._dispatcher.account()
         )
-        attempt.started, attempt.account = stored.started, self._dispatcher.account()
-        return attempt

@@ -25,20 +25,24 @@ async def builtin_outcome(
     return await sidelane.run(account, partial(run_builtin, operation, argument))
 
 
+def small_outcome(account: Account, operation: Operation[..., Any], returned: object) -> Outcome | None:
+    """None unless the result is so small that it needs no meter."""
+    if operation.output.is_foreign or count_parts(returned, _FEW_PARTS) is None:
+        return None
+    if account.value_limit == MAX_VALUE_BYTES:
+        return outcome_of(operation, returned)
+    with ValueLimit(account.value_limit):
+        return outcome_of(operation, returned)
+
+
 async def hosts_outcome(
     sidelane: Sidelane, account: Account, operation: Operation[..., Any], returned: object
 ) -> Outcome:
     """The host's validators and serializers run once, so where they will run is decided before they begin."""
-    parts = count_parts(returned, _PARTS_ON_THE_LOOP if operation.output.runs_hosts_code else _FEW_PARTS)
-    if parts is not None and parts <= _FEW_PARTS and not operation.output.is_foreign:
-        if account.value_limit == MAX_VALUE_BYTES:
-            return outcome_of(operation, returned)
-        with ValueLimit(account.value_limit):
-            return outcome_of(operation, returned)
     convert = partial(outcome_of, operation, returned)
     if not operation.output.runs_hosts_code:
         return await sidelane.run(account, convert)
-    if parts is None:
+    if (parts := count_parts(returned, _PARTS_ON_THE_LOOP)) is None:
         return await sidelane.run_aside(account, convert)
 
     def convert_in_one_piece() -> Outcome:

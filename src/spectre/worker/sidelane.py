@@ -6,16 +6,17 @@ So the work must be safe to begin twice.
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from math import inf
 from time import perf_counter
 from typing import NoReturn, TypeVar
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from spectre.agent.interpreter import quick_switching
 from spectre.agent.threads import Threads
@@ -41,8 +42,7 @@ _REST = 0.25
 _turns: ContextVar["_Turns | None"] = ContextVar("turns", default=None)
 
 
-@dataclass(slots=True)
-class Account:
+class Account(Struct):
     """Whose work it is, what it may cost, and what it has cost so far."""
 
     instance: str
@@ -70,7 +70,7 @@ class Sidelane:
     def __init__(self, memory: int = 0) -> None:
         self._lone_slice = max(SLICE, min(_LONE_SLICE, int(memory * _LONE_UNITS_FOR_A_BYTE_OF_MEMORY)))
         self._threads = Threads("spectre-sidelane")
-        self._on_the_loop: defaultdict[str, int] = defaultdict(int)
+        self._on_the_loop: dict[str, int] = {}
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         """Work that waits for its Instance's next round."""
         self._last_instance, self._shared_until = "", -inf
@@ -78,6 +78,8 @@ class Sidelane:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._back_queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._baton = asyncio.Lock()
+        self._meter = Meter(pause=postpone)
+        self._has_next_round = False
 
     def close(self) -> None:
         self._threads.close()
@@ -85,15 +87,16 @@ class Sidelane:
     async def run(self, account: Account, work: Callable[[], T]) -> T:
         if (instance := account.instance) != self._last_instance:
             self._turn_to(instance)
-        while self._on_the_loop[instance] > self._round_units:
+        while (used := self._on_the_loop.get(instance, 0)) > self._round_units:
             await self._next_round(instance)
-        meter = Meter(account.allowance - account.spent, postpone, self._slice)
+        if used > self._round_units // 4:  # so that light work seldom waits, which would split its shared commits
+            self._plan_round()
         try:
-            return charging(account, meter, work)
+            return charging(account, meter := self._meter, work, self._slice)
         except Postponed:
             account.spent -= meter.spent
         finally:
-            self._on_the_loop[instance] += meter.spent + _LEAST_UNITS
+            self._on_the_loop[instance] = used + meter.spent + _LEAST_UNITS
         return await self.run_aside(account, work)
 
     def _turn_to(self, instance: str) -> None:
@@ -115,7 +118,7 @@ class Sidelane:
             turns = _Turns(self._baton)
             try:
                 await turns.take()
-                meter = Meter(account.allowance - account.spent, turns.pause)
+                meter = Meter(pause=turns.pause)
                 with quick_switching:
                     result: T = await self._threads.run(turns.run, partial(charging, account, meter, work))
                 await turns.rest()
@@ -124,14 +127,18 @@ class Sidelane:
                 turns.end()
 
     def _next_round(self, instance: str) -> asyncio.Future[None]:
-        events = asyncio.get_running_loop()
-        if not self._waiting:
-            events.call_soon(self._begin_round)
-        self._waiting.setdefault(instance, deque()).append(turn := events.create_future())
+        self._plan_round()
+        self._waiting.setdefault(instance, deque()).append(turn := asyncio.get_running_loop().create_future())
         return turn
+
+    def _plan_round(self) -> None:
+        if not self._has_next_round:
+            self._has_next_round = True
+            asyncio.get_running_loop().call_soon(self._begin_round)
 
     def _begin_round(self) -> None:
         """It wakes only as many as a round can hold, since thousands may wait."""
+        self._has_next_round = False
         self._on_the_loop.clear()
         if perf_counter() > self._shared_until:
             self._round_units, self._slice = _ROUND_UNITS, self._lone_slice
@@ -142,18 +149,21 @@ class Sidelane:
             if not turns:
                 del self._waiting[instance]
         if self._waiting:
-            asyncio.get_running_loop().call_soon(self._begin_round)
+            self._plan_round()
 
 
-def charging(account: Account, meter: Meter, work: Callable[[], T]) -> T:
+def charging(account: Account, meter: Meter, work: Callable[[], T], first_slice: int = SLICE) -> T:
+    if account.value_limit != MAX_VALUE_BYTES:
+        work = partial(_within, account.value_limit, work)
     try:
-        with meter:
-            if account.value_limit == MAX_VALUE_BYTES:
-                return work()
-            with ValueLimit(account.value_limit):
-                return work()
+        return meter.afresh(work, account.allowance - account.spent, first_slice)
     finally:
         account.spent += meter.spent
+
+
+def _within(value_limit: int, work: Callable[[], T]) -> T:
+    with ValueLimit(value_limit):
+        return work()
 
 
 class _Turns:

@@ -24,23 +24,23 @@ class Suspects:
 
     def __init__(self, occupants: Mapping[Key, Occupant], clock: Callable[[], float]) -> None:
         self._occupants, self._clock = occupants, clock
-        self._chosen: Occupant | None = None
+        self.chosen: Occupant | None = None
         self._has_begun = False
         self._quiet_from = self._quiet_until = 0.0
 
     def admits(self, key: Key, is_suspect: bool) -> bool:
-        if self._chosen is None and not is_suspect:
+        if self.chosen is None and not is_suspect:
             return True
         now, occupant = self._clock(), self._occupants[key]
-        is_back = self._chosen is occupant and self._has_begun and not occupant.is_busy
-        if self._chosen and (is_back or not self._chosen.has_suspect):
-            self._chosen, self._quiet_until = None, min(self._quiet_until, now)
+        is_back = self.chosen is occupant and self._has_begun and not occupant.is_busy
+        if self.chosen and (is_back or not self.chosen.has_suspect):
+            self.chosen, self._quiet_until = None, min(self._quiet_until, now)
         if not is_suspect:
             return now >= self._quiet_until
-        if self._chosen is None and now - self._quiet_until >= self._quiet_until - self._quiet_from:
-            self._chosen, self._has_begun = occupant, False
+        if self.chosen is None and now - self._quiet_until >= self._quiet_until - self._quiet_from:
+            self.chosen, self._has_begun = occupant, False
             self._quiet_from, self._quiet_until = now, now + QUIET_SECONDS
-        if self._chosen is not occupant or occupant.is_busy:
+        if self.chosen is not occupant or occupant.is_busy:
             return False
         if not self._has_begun:
             if now < self._quiet_until and any(each.is_busy for each in self._occupants.values()):
