@@ -70,7 +70,7 @@ def _without_threads(random):
     async def run(_, account, work):
         if random.random() < 0.05:
             await asyncio.sleep(random.random() * 0.01)
-        return sidelane.charging(account, Meter(account.allowance - account.spent), work)
+        return sidelane.charging(account, Meter(), work)
 
     return patch.multiple(sidelane.Sidelane, run=run, run_aside=run)
 
