@@ -1,6 +1,7 @@
 """How long it takes to check scripts of 200 and of 2,000 lines. Run: python -m benchmarks.scripts"""
 
 from collections.abc import Callable
+from functools import partial
 from textwrap import dedent, indent
 from time import process_time
 
@@ -28,15 +29,35 @@ PIECE = dedent("""\
         notify(f"Region N had {len(refunded_N)} refunds")
 
 """)
+CHANGING = dedent("""\
+    # Mark the orders of one region.
+    orders_N = each(find_order, order_ids[:20])
+    for order in orders_N:
+        if order.refunded:
+            continue
+        order["total_cents"] = _share(order.total_cents, N)
+        try:
+            refund(order_id=order.id, amount_cents=order.total_cents)
+        except OperationError as error:
+            if error.code != "already_refunded":
+                raise
+        else:
+            order["refunded"] = True
+
+    if orders_N:
+        notify(f"Region N had {sum(order.total_cents for order in orders_N)} cents")
+
+""")
 HELPER = "def _share(cents, percent):\n    return cents * percent // 100\n\n\n"
 
 
-def pieces(lines: int) -> list[str]:
-    return [indent(PIECE.replace("N", str(at)), "    ") for at in range(lines // PIECE.count("\n"))]
+def pieces(lines: int, changing: bool = False) -> list[str]:
+    templates = [CHANGING if changing and at % 10 == 0 else PIECE for at in range(lines // PIECE.count("\n"))]
+    return [indent(template.replace("N", str(at)), "    ") for at, template in enumerate(templates)]
 
 
-def one_work(lines: int) -> str:
-    return HELPER + "def settle(order_ids: list[str]):\n" + "".join(pieces(lines))
+def one_work(lines: int, changing: bool = False) -> str:
+    return HELPER + "def settle(order_ids: list[str]):\n" + "".join(pieces(lines, changing))
 
 
 def many_works(lines: int) -> str:
@@ -44,7 +65,11 @@ def many_works(lines: int) -> str:
     return HELPER + "".join(works)
 
 
-SHAPES: dict[str, Callable[[int], str]] = {"One long `def`": one_work, "A `def` of 20 lines, many times": many_works}
+SHAPES: dict[str, Callable[[int], str]] = {
+    "One long `def`": one_work,
+    "A `def` of 20 lines, many times": many_works,
+    "One long `def` in which every tenth loop changes its items": partial(one_work, changing=True),
+}
 
 
 def make_agent() -> Agent:

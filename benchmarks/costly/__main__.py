@@ -26,8 +26,6 @@ ADDRESS_SPACE, PATIENCE = 4 * 2**30, 600
 PROGRAM_SECONDS = 20
 """A Program of many costly steps is followed only so long."""
 CHECK_SECONDS, CHECK_MB = 2, 256
-SCRIPT_SECONDS = 4
-"""An honest script of 2,000 lines takes about two, and must fit the allowance."""
 SCRIPT_SHARES = 1, 0.2
 LEAST_SECONDS = 0.05
 """A shorter trial says little about the time of a unit."""
@@ -102,14 +100,14 @@ def report_programs(seeds: range, scale: float, named: bool, verbose: bool) -> N
         print(f"| {heading} | {getattr(report, figure):.2f} s | {title}: `{report.verdict}` |")
 
 
-def report_checks(checks: Iterable[Check], kind: str, most_seconds: float) -> bool:
+def report_checks(checks: Iterable[Check], kind: str) -> bool:
     found = list(checks)
     slowest, largest = max(found, key=lambda each: each.seconds), max(found, key=lambda each: each.peak_mb)
     refused = sum(each.verdict == "too_costly" for each in found)
     print(f"\n| {len(found)} {kind}, of which {refused} were `too_costly` | | |\n| --- | --- | --- |")
     print(f"| The slowest check | {slowest.seconds:.2f} s | {slowest.title} |")
     print(f"| The largest process | {largest.peak_mb:.0f} MB | {largest.title} |")
-    return slowest.seconds <= most_seconds and largest.peak_mb <= CHECK_MB
+    return slowest.seconds <= CHECK_SECONDS and largest.peak_mb <= CHECK_MB
 
 
 def report_honest_work(steps: int, verbose: bool) -> bool:
@@ -135,10 +133,10 @@ def main() -> int:
     if given.only in (None, "programs"):
         report_programs(seeds, given.scale, given.first_seed == 0, given.verbose)
     if given.only in (None, "checks"):
-        met &= report_checks(apart(check, seeds, given.verbose), "documents", CHECK_SECONDS)
+        met &= report_checks(apart(check, seeds, given.verbose), "documents")
     if given.only in (None, "scripts"):
         cases = product(scripts.SCRIPTS, SCRIPT_SHARES)
-        met &= report_checks(apart(check_script, cases, given.verbose), "scripts", SCRIPT_SECONDS)
+        met &= report_checks(apart(check_script, cases, given.verbose), "scripts")
     if given.only in (None, "honest"):
         met &= report_honest_work(given.steps, given.verbose)
     return int(not met)

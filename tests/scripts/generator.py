@@ -135,6 +135,52 @@ GRAMMAR = {
         *["{shared} = {shared} = {held}", '{shared}.setdefault("a", {held})', "{place} *= 2"],
     ],
 }
+SHORTHANDS = {
+    "int": [
+        *["sum(map({function}, {list}))", "next(filter({function}, {list}), 0)", "next(iter({list}), a)"],
+        *["c[{key}]", "c.total()", "len(c)", "dd[{key}]", "len(dl[{key}])", "near({int})", "note({int})"],
+        *["t.isocalendar().week", "first(*[flaky(e) for e in {list}[:3]])[0]", "first(_pick, {list}, max_items=4)[1]"],
+    ],
+    "bool": ["({key} in dd)", "any(map({function}, {list}))", "(not c)"],
+    "list": [
+        *["list(map({function}, {list}))", "list(filter({function}, {list}))", "list(filter(None, {list}))"],
+        *["sorted({list}, key=near)", "list(map(itemgetter('n'), rows))", "list(c.values())", "dl[{key}][:]"],
+        *["[dd[k] for k in dd]", "list(Counter({element} for e in {list}).values())"],
+    ],
+    "text": ['"{{}}{{:02}}".format({int}, {int})', '"{{1}}{{0}}{{1}}".format({int}, {int})', '"{{n}}".format(**r)'],
+    "any": [
+        *["c.most_common(2)", "c.most_common(a)", "Counter({list}).most_common()", "list(dd.items())"],
+        *["sorted(rows, key=itemgetter('n', 'tags'))", "sorted(dd, key=lambda k: dd[k])", "list(dl.values())"],
+    ],
+    "simple": [
+        *["c[{key}] += {int}", "c[{key}] = {int}", "c[{key}] -= 1", "c.pop({key}, 0)", "dd[{key}] += {int}"],
+        *["dd[{key}]", "del dd[{key}]", "dl[{key}].append({int})", "dl[{key}] += [{int}]", "note({int})"],
+        *["a, b = map(abs, {list}[:2])", "ys.extend(map({function}, {list}[:2]))", "a, b, _ = t.isocalendar()"],
+        *["log(wait('go', int, timeout=1, continues=a > {small}))", "rows = records({int})"],
+    ],
+}
+"""Some scripts draw on these too."""
+GRAMMAR["function"] = ["abs", "number", "flaky", "_pick", "_twice", "near", "note", "lambda e: {element}"]
+PIECES = [
+    "for a in map({function}, {list}[:3]):\n    {simple}",
+    "for a in filter({function}, {list}[:3]):\n    {simple}\nelse:\n    {simple}",
+    "for a in ({element} for e in {list}[:3] if e):\n    {simple}",
+    "NAME = map({function}, {list})\nlog(list(NAME))",
+    "NAME = zip({list}[:], {list}[:2])\nfor a, b in NAME:\n    {simple}",
+    "for NAME in list(dd):\n    {simple}\n    log(dd[NAME])",
+    "for NAME in rows:\n    NAME.n = {int}\n    {simple}\n    NAME.tags.append({int})",
+    "for a, NAME in enumerate(rows, 1):\n    NAME['inner']['k'] += {int}\n    log(NAME)",
+    "for NAME in rows[:1]:\n    for a in NAME.tags[:2]:\n        NAME.n += {int}",
+    "for NAME in g.values():\n    NAME.append({int})\n    {simple}",
+    "for _, NAME in g.items():\n    NAME.sort(reverse=True)",
+    "NAME = g.setdefault({key}, [])\n{simple}\nNAME.append({int})",
+    "NAME = dl[{key}]\nNAME.append({int})\n{simple}",
+]
+TALLIES = {"c": ["Counter()", "Counter(given)"], "dd": ["defaultdict(int)"], "dl": ["defaultdict(list)"]}
+CLOSURES = {
+    "near": ["near = lambda e: abs(e - a)"],
+    "note": ["def note(e):", "    log([e, a])", "    ys.append(e)", "    return len(ys)"],
+}
 SOURCES = ["{list}", "{list}[:2]", "range({small})", "at_most(3, {list})", "list(xs)", "range({int} % 3)", "[{int}, 1]"]
 ALIASES = ["ALIAS = rows[{small} - 1]", 'ALIAS = g.setdefault("b", [[]])', 'ALIAS = g["a"][0]', "ALIAS = g.a"]
 ALIASES += ["for ALIAS in rows:"]
@@ -174,7 +220,7 @@ class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.shares = seed % 4 == 0
-        self.has_helper = False
+        self.has_helper, self.has_shorthands = False, seed % 4 in (1, 2)
         self.deepest = self.random.choice([1, 1, 2, 2, 2, 3])  # most of a deep script never runs
         self.is_careful = self.random.random() < 0.6  # it catches most errors, and so runs to its end
 
@@ -183,7 +229,8 @@ class Generator:
 
         class Parts(dict):
             def __missing__(self, kind):
-                options = GRAMMAR[kind]
+                is_short = generator.has_shorthands and kind in SHORTHANDS and generator.random.random() < 0.25
+                options = (SHORTHANDS if is_short else GRAMMAR)[kind]
                 if depth > 2 or (depth > 1 and generator.random.random() < 0.5):
                     options = [option for option in options if "{" not in option or option == "{shared}"]
                     options = options or GRAMMAR[kind][:2]
@@ -213,6 +260,8 @@ class Generator:
             return ["try:", f"    {line}", "except Exception:", "    pass"] if chance.random() < 0.8 else [line]
         if self.shares:
             return [expand("for {shared} in {held}:" if roll < 0.93 else "for _ in range(2):"), *block(True)]
+        if self.has_shorthands and depth < 2 and chance.random() < 0.15:
+            return expand(chance.choice(PIECES)).replace("NAME", f"part{chance.randrange(1_000)}").split("\n")
         if depth >= self.deepest or roll < 0.5:
             line = expand("{simple}")
             return ["try:", f"    {line}", "except Exception:", "    b = 1"] if chance.random() < 0.3 else [line]
@@ -267,11 +316,15 @@ class Generator:
         shown = {"xs": "xs", "ys": "ys", "r": "r", "rows": "rows", "g": "g", "p": "p"}
         if not self.shares:
             shown |= {"g": "list(g.items())", "d": "list(d.items())", "s": "sorted(s)", "m": "m", "t": "t", "b": "b"}
+            shown |= {name: f"list({name}.items())" for name in TALLIES}
         used = words_in("\n".join(lines)) | {"a"}
+        lines[:0] = [f"    {line}" for name, closure in CLOSURES.items() if name in used for line in closure]
+        used |= words_in("\n".join(lines))
         changed = [text for name, text in shown.items() if name in used]
         if self.shares:  # what is read afterwards decides what is refused
             changed = self.random.sample(changed, self.random.randint(1, 2))
-        first = [f"    {name} = {self.random.choice(values)}" for name, values in FIRST_VALUES.items() if name in used]
+        values = {name: self.random.choice(each) for name, each in (FIRST_VALUES | TALLIES).items() if name in used}
+        first = [f"    {name} = {value}" for name, value in values.items()]
         return [f"def {name}({PARAMETERS}):", *first, *lines, f"    log([{', '.join(changed)}])", "    return a"]
 
     def script(self):

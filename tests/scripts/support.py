@@ -6,9 +6,11 @@ import math
 import random
 import re
 import warnings
+from collections import Counter, defaultdict
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -156,6 +158,7 @@ def _forms(world):
     return {
         **{name: operation(name) for name in OPERATIONS},
         **{each.__name__: each for each in (at_most, wait_any, each, first, race, OperationError, Decimal, ZoneInfo)},
+        **{each.__name__: each for each in (Counter, defaultdict, itemgetter)},
         "datetime": datetime,
         "date": date,
         "timedelta": timedelta,

@@ -120,7 +120,7 @@ def test_calls_and_expressions(text, said):
     ("def main(): _h()\ndef _h(seen=[]): «seen.append(1)", "a default"),
     ("def main(xs): each(_h, xs)\ndef _h(x): «x.append(1)", "passed through each"),
     ("for y in xs:\n    «xs.remove(y)", "for x in list(items)"),
-    ("for y in «(echo(a) for a in xs for _ in xs):\n    pass", "[square brackets]"),
+    ("for y in «(echo(a) for a in xs for _ in xs):\n    pass", "put list(...) around it"),
 )
 def test_statements(text, said):
     assert_told(text, said)

@@ -11,6 +11,7 @@ from spectre.agent.callee import Callee
 from spectre.agent.calling import Returned, call, outcome_of
 from spectre.agent.context import Context, Report
 from spectre.agent.core import CORE
+from spectre.agent.interpreter import no_full_collections
 from spectre.agent.operation import Operation, Options
 from spectre.agent.threads import Threads
 from spectre.contracts.authority import Authority, SideEffect, check_authority
@@ -105,11 +106,13 @@ class Agent:
 
     def check(self, subject: object, *, authority: Authority | None = None) -> CheckResult:
         """Check a Program, Work class or Skill, or its text, path or data. A bad document never raises."""
-        return check(subject, self, authority)
+        with no_full_collections:
+            return check(subject, self, authority)
 
     def check_script(self, text: str | bytes, *, authority: Authority | None = None) -> CheckResult:
         """Compile and check a script. Each problem has the script's line and column. A bad script never raises."""
-        return check_script(text, self, authority)
+        with no_full_collections:
+            return check_script(text, self, authority)
 
     def schema(
         self, kind: Literal["program", "skill"] = "program", *, authority: Authority | None = None

@@ -1,4 +1,4 @@
-"""Two settings of the interpreter that a worker changes for a while, and then puts back."""
+"""Two settings of the interpreter that a worker or a check changes for a while, and then puts back."""
 
 import asyncio
 import gc

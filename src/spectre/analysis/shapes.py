@@ -48,7 +48,7 @@ class Shape(Struct, frozen=True, eq=False):
 
     @property
     def can_exist(self) -> bool:
-        return bool(self.map or self.list or self.kinds - ABSENT)
+        return self.map is not None or self.list is not None or not self.kinds <= ABSENT
 
     @property
     def present(self) -> "Shape":

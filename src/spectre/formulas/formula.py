@@ -25,7 +25,9 @@ class Formula(Struct, frozen=True, dict=True):
     def from_data(cls, data: Value, names: Collection[str], at: str) -> "Formula":
         from spectre.formulas.storing import from_tokens
 
-        return cls.from_tree(from_tokens(data, at), names, at)
+        formula = cls.from_tree(from_tokens(data, at), names, at)
+        formula.__dict__["_stored"] = encode(data)  # only tokens in their normal form are read
+        return formula
 
     @classmethod
     def from_tree(cls, tree: "Node", names: Collection[str], at: str) -> "Formula":

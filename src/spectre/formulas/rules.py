@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Collection
-from itertools import islice
+from itertools import chain, islice
 from keyword import iskeyword
 from math import isfinite
 
@@ -18,7 +18,7 @@ from spectre.values.portable import MAX_INT, MIN_INT
 MAX_CLAUSES = 16
 """How many `for` clauses may be open at once. Each is a level of the evaluator's stack."""
 TOO_DEEP = f"a formula may nest at most {MAX_NESTING} deep; save a part of it first"
-_PART_COST = 12_000  # to check it, and to print or store it later
+_PART_COST = 9_000  # to check it, and to print or store it later
 
 Fault = tuple[Part, str, str]
 """The part, a code and a message."""
@@ -32,7 +32,7 @@ def faults(root: Part, names: Collection[str]) -> list[Fault]:
         if count > MAX_PARTS:
             return [(root, "too_large", f"a formula may have at most {MAX_PARTS:,} parts; save some of them first")]
         # Parts may be shared, so a level can be far longer than the text.
-        if not (level := list(islice((inner for part in level for inner in children(part)), MAX_PARTS))):
+        if not (level := list(islice(chain.from_iterable(map(children, level)), MAX_PARTS))):
             checker = _Checker(names)
             checker.check(root, ChainMap())
             return checker.faults

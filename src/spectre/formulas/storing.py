@@ -18,7 +18,7 @@ from spectre.formulas.tree import MAX_NESTING, MAX_PARTS, Constant, Node, Part
 from spectre.values.meter import charge
 from spectre.values.portable import Value, measure
 
-_TOKEN_COST = 12_000
+_TOKEN_COST = 8_000
 
 
 class _Word(Struct):
@@ -76,6 +76,8 @@ _LAYOUTS: dict[str, tuple[type[Part], tuple[_Word | _Words | _One | _Many, ...]]
     "unpack": (tree.Unpack, (_NODE,)),
 }
 _TAGS = {kind: tag for tag, (kind, _) in _LAYOUTS.items()}
+_FIELD_COUNTS = {tag: sum(type(each) is not _One for each in layouts) for tag, (_, layouts) in _LAYOUTS.items()}
+_TEXTS = _Word, _Words
 
 
 def to_tokens(part: Part) -> Iterator[list[Value]]:
@@ -130,23 +132,25 @@ def _read_token(token: Value, stack: list[tuple[Part, int]]) -> tuple[Part, int]
     if tag not in _LAYOUTS:
         raise _Malformed("has an unknown tag")
     kind, layouts = _LAYOUTS[tag]
-    if len(stored) != sum(not isinstance(layout, _One) for layout in layouts):
+    if len(stored) != _FIELD_COUNTS[tag]:
         raise _Malformed("has the wrong number of fields")
     fields: list[Any] = []
     depth = 0
     for layout in reversed(layouts):
-        if isinstance(layout, _Word | _Words):
+        if isinstance(layout, _TEXTS):
             fields.append(_read_words(layout, stored.pop()))
             continue
-        count = 1 if isinstance(layout, _One) else stored.pop()
+        count = 1 if type(layout) is _One else stored.pop()
         if type(count) is not int or not 0 <= count <= len(stack):
             raise _Malformed("holds more parts than come before it")
-        taken = [stack.pop() for _ in range(count)]
-        held = tuple(part for part, _ in reversed(taken))
-        if not all(isinstance(part, layout.kinds) for part in held):
-            raise _Malformed("holds a part of the wrong kind")
-        depth = max([depth, *(inner for _, inner in taken)])
-        fields.append(held[0] if isinstance(layout, _One) else held)
+        held = []
+        for _ in range(count):
+            part, inner = stack.pop()
+            if type(part) not in layout.kinds:
+                raise _Malformed("holds a part of the wrong kind")
+            held.append(part)
+            depth = inner if inner > depth else depth
+        fields.append(held[0] if type(layout) is _One else tuple(held[::-1]))
     if depth >= MAX_NESTING:
         raise _Malformed(f"is nested deeper than the limit of {MAX_NESTING}")
     return kind(*reversed(fields)), depth + 1

@@ -227,14 +227,18 @@ Node: TypeAlias = (
     | Unpack
 )
 NONE = Constant(None)
+_LEAVES = Constant, Root, Local
 
 
-def children(part: Part) -> Iterator[Part]:
-    for field in astuple(part):
-        if isinstance(field, Part):
-            yield field
-        elif isinstance(field, tuple):
-            yield from (item for item in field if isinstance(item, Part))
+def children(part: Part) -> list[Part]:
+    found: list[Part] = []
+    if not isinstance(part, _LEAVES):
+        for field in astuple(part):
+            if type(field) is tuple:
+                found += field if field and type(field[0]) is not str else ()
+            elif type(field) is not str:
+                found.append(field)
+    return found
 
 
 def rewritten(part: Any, replace: Callable[[Any], Part | None]) -> Any:
@@ -246,7 +250,7 @@ def rewritten(part: Any, replace: Callable[[Any], Part | None]) -> Any:
     charge(_REWRITE_COST)
     if (replacement := replace(part)) is not None:
         return replacement
-    if isinstance(part, Root | Constant):
+    if isinstance(part, _LEAVES):
         return part
     return type(part)(*[rewritten(each, replace) for each in astuple(part)])
 

@@ -3,7 +3,7 @@
 source       read the text
 module       find the imports, the constants and the `def`s
 shorthands   write `map`, a Counter, an inner `def` and the like in plainer Python
-aliases      in a second round, write a name for a part of a variable as the path to it
+aliases      write a name for a part of a variable as the path to it, and again if `sharing` refuses one
 names        decide what each call means
 lowering     make a graph of instructions for each `def`
 liveness     refuse to read a variable that may have no value
@@ -19,6 +19,7 @@ Every pass goes on after a refusal, so that the author gets all the problems at 
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from spectre.errors import Problem, quote
 from spectre.program.outline import MAX_NODES
@@ -31,7 +32,7 @@ from spectre.scripts.liveness import refuse_unassigned
 from spectre.scripts.lowering.builder import Script, TooLarge
 from spectre.scripts.lowering.computed import expanded
 from spectre.scripts.lowering.routines import lower_constants, lower_routine
-from spectre.scripts.module import Function, read_module
+from spectre.scripts.module import Function, Module, read_module
 from spectre.scripts.names import resolve_names
 from spectre.scripts.releasing import release_temporaries
 from spectre.scripts.sharing import refuse_shared_changes
@@ -57,31 +58,49 @@ class Compiled:
 
 def compile_script(text: str, version: Value = 1, declared_prompts: Collection[str] = ()) -> Compiled:
     """`text` is normalized. Raises nothing but `TooCostly`."""
-    first = _compile(text, version, declared_prompts, set())
-    if not (shared := {problem.line or 0 for problem in first.problems if problem.code == "shared_change"}):
-        return first
-    second = _compile(text, version, declared_prompts, shared)
-    return second if set(second.problems) < set(first.problems) else first
-
-
-def _compile(text: str, version: Value, declared_prompts: Collection[str], shared_lines: set[int]) -> Compiled:
     source = Source(text)
-    if (syntax := source.parse()) is None:
+    if (syntax := source.parse()) is None or not rewrite_shorthands(module := read_module(syntax, source), source):
         return Compiled(in_order(source.problems), [])
-    module = read_module(syntax, source)
-    if not rewrite_shorthands(module, source):
-        return Compiled(in_order(source.problems), [])
-    if shared_lines:
-        rewrite_aliases(module, shared_lines)
+    rewrite_aliases(module)
+    draft = _draft(module, source.branch(), declared_prompts)
+    shared = {problem.line or 0 for problem in draft.script.source.problems if problem.code == "shared_change"}
+    if shared and rewrite_aliases(module, shared):
+        second = _draft(module, source.branch(), declared_prompts)
+        draft = second if second.script.source.problems.keys() < draft.script.source.problems.keys() else draft
+    return _finish(draft, version)
+
+
+class _Draft(NamedTuple):
+    """A script that has been through every pass that judges it."""
+
+    script: Script
+    routines: list[tuple[Routine, Function]]
+
+
+def _draft(module: Module, source: Source, declared_prompts: Collection[str]) -> _Draft:
     script = Script(source, module, resolve_names(module, source), declared_prompts, expanded)
     try:
-        emitted = [_finish(routine, function, source, version) for routine, function in _lower(script)]
+        routines = _lower(script)
+    except TooLarge:
+        routines = []
+    for routine, _ in routines:
+        instructions = routine.instructions()
+        refuse_unassigned(routine, instructions, source)
+        infer_kinds(routine, instructions)
+        refuse_shared_changes(routine, instructions, source)
+    return _Draft(script, routines)
+
+
+def _finish(draft: _Draft, version: Value) -> Compiled:
+    script, source = draft.script, draft.script.source
+    try:
+        emitted = [_emit(routine, function, source, version) for routine, function in draft.routines]
     except TooLarge:
         emitted = []
     programs = [each.document for each in emitted]
     places = {each.document["id"]: each.places for each in emitted}
     notes = in_order(source.problems), in_order(source.warnings)
-    return Compiled(*notes, module.description, programs, script.prompts, places)
+    return Compiled(*notes, script.module.description, programs, script.prompts, places)
 
 
 def _lower(script: Script) -> list[tuple[Routine, Function]]:
@@ -130,12 +149,8 @@ def _refuse_if_large(function: Function, steps: int, source: Source) -> None:
         raise TooLarge
 
 
-def _finish(routine: Routine, function: Function, source: Source, version: Value) -> Emitted:
-    instructions = routine.instructions()
-    refuse_unassigned(routine, instructions, source)
-    infer_kinds(routine, instructions)
-    refuse_shared_changes(routine, instructions, source)
-    expand_changes(instructions)
+def _emit(routine: Routine, function: Function, source: Source, version: Value) -> Emitted:
+    expand_changes(routine.instructions())
     tidy(routine)
     release_temporaries(routine)
     _refuse_if_large(function, len(routine.instructions()), source)

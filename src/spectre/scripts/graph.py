@@ -7,8 +7,8 @@ Three calls in those trees are marks, which are taken out when the Program is wr
     $keywords(...)   the input of an operation, whose keys may come in any order
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import is_
 from typing import Literal, TypeAlias
 
 from spectre.formulas import tree
@@ -25,7 +25,7 @@ SEPARATOR = "\n"
 """Between the keys of a field that lies in a map, such as a branch's input. No name holds one."""
 REFUSED = tree.Call("json.loads", (tree.Constant("null"),))
 """Stands for what was refused. It may be any value, so the rest of the script can still be checked."""
-_PART_COST = 2_000
+_PART_COST, _READ_COST = 2_000, 600
 
 
 @dataclass(eq=False)
@@ -65,7 +65,7 @@ InstructionKind: TypeAlias = (
 CALLS = ("step", "infer", "each", "parallel", "wait")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Instruction:
     """A node of the Program, or one of these, which later passes turn into nodes or drop.
 
@@ -103,9 +103,16 @@ class Instruction:
     """It reads `last_result`, or is a test on the way to what does."""
     releases: bool = False
     """It is a `set` that empties a temporary."""
+    _walked: tuple[tuple[Node, ...], list[Read]] = ((), [])
 
-    def variables_read(self) -> Iterator[Read]:
-        return (part for expression in self.reads.values() for part in walk(expression) if isinstance(part, Read))
+    def variables_read(self) -> list[Read]:
+        """Many passes ask, so the answer is kept for as long as the expressions are the same."""
+        expressions, found = self._walked
+        if len(expressions) != len(self.reads) or not all(map(is_, expressions, self.reads.values())):
+            found = [part for each in self.reads.values() for part in walk(each) if isinstance(part, Read)]
+            self._walked = tuple(self.reads.values()), found
+        charge(len(found) * _READ_COST)
+        return found
 
 
 @dataclass(eq=False)
@@ -150,8 +157,7 @@ def walk(root: Part) -> list[Part]:
     parts = [root]
     for part in parts:
         charge(_PART_COST)
-        if not isinstance(part, tree.Root | tree.Constant):
-            parts += tree.children(part)
+        parts += tree.children(part)
     return parts
 
 

@@ -1,6 +1,8 @@
 """Which variables have a value at each instruction, and which will still be read. Sets of them are bits."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from operator import or_
 
 from spectre.errors import quote
 from spectre.scripts.graph import Instruction, Routine, Variable
@@ -15,14 +17,16 @@ class Bits:
         self._numbers: dict[Variable, int] = {}
         self._variables: list[Variable] = []
 
-    def of(self, variables: Iterable[Variable | None]) -> int:
-        bits = 0
-        for variable in filter(None, variables):
-            if variable not in self._numbers:
-                self._numbers[variable] = len(self._variables)
-                self._variables.append(variable)
-            bits |= 1 << self._numbers[variable]
-        return bits
+    def one(self, variable: Variable | None) -> int:
+        if variable is None:
+            return 0
+        if variable not in self._numbers:
+            self._numbers[variable] = len(self._variables)
+            self._variables.append(variable)
+        return 1 << self._numbers[variable]
+
+    def of(self, variables: Iterable[Variable]) -> int:
+        return reduce(or_, map(self.one, variables), 0)
 
     def members(self, bits: int) -> Iterator[Variable]:
         while bits:
@@ -53,7 +57,7 @@ def refuse_unassigned(routine: Routine, instructions: list[Instruction], source:
         edges = instruction.edges | ({"out": ways_out[instruction]} if instruction in ways_out else {})
         for edge, target in edges.items():
             if not (instruction.always_enters and edge == "next"):
-                written = bits.of([instruction.writes.get(edge)])
+                written = bits.one(instruction.writes.get(edge))
                 after = before & ~written if instruction.kind == "unbind" else before | written
                 after &= assigned.get(target, after)
                 has_changed |= after != assigned.get(target)
@@ -64,7 +68,7 @@ def refuse_unassigned(routine: Routine, instructions: list[Instruction], source:
     reported = set()
     for instruction in filter(assigned.__contains__, instructions):
         for read in instruction.variables_read():
-            if not assigned[instruction] & bits.of([read.variable]) and read.variable not in reported:
+            if not assigned[instruction] & bits.one(read.variable) and read.variable not in reported:
                 reported.add(read.variable)
                 name = read.variable.name
                 message = f"{quote(name)} may have no value here; assign it on every path, or first write {name} = None"
@@ -81,11 +85,11 @@ class Liveness:
         def visit(instruction: Instruction) -> bool:
             live = read[instruction]
             for edge, target in instruction.edges.items():
-                live |= self.before[target] & ~bits.of([instruction.writes.get(edge)])
+                live |= self.before[target] & ~bits.one(instruction.writes.get(edge))
             has_changed, self.before[instruction] = live != self.before[instruction], live
             return has_changed
 
         settle(instructions[::-1], visit)
 
     def is_live(self, variable: Variable, at: Instruction) -> bool:
-        return bool(self.before[at] & self.bits.of([variable]))
+        return bool(self.before[at] & self.bits.one(variable))

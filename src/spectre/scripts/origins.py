@@ -164,7 +164,7 @@ def _comprehension(part: tree.Comprehension, outer: Mapping[str, Origins]) -> Or
     """What the element has from the last clause is another thing in each pass. Anything else is the same each time."""
     *earlier, last = part.clauses
     is_once = not earlier and isinstance(last.source, tree.Items) and len(last.source.items) == 1
-    if is_once and not isinstance(next(tree.children(last.source)), tree.Star):
+    if is_once and not isinstance(tree.children(last.source)[0], tree.Star):
         bound = dict(outer)
     else:
         bound = {name: origins + several(origins) for name, origins in outer.items()} | {_REPEATED: []}

@@ -39,7 +39,7 @@ def _is_released(variable: Variable) -> bool:
 
 def _dead_at(instructions: list[Instruction], bits: Bits) -> dict[Instruction, int]:
     """The variables to empty just before each instruction."""
-    call, ahead = bits.of([_CALL]), _used_ahead(instructions, bits)
+    call, ahead = bits.one(_CALL), _used_ahead(instructions, bits)
     held, dead = dict.fromkeys(instructions, 0), dict.fromkeys(instructions, 0)
 
     def hold(instruction: Instruction) -> bool:
@@ -48,7 +48,7 @@ def _dead_at(instructions: list[Instruction], bits: Bits) -> dict[Instruction, i
         kept, has_changed = held[instruction] & ~dead[instruction], False
         for edge, target in instruction.edges.items():
             written = instruction.writes.get(edge)
-            after = held[target] | kept | (bits.of([written]) if written and _is_released(written) else 0)
+            after = held[target] | kept | (bits.one(written) if written and _is_released(written) else 0)
             has_changed, held[target] = has_changed or after != held[target], after
         return has_changed
 
@@ -60,7 +60,7 @@ def _used_ahead(instructions: list[Instruction], bits: Bits) -> dict[Instruction
     ahead = {}
     for each in instructions:
         used = [*each.writes.values(), *(read.variable for read in each.variables_read())]
-        ahead[each] = bits.of(v for v in used if _is_released(v)) | bits.of([_CALL] if each.kind in CALLS else [])
+        ahead[each] = bits.of(v for v in used if _is_released(v)) | bits.one(_CALL if each.kind in CALLS else None)
 
     def look_ahead(instruction: Instruction) -> bool:
         before = ahead[instruction]

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable
+from copy import copy
 from typing import NamedTuple, TypeAlias
 
 from spectre.errors import Invalid, Problem, Problems
@@ -14,9 +15,8 @@ from spectre.values.portable import too_large
 MAX_SCRIPT_BYTES = 256 * 1024
 MAX_DEPTH = 150
 """Of the syntax tree, in which each `elif` is a level. The passes recurse over it."""
-_CHARACTER_COST, _PROBLEM_COST = 1_500, 30_000
-_NODE_COST = 10_000
-"""For the passes that go over the syntax tree once."""
+_CHARACTER_COST, _PROBLEM_COST = 1_200, 30_000
+_NODE_COST = 6_000
 _FORMULA = re.compile(r"\bformula(?=s?\b)")
 _UNKNOWN_DOTTED = re.compile(r"^there is no ('\w+\.[\w.]+') here.*")
 
@@ -55,6 +55,12 @@ class Source:
         self.refusals = 0
         """How often anything was refused, with repeats."""
         self.hints = Problems()
+
+    def branch(self) -> "Source":
+        """One that has the problems so far, and gathers more of its own."""
+        other = copy(self)
+        other.problems, other.warnings = dict(self.problems), dict(self.warnings)
+        return other
 
     def place(self, node: Written) -> Place:
         return Place(node.lineno, self._column(node.lineno, node.col_offset), node.end_lineno or node.lineno)
@@ -120,7 +126,14 @@ class Source:
 
 def parts_of(node: ast.AST) -> list[ast.AST]:
     """What is written directly inside it."""
-    return [] if type(node) in (ast.Name, ast.Constant) else list(ast.iter_child_nodes(node))
+    parts: list[ast.AST] = []
+    if type(node) is not ast.Name and type(node) is not ast.Constant:
+        for name in node._fields:
+            if type(held := getattr(node, name, None)) is list:
+                parts += [each for each in held if isinstance(each, ast.AST)]
+            elif name != "ctx" and isinstance(held, ast.AST):
+                parts.append(held)
+    return parts
 
 
 def in_order(notes: Iterable[Problem]) -> list[Problem]:

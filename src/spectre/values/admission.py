@@ -11,7 +11,7 @@ from spectre.values.meter import TooCostly, at_most, meter_in_use, uncounted
 
 LEAST_ALLOWANCE, ALLOWANCE_PER_BYTE, MOST_ALLOWANCE = 1_500_000_000, 15_000, 30_000_000_000
 """Units of work for reading and checking one document."""
-LEAST_FOR_SCRIPTS, ALLOWANCE_PER_CHARACTER = 2_200_000_000, 22_000
+LEAST_FOR_SCRIPTS, ALLOWANCE_PER_CHARACTER = 1_650_000_000, 16_500
 """For one with scripts, which are compiled first."""
 _TOO_COSTLY = Problem(
     "too_costly",

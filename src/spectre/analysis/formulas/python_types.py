@@ -5,6 +5,7 @@ sequence it may be, and those of a map's parts give the types of its keys.
 """
 
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -59,12 +60,13 @@ def _stored(types: Iterable[str], plain: str) -> Types:
 
 def types_of(shape: Shape) -> Types:
     """With `any` among them if it may be untyped."""
-    found = {_TYPE_OF_KIND.get(kind, kind) for kind in shape.kinds - ABSENT}
-    if shape.map:
-        found.add("dict")
-    if shape.list:
-        found |= _named(shape.list.types, "list")
-    return frozenset(found)
+    return _types(shape.kinds, shape.map is not None, shape.list.types if shape.list else frozenset())
+
+
+@lru_cache(1_024)
+def _types(kinds: frozenset[str], has_map: bool, sequences: Types) -> Types:
+    scalars = [_TYPE_OF_KIND.get(kind, kind) for kind in kinds - ABSENT]
+    return _named(sequences, "list").union(scalars, ["dict"] * has_map)
 
 
 def described(types: Iterable[str]) -> str:

@@ -36,7 +36,7 @@ MAX_INSTRUCTIONS = 60_000
 """In a whole script, with its helpers in line. Most are labels, and a Program's own limit on nodes is lower."""
 MAX_DEPTH = 100
 """Of blocks, calls and expressions that are open at once. Each is several levels of Python's stack."""
-_INSTRUCTION_COST, _STATEMENT_COST, _FORMULA_COST, _NAME_COST = 10_000, 6_000, 20_000, 300
+_INSTRUCTION_COST, _STATEMENT_COST, _FORMULA_COST, _VARIABLE_COST, _NAME_COST = 12_000, 10_000, 20_000, 12_000, 300
 _LABEL_LENGTH = 60
 
 
@@ -255,6 +255,9 @@ class Builder:
 
     def formula(self, expression: ast.expr) -> Node:
         """The tree of an expression that only computes."""
+        if isinstance(expression, ast.Name) and (alone := self._variable(expression)):
+            charge(_VARIABLE_COST)
+            return alone
         charge(_FORMULA_COST)
         source, refusals, variables = self.source, self.source.refusals, list[Node]()
 
@@ -272,6 +275,13 @@ class Builder:
         for variable in variables:  # each may be unassigned as well
             self.probe(variable)
         return REFUSED
+
+    def _variable(self, name: ast.Name) -> Read | None:
+        """Most expressions are one, and need no conversion."""
+        found = name.node if isinstance(name, Ready) else self.frame.names.get(name.id)
+        if isinstance(found, Variable):
+            return read(found, self.source.place(name))
+        return found if type(found) is Read else None
 
     def keeper_of_errors(self, name: str) -> Caught | None:
         found = self.frame.names.get(name)

@@ -19,7 +19,7 @@ def lower(build: Builder, expression: Comprehension) -> ast.expr:
     if not _acts_in_passes(build, expression):
         return _with_source(build, expression)
     if isinstance(expression, ast.GeneratorExp):
-        message = "a generator that makes calls cannot stand here; write it in [square brackets]"
+        message = "a generator or a map() that makes calls cannot stand here; put list(...) around it"
         return ready(build.refuse(expression, message), expression)
     return ready(collected(build, expression), expression)
 

@@ -12,10 +12,10 @@ _OF_A_WEEK = ("year", "week", "weekday")
 
 
 def rewrite_calls(scope: Scope) -> None:
-    scope.replace(dict(filter(None, map(_week, scope.nodes))))
+    if any(getattr(call.func, "attr", "") == "isocalendar" for call in scope.calls):
+        scope.replace(dict(filter(None, map(_week, scope.nodes))))
     for rewrite in (_getter, _iterating, _mapping, _formatting, _continuing, _spreading):
-        calls = [node for node in scope.nodes if isinstance(node, ast.Call)]
-        scope.replace({call: new for call in calls if (new := rewrite(call, scope))})
+        scope.replace({call: new for call in scope.calls if (new := rewrite(call, scope))})
 
 
 def _week(node: ast.AST) -> tuple[ast.AST, ast.expr] | None:

@@ -13,7 +13,9 @@ from spectre.scripts.source import parts_of
 from spectre.values.meter import charge
 
 Syntax = TypeVar("Syntax", bound=ast.AST)
-_VISIT, _REWRITE, _COPY = 1_000, 4_000, 40_000
+_VISIT, _REWRITE, _COPY = 1_500, 4_000, 20_000
+_BINDING_FIELDS: dict[type, str] = {ast.arg: "arg", ast.MatchMapping: "rest"}
+_BINDING_FIELDS |= dict.fromkeys([ast.FunctionDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar], "name")
 
 
 def nodes_of(root: ast.AST) -> list[ast.AST]:
@@ -27,12 +29,9 @@ def nodes_of(root: ast.AST) -> list[ast.AST]:
 
 def binding(node: ast.AST) -> str | None:
     """The name that it gives a value."""
-    match node:
-        case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name) | ast.MatchMapping(rest=name):
-            return name
-        case ast.FunctionDef(name) | ast.ExceptHandler(name=name) | ast.MatchAs(name=name) | ast.MatchStar(name):
-            return name
-    return None
+    if isinstance(node, ast.Name):
+        return node.id if isinstance(node.ctx, (ast.Store, ast.Del)) else None
+    return getattr(node, field) if (field := _BINDING_FIELDS.get(type(node))) else None
 
 
 def copied(node: Syntax) -> Syntax:
@@ -95,6 +94,7 @@ class Scope:
     def _survey(self) -> None:
         self.nodes = nodes_of(self.root)[1:]
         self.bindings = Counter(filter(None, map(binding, self.nodes)))
+        self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
         self.reads: dict[str, list[ast.Name]] = {}
         for node in self.nodes:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):

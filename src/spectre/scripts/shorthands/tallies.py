@@ -24,7 +24,7 @@ class _Tally(NamedTuple):
 
 def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
     """`used` has the names of the `def`s that another may call."""
-    tallies = {node: tally for node in scope.nodes if isinstance(node, ast.Call) and (tally := _tally(node, scope))}
+    tallies = {call: tally for call in scope.calls if (tally := _tally(call, scope))}
     if not tallies:
         return
     parents, replacements = scope.parents(), Replacements()
