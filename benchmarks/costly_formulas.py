@@ -1,14 +1,17 @@
 """Formulas that must end in `too_costly`, and honest ones that must not.
 
-`python -m benchmarks.costly_formulas` times them. The costly ones read nothing, so any Program can hold them.
+`python -m benchmarks.costly_formulas` times them, or those with a given word in their names.
+The costly ones read nothing, so any Program can hold them.
 """
 
+import re
 import resource
 import sys
 from itertools import pairwise
 from time import process_time
 
 from spectre.formulas.evaluation import Surroundings, evaluate
+from spectre.formulas.formula import Formula
 from spectre.formulas.parsing import parse
 from spectre.values.meter import Meter, TooCostly
 
@@ -116,7 +119,125 @@ COSTLY = {
     "strftime": repeated("t.strftime('%z%U' * 1000)", t=ZONED),
     "strptime": repeated("datetime.strptime('111111', '%m%d%H%M%S%f')"),
     "clocks and ids": repeated("(datetime.now(), uuid4())"),
+    "a product of ranges": "any(a < 0 for a, b in itertools.product(range(10 ** 5), range(10 ** 5)))",
+    "wide products": "list(itertools.product(*[[0, 1]] * 10 ** 4))",
+    "wide combinations": "list(itertools.combinations(range(10 ** 5), 50000))",
+    "a combination too long": "list(itertools.combinations([], 10 ** 12))",
+    "skipped items": "list(itertools.islice(range(10 ** 12), 10 ** 11, None))",
+    "empty chains": "list(itertools.chain.from_iterable([] for i in range(10 ** 12)))",
+    "padded rows": "list(itertools.zip_longest(range(10 ** 12), *[[]] * 10 ** 4))",
+    "accumulated texts": "list(itertools.accumulate(['a' * 1000] * 10 ** 6))",
+    "a product that repeats a list": "math.prod([10 ** 4] * 3, start=[0])",
+    "a deviation of every magnitude": repeated("statistics.stdev(xs)", xs="[1.1 * 2.0 ** e for e in range(-999, 500)]"),
 }
+
+
+def calls(template, names, **given):
+    """A case for each name, which stands in the template's `@`."""
+    return {name: repeated(template.replace("@", name.rpartition(":")[2]), **given) for name in names.split()}
+
+
+def of(owner, names):
+    return " ".join(f"{owner}{name}" for name in names.split())
+
+
+LONG, HUGE, TINY = "Decimal('1.' + '7' * 98)", "Decimal('7' * 99 + 'e+50')", "Decimal('7' * 99 + 'e-290')"
+GREEK = "'\\u0390\\u03a3' * 2000"
+TEXTS = "[str(i) for i in range(500)]"
+CALLS = {
+    **calls("@(d)", "len bool str repr", d="[1.2345678901234567e-300]"),
+    **calls("@(d)", "abs float round Decimal math.floor math.ceil math.trunc", d=TINY),
+    **calls("@(d)", "int", d="'0' * 399"),
+    **calls("@(d, d)", "pow divmod", d=LONG),
+    **calls("@(d, ',.300f')", "format", d=HUGE),
+    **calls("@(ord('a'))", "chr"),
+    **calls("@('a')", "ord"),
+    **calls("@(0, i, 3)", "range"),
+    **calls("@(xs)", "min max sum all sorted list tuple set dict.fromkeys", xs=f"[{LONG} + i for i in range(200)]"),
+    **calls("@(xs)", "any", xs="[Decimal(0)] * 500"),
+    **calls("@(x for x in 'a')", "next"),
+    **calls("@(xs)", "dict", xs="[(i, i) for i in range(500)]"),
+    **calls(
+        "list(@(xs))", "reversed enumerate zip " + of("itertools.", "chain pairwise zip_longest product"), xs=TEXTS
+    ),
+    **calls("list(@(xs, 2))", "itertools.combinations itertools.islice", xs=TEXTS),
+    **calls("list(@(xs))", "itertools.chain.from_iterable", xs="[{}] * 500"),
+    **calls("list(@(xs))", "itertools.accumulate", xs=f"[{LONG}] * 500"),
+    **calls("@(d)", of("math.", "sqrt log log2 log10 fabs sin cos tan radians degrees"), d=HUGE),
+    **calls("@(d)", of("math.", "exp asin acos isfinite isinf isnan"), d=TINY),
+    **calls("@(d, d)", of("math.", "pow copysign isclose atan2"), d=TINY),
+    **calls("@(*xs)", "math.hypot", xs=f"[{TINY}] * 200"),
+    **calls("@(*xs)", "math.gcd", xs="[7540113804746346429, 4660046610375530309]"),
+    **calls("@(xs)", "math.prod", xs=f"[{LONG}, 1 / {LONG}] * 100"),
+    **calls("@(xs)", "math.fsum statistics.fmean", xs=f"[{TINY}, {HUGE}] * 100"),
+    **calls("@(xs)", "statistics.median", xs=f"[{LONG}] + [2 ** 62 + i * 7919 % 499 for i in range(499)]"),
+    **calls("@(xs)", of("statistics.", "mean stdev pstdev"), xs=f"[{HUGE}, {TINY}]"),
+    **calls(
+        "@(xs)",
+        of("of_many:statistics.", "mean stdev pstdev"),
+        xs="[Decimal('7' * 90 + f'e{e}') for e in range(-285, 50, 5)]",
+    ),
+    **calls("@(xs)", of("of_floats:statistics.", "mean stdev pstdev"), xs="[5e-324, 1e150]"),
+    **calls("@(d)", "json.dumps", d="1.2345678901234567e-300"),
+    **calls("@(t)", "json.loads", t="'1.2345678901234567e-300'"),
+    **calls("@()", "uuid4 datetime.now datetime.today datetime.utcnow date.today"),
+    **calls("@(1, 2, 3)", "datetime date time timedelta date.fromisocalendar"),
+    **calls("@(1)", "date.fromordinal"),
+    **calls("@(1e10, z)", "datetime.fromtimestamp", z="ZoneInfo('Europe/Berlin')"),
+    **calls("@('20240101')", "datetime.fromisoformat date.fromisoformat"),
+    **calls("@(t)", "time.fromisoformat", t="'12:00:00.' + '1' * 5000"),
+    **calls("@('1', '%d')", "datetime.strptime"),
+    **calls("@(t, time.min)", "datetime.combine", t=ZONED),
+    **calls("@(d, 'a')", "timezone", d="timedelta(0, 1)"),
+    **calls("@('America/Argentina/Buenos_Aires')", "ZoneInfo"),
+    **calls("@(t)", of("str.", "lower upper casefold title strip split isdigit"), t=GREEK),
+    **calls("t.@()", "lower upper casefold title capitalize swapcase split rsplit splitlines", t=GREEK),
+    **calls("t.@()", "isalnum isalpha isascii islower isidentifier isprintable", t="'\\u03b1' * 4000"),
+    **calls("t.@()", "isdecimal isdigit isnumeric", t="'\\u0661' * 4000"),
+    **calls("t.@()", "isspace isupper istitle", t="'\\u2003' * 4000"),
+    **calls(
+        "t.@(p)",
+        "find rfind index rindex count partition rpartition",
+        p="'a' * 30 + 'ba'",
+        t="'a' * 999 + p + 'a' * 999",
+    ),
+    **calls("t.@(t)", "removeprefix removesuffix startswith endswith", t=GREEK),
+    **calls("t.@(p)", "strip lstrip rstrip", t="'a' * 500", p=f"{WIDE} * 500 + 'a'"),
+    **calls("t.@(9000)", "center ljust rjust zfill", t=WIDE),
+    **calls("t.@('a', 'bc')", "replace", t="'a' * 4000"),
+    **calls("'a'.@(xs)", "join", xs=TEXTS),
+    **calls("xs.@(xs[-1])", "of_a_list:count of_a_list:index", xs=f"[{ZONED}] * 200 + [datetime.now()]"),
+    **calls("xs.@()", "copy", xs=TEXTS),
+    **calls("m.@(k)", "get", m="{}", k=f"({LONG}, 1)"),
+    **calls("list(m.@())", "keys values items", m="{i: i for i in range(500)}"),
+    **calls(
+        "s.@(xs)",
+        "union intersection difference symmetric_difference issubset issuperset isdisjoint",
+        xs="[(i, 0.5) for i in range(100)]",
+        s="set(xs)",
+    ),
+    **calls("(0.5).@()", "is_integer"),
+    **calls("d.@(d)", "compare of_a_Decimal:min of_a_Decimal:max copy_sign", d=HUGE),
+    **calls("d.@(1)", "scaleb quantize", d=LONG),
+    **calls("d.@()", "sqrt normalize to_integral_value to_integral copy_abs copy_negate adjusted", d=LONG),
+    **calls("d.@()", "is_zero is_finite is_infinite is_nan is_signed", d=LONG),
+    **calls(
+        "t.@()", "weekday isoweekday toordinal isoformat timetz utcoffset dst tzname astimezone timestamp", t=ZONED
+    ),
+    **calls("t.@()", of("of_a_datetime:", "date time replace"), t=ZONED),
+    **calls("t.@('%G%V%Z')", "strftime", t=ZONED),
+    **calls("d.@()", "total_seconds", d="timedelta(999999999, 1, 1)"),
+    **calls("@(i)", "$constant $timeout $duration $listed"),
+    **calls("@(t)", "$instant $week", t=ZONED),
+    **calls("@([], 'append')", "$has"),
+    **calls("@(m, 499.0, True, False)", "$key", m="{i: i for i in range(500)}"),
+    **calls("@(s, k)", "$lacks", s="{1}", k=f"({LONG}, 1)"),
+    **calls("@(xs, 'insert', 0, i)", "$changed", xs=TEXTS),
+    **calls("@(m, 0)", "$taken", m="{i: i for i in range(500)}"),
+    **calls("@([], '+', xs, False)", "$operand", xs=TEXTS),
+    **calls("@(xs)", "$counted", xs=f"[{LONG} + i for i in range(200)]"),
+}
+"""Every function and method alone, so that no other's charge makes up for its own."""
 HONEST = {
     "filter": "[r for r in state.rows if r.cents > 500 and r.status == 'open']",
     "sort": "sorted(state.rows, key=lambda r: (r.region, -r.cents))",
@@ -147,9 +268,17 @@ def records(count=50_000):
     ]
 
 
+def formula_of(text, names=()):
+    """No text can name the functions that only scripts call, so `pow` stands in for one while the text is read."""
+    if not (found := re.search(r"\$\w+", text)):
+        return parse(text, names, "")
+    tokens = parse(text.replace(found[0], "pow"), names, "").to_data()
+    return Formula.from_data([["call", found[0], *t[2:]] if t[:2] == ["call", "pow"] else t for t in tokens], names, "")
+
+
 def timed(text, scope):
     """How it ended, its CPU seconds, the longest of them with no pause, and the units that it was charged."""
-    formula, moments = parse(text, scope, ""), [process_time()]
+    formula, moments = formula_of(text, scope), [process_time()]
     with Meter(pause=lambda: moments.append(process_time())) as meter:
         try:
             evaluate(formula, scope, Surroundings(0, ""))
@@ -163,8 +292,13 @@ def timed(text, scope):
 def main():
     resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
     missed = False
-    for formulas, scope, wanted in [(COSTLY, {}, "too_costly"), (HONEST, {"state": {"rows": records()}}, "a value")]:
+    for formulas, scope, wanted in [
+        (COSTLY | CALLS, {}, "too_costly"),
+        (HONEST, {"state": {"rows": records()}}, "a value"),
+    ]:
         for name, text in formulas.items():
+            if not all(word in name for word in sys.argv[1:]):
+                continue
             outcome, seconds, piece, units = timed(text, scope)
             print(f"{name:32} {outcome:12} {seconds:5.2f} s, {piece:4.2f} s in one piece, {units / 1e6:3.0f}M units")
             missed |= outcome != wanted or seconds > 1

@@ -4,10 +4,12 @@ import uuid
 
 import pytest
 
-from benchmarks.costly_formulas import COSTLY, HONEST, records
+from benchmarks.costly_formulas import CALLS, COSTLY, HONEST, formula_of, records
 from spectre.formulas import evaluation
 from spectre.formulas.evaluation import FormulaFailed, Surroundings, evaluate, evaluate_timeout
 from spectre.formulas.kinds import to_key
+from spectre.formulas.methods import METHOD_NAMES
+from spectre.formulas.scripting import CALLABLE
 from spectre.values.meter import Meter, TooCostly
 from spectre.values.paths import Tree
 from tests.formulas.support import NOW_MS, failure_of, formula, units_of, value_of
@@ -157,6 +159,17 @@ def test_costly_formulas_end(name, monkeypatch):
     """With a twentieth of the allowance, to be quick. The benchmark gives them all of it."""
     monkeypatch.setattr(evaluation, "FORMULA_ALLOWANCE", evaluation.FORMULA_ALLOWANCE // 20)
     assert type(failure_of(COSTLY[name])) is TooCostly
+
+
+def test_every_function_and_method_has_a_costly_case(monkeypatch):
+    monkeypatch.setattr(evaluation, "FORMULA_ALLOWANCE", evaluation.FORMULA_ALLOWANCE // 80)
+    called = set()
+    for name, text in CALLS.items():
+        *_, own = name.split(":")
+        called |= {(tag, own) for tag, *fields in formula_of(text).to_data() if fields[:1] == [own]}
+        with pytest.raises(TooCostly):
+            evaluation.evaluate(formula_of(text), {}, evaluation.Surroundings(0, ""))
+    assert ({("call", name) for name in CALLABLE} | {("method", name) for name in METHOD_NAMES}) - called == set()
 
 
 def test_fifty_thousand_records_fit():

@@ -229,7 +229,7 @@ def test_it_fails_as_in_python(title):
 
 def test_random_scripts():
     verdicts = differential.compare_many(range(40))
-    assert not verdicts["differs"] and verdicts["completed"] >= 12 and verdicts["refused"] <= 12
+    assert not verdicts["differs"] and verdicts["completed"] >= 20 and verdicts["refused"] <= 14
 
 
 def test_the_comparison_notices_a_wrong_compiler(monkeypatch):

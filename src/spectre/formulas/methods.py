@@ -83,7 +83,7 @@ def _of_times(*methods: Method) -> dict[str, Method]:
 
     def charged(method: Method) -> Method:
         def call(*arguments: Any, **options: Any) -> Any:
-            charge(2_500)
+            charge(4_000)
             return method(*arguments, **options)
 
         return call

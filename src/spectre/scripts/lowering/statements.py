@@ -34,11 +34,10 @@ def _statement(build: Builder, statement: ast.stmt) -> None:
                 build.probe(result)
         case ast.Assign([ast.Name(name)], expression) if holder := build.keeper_of_errors(name):
             exceptions.keep(build, holder, expression)
-        case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp(element, clauses) as expression) if (
-            expression not in build.script.names.acting
-        ):
-            listed = ast.copy_location(ast.ListComp(element, clauses), expression)
-            targets.assign(build, target, expressions.value(build, listed))
+        case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp() as expression):
+            if isinstance(rest := expressions.remainder(build, expression), ast.GeneratorExp):
+                rest = ast.copy_location(ast.ListComp(rest.elt, rest.generators), rest)
+            targets.assign(build, target, build.formula(rest))
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
             targets.assign(build, target, expressions.value(build, expression))
         case ast.Assign(several, expression):
