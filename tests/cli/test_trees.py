@@ -75,7 +75,7 @@ def test_watch_goes_on_from_where_it_was_interrupted(spectre, spawn, tree):
     watcher = spawn("watch", "root", "--after", json.loads(so_far[-2])["cursor"], "--json")
     assert json.loads(watcher.stdout.readline())["cursor"] == cursor
     watcher.send_signal(signal.SIGINT)
-    assert watcher.communicate() == ("", f"It is waiting. To go on: spectre watch root --after {cursor}\n")
+    assert watcher.communicate() == ("", f"It is waiting. To watch on: spectre watch root --after {cursor}\n")
     spectre("stop", "root")
     spectre("worker", "--until-idle")
     rest = spectre("watch", "root", "--after", cursor, status=1).out.splitlines()

@@ -146,6 +146,11 @@ def test_times_may_be_in_any_zone_and_bad_filters_are_named(shop):
             shop.loops(**{name: bad})
 
 
+def test_a_script_that_is_run_once_can_be_labelled(shop):
+    shop.start_script("def main(): return 1", id="once", labels={"customer": "42"})
+    assert [loop.id for loop in shop.loops(labels={"customer": "42"})] == ["once"]
+
+
 def test_an_error_code_follows_its_loop(shop):
     shop.run(program(PAY), {"what": "lost"}, id="a")
     assert ids(shop, error_code="outcome_unknown") == ["a"]

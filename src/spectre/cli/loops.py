@@ -152,7 +152,7 @@ def watch(
             cli.out.say(Styled(f"{when(entry.at)}  {entry.loop}  ", "dim"), node, "  ", kind, f"  {details}".rstrip())
         view = instance.loop(id)
     if after and not view.finished:
-        cli.out.aside.say(f"It is {view.status}. To go on: ", cli.command("watch", id, options=("--after", after)))
+        cli.out.aside.say(f"It is {view.status}. To watch on: ", cli.command("watch", id, options=("--after", after)))
     return exit_status(view.status)
 
 

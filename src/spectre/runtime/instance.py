@@ -112,6 +112,7 @@ class AsyncInstance:
         *,
         id: str | None = None,
         work_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
         by: str | None = None,
     ) -> LoopView:
         """Start a script once, under the active Authority or, with no Activation, the Agent's. Nothing is installed.
@@ -119,7 +120,7 @@ class AsyncInstance:
         An id that was started before gives its loop only for the same script and input.
         """
         return await starting.shown(
-            self._backend, await scripting.start(self._backend, self.id, text, input, id, work_id, by)
+            self._backend, await scripting.start(self._backend, self.id, text, input, id, work_id, labels, by)
         )
 
     async def check_script(self, text: str) -> CheckResult:

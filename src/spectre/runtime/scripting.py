@@ -1,7 +1,7 @@
 """Scripts from an Instance's own authors. They run under its active Authority, and are compiled in the side lane."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -34,7 +34,14 @@ async def check(backend: Backend, instance: str, text: str) -> CheckResult:
 
 
 async def start(
-    backend: Backend, instance: str, text: str, input: Value, id: str | None, work_id: str | None, by: str | None
+    backend: Backend,
+    instance: str,
+    text: str,
+    input: Value,
+    id: str | None,
+    work_id: str | None,
+    labels: Mapping[str, str] | None,
+    by: str | None,
 ) -> starting.Begun:
     authority = await _authority(backend, instance)
 
@@ -47,7 +54,7 @@ async def start(
             raise Invalid("the script has problems", problems=problems) from None
 
     skill = await _aside(backend, instance, compile_script)
-    begun = await starting.start(backend, instance, skill, input, id, authority, work_id, None, by=by)
+    begun = await starting.start(backend, instance, skill, input, id, authority, work_id, None, labels=labels, by=by)
     if not isinstance(begun, StoredLoop):
         row = await backend.read(partial(loops.find, key=begun))
         if row and row.skill_id != skill.id:

@@ -291,7 +291,7 @@ def existing(backend: Backend, row: LoopRow, work: str, input_digest: str) -> Ke
     if row.is_child:
         _require_host_id(row.id)
     if row.status == PRUNED:
-        raise Conflict(f"the loop {quote(row.id)} already ran, and was pruned", code="loop_pruned")
+        raise Conflict(f"the loop {quote(row.id)} already ran, and was pruned or erased", code="loop_pruned")
     if (row.work, row.input_digest) != (work, input_digest):
         other = f"the Work {quote(row.work)}" if row.work != work else "another input"
         raise Conflict(f"the id {quote(row.id)} is taken by a loop with {other}", code="id_taken")
