@@ -3,8 +3,10 @@
 import re
 import shutil
 import time
+from bisect import bisect
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from itertools import pairwise
 
 import pytest
 from fastapi import FastAPI
@@ -12,6 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from spectre import Init, Runtime, Skill
 from spectre.server import create_app
+from spectre.server.console.layout import WIDTH
 from spectre.server.tokens import SESSION_SECONDS
 from tests.server import office, serving
 from tests.server.desk import TOKEN, asking
@@ -353,9 +356,13 @@ def test_a_hundred_nodes_can_be_read_fitted_and_found_again(visit, acme):
     acme.run("onboarding", {"tier": "plus"}, id="big")
     page = visit(f"{LOOPS}/big")
     canvas, graph, current = (page.locator(name) for name in (".canvas", ".graph", ".node.current"))
-    tops = page.locator(".node .id").evaluate_all("(all) => all.map((id) => [id.getScreenCTM().f, id.textContent])")
-    stages = [name for _, name in sorted(tops)]
-    assert len(stages) == 100
+    nodes = page.locator(".node .id").evaluate_all(
+        "(all) => all.map((id) => [id.getScreenCTM().e, id.getScreenCTM().f, id.textContent])"
+    )
+    lefts = sorted({x for x, _, _ in nodes})
+    columns = [right for left, right in pairwise(lefts) if right - left > WIDTH]
+    stages = [name for *_, name in sorted((bisect(columns, x), y, name) for x, y, name in nodes)]
+    assert (len(stages), len(columns)) == (100, 3)
     assert (numbers := [name[1] for name in stages if name[0] == "s"]) == sorted(numbers)
 
     def is_in_view(part):
@@ -365,10 +372,11 @@ def test_a_hundred_nodes_can_be_read_fitted_and_found_again(visit, acme):
             for at, size in [("x", "width"), ("y", "height")]
         )
 
-    assert graph.bounding_box()["width"] == int(graph.get_attribute("width")) < canvas.bounding_box()["width"]
+    assert graph.bounding_box()["width"] == int(graph.get_attribute("width"))
+    assert columns[0] - lefts[0] < canvas.bounding_box()["width"]
     assert is_in_view(current) and not is_in_view(graph)
     button(page, "Fit").click()
-    assert is_in_view(graph)
+    assert is_in_view(graph) and current.bounding_box()["height"] > 44 / 3
     fitted = graph.bounding_box()["width"]
     button(page, "Zoom in").click()
     assert graph.bounding_box()["width"] > fitted

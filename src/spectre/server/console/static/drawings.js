@@ -26,7 +26,10 @@ function isInView(canvas) {
 function goToCurrent(canvas) {
   const node = canvas.querySelector(".current")?.getBoundingClientRect();
   const frame = canvas.getBoundingClientRect();
-  if (node) canvas.scrollBy(node.right > frame.right || node.left < frame.left ? node.left - frame.left - 40 : 0, node.top - frame.top - frame.height / 2);
+  if (!node) return;
+  const isAside = node.right > frame.right || node.left < frame.left;
+  const margin = Math.max(0, frame.width - node.width) / 2;
+  canvas.scrollBy(isAside ? node.left - frame.left - margin : 0, node.top - frame.top - frame.height / 2);
 }
 
 const touched = new WeakSet();
