@@ -1,55 +1,45 @@
-"""Runs the real engine on a tape of recordings, in place of a worker and a host. Nothing here calls an operation.
+"""Plays a loop from a tape of recordings. Nothing here calls an operation.
 
 At each turn the player lists the moves that the loop allows, and makes the one that happened first. Exported
 recordings have a `moment`, so they keep the journal's order. Those written by hand get a default order: controls,
 then every dispatch that may start, then results, then failures. A move that has no recording comes last.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct
 
 from spectre.contracts.authority import Limits
 from spectre.engine import controls
-from spectre.engine.approvals import Unapproved
 from spectre.engine.commands import Command, commands, later_branches, status_of
-from spectre.engine.computing import compute, compute_initial
+from spectre.engine.computing import compute
 from spectre.engine.events import (
-    ENGINE,
-    Amended,
     Asked,
     Computed,
     Decided,
     Event,
     Held,
     Intent,
-    Parentage,
     Proceeded,
     Refused,
     Requested,
     Resolved,
     Resumed,
     Signalled,
-    Started,
     TimedOut,
-    Unfunded,
 )
-from spectre.engine.input_checks import InputCheck
-from spectre.engine.proposals import argument_for, input_of, propose, stops_all
-from spectre.engine.state import Failure, HeldCall, Loop, Signal, Status, Waiting
-from spectre.engine.transitions import Transition, begin, check_start, judge
-from spectre.engine.visits import call_node, target_of
+from spectre.engine.proposals import input_of, stops_all
+from spectre.engine.state import Failure, HeldCall, Signal, Status, Waiting
+from spectre.engine.transitions import Transition
+from spectre.engine.visits import target_of
 from spectre.errors import Conflict, Invalid, quote
-from spectre.program.nodes import CallNode, Repeat
+from spectre.program.nodes import CallNode
 from spectre.program.program import Program
-from spectre.rehearsal.allowance import Allowance
 from spectre.rehearsal.approvals import Host
-from spectre.rehearsal.calls import outcome_of, result_of, terms_of
+from spectre.rehearsal.calls import outcome_of, result_of
 from spectre.rehearsal.recordings import (
     DISCARDED,
     Amendment,
@@ -64,15 +54,13 @@ from spectre.rehearsal.recordings import (
     Refusal,
     Request,
     Resolution,
-    Start,
     Stop,
     Timeout,
 )
-from spectre.rehearsal.setting import NAME, Setting
-from spectre.rehearsal.tape import Owner, Place, Question, Tape, describe_signals, item_of, name_of
-from spectre.values.canonical import digest_of
-from spectre.values.meter import pace, uncounted
-from spectre.values.portable import Value, measure
+from spectre.rehearsal.stand_in import Role, StandIn
+from spectre.rehearsal.tape import Tape, describe_signals
+from spectre.values.meter import pace
+from spectre.values.portable import Value
 
 CONTROL, DISPATCH, RESULT, FAILURE, LAST = -4, -3, -2, -1, inf
 _MOVE_UNITS = 30_000
@@ -96,17 +84,7 @@ class Need(Struct, frozen=True):
     input_digest: str | None = None
 
 
-class Role(Struct, frozen=True):
-    """Where a loop stands in its tree. By default it is the root."""
-
-    owners: tuple[Owner, ...] = (None,)
-    """Whose recordings answer it: its own, and then those that its ancestors' were not exported for."""
-    nonce: str = NAME
-    parent: Parentage | None = None
-    setting: Setting = field(default_factory=Setting)
-
-
-class Player:
+class Player(StandIn):
     """Plays a loop that starts no children."""
 
     def __init__(
@@ -119,22 +97,10 @@ class Player:
         host: Host,
         role: Role,
     ) -> None:
-        self.program, self.tape, self.host, self.registry = program, tape, host, host.registry
-        self.owner, self._owners = role.owners[0], role.owners
-        start = tape.start(self.owner) or Start()
-        self.setting, self._allowance = role.setting, Allowance(max_value_bytes)
-        self.setting.take(start)
-        started = Started(
-            self.setting.now, ENGINE, role.nonce, limits, input, max_value_bytes=max_value_bytes, parent=role.parent
-        )
-        self.loop = self._allowance.apart(partial(self._begin, started, start))
+        super().__init__(program, input, limits, max_value_bytes, tape, host, role)
         self.need: Need | None = None
-        self._arrivals: Counter[str] = Counter()
         self._in_flight: dict[int, Call] = {}
         """By item, the recording that will end each attempt in flight."""
-        self._questions: dict[int, Question] = {}
-        self._lenders: dict[int, Owner] = {}
-        """By item, the other loop whose recordings answer it."""
 
     def play(self) -> Iterator[tuple["Player", Transition]]:
         """Go as far as the tape allows, with any descendants. If the loop could go further, `need` says what for."""
@@ -155,48 +121,6 @@ class Player:
     def status(self) -> Status:
         """Once it has been played, children that it still waits for are blocked."""
         return "blocked" if self.loop.children else status_of(self.loop)
-
-    @property
-    def place(self) -> Place:
-        return Place.of(self.loop, self._arrivals)
-
-    def _begin(self, started: Started, start: Start) -> Loop:
-        program, nodes, input = self.program, self.program.nodes, started.input
-        if self.tape.start(self.owner):
-            self.tape.use(start)
-        if origin := start.origin:
-            if origin.node not in nodes:
-                raise self.tape.fault(start, f"the Program has no node {quote(origin.node)} to rerun from")
-            # Drop the counters of repeats that a changed Program has lost: the engine expects each to exist.
-            kept = {name: count for name, count in origin.counters.items() if isinstance(nodes.get(name), Repeat)}
-            started = replace(started, origin=replace(origin, counters=kept))
-        else:
-            check_start(program, input)
-            if program.has_initial_formulas:
-                computed, _ = compute_initial(program, input, self.setting.of_start(), self.setting.identity)
-                check_start(program, input, computed)
-                started = replace(started, computed=computed)
-        loop = begin(program, started)
-        if started.max_value_bytes:
-            measure(input, "input")
-            measure(loop.state.value, "the initial state")
-        return loop
-
-    def _apply(self, event: Event) -> Transition:
-        """Apply an event as if the loop were paused, so that it halts between nodes, where a control may come."""
-        before, allowance = self.loop, self._allowance
-        metered = allowance.apart if isinstance(event, Amended | Signalled | Resolved) else allowance.within_step
-        if isinstance(event, Proceeded) or (isinstance(event, Computed) and event.item is None):
-            event, self.loop = metered(partial(judge, self.program, before, event))
-            self._arrivals.update(self.loop.trail)
-        else:
-            event, halted = metered(partial(judge, self.program, replace(before, paused=True), event))
-            self.loop = replace(halted, paused=False)
-        allowance.renew(before, self.loop)
-        if not self.loop.arrived or isinstance(event, Amended):  # until its first intent, a visit's input may change
-            self._questions.clear()
-            self._lenders.clear()
-        return before, event, self.loop
 
     def _reject(self, recording: Recording, reason: str) -> None:
         raise self.tape.fault(recording, reason)
@@ -368,77 +292,6 @@ class Player:
         if not (unchecked or self._call_command(refusal.item)):
             raise Invalid("there is no such dispatch to refuse")
         return [refused]
-
-    # What the engine asks.
-
-    def _call_command(self, item: int) -> Command | None:
-        asked = commands(self.program, self.loop) + later_branches(self.program, self.loop)
-        return next((each for each in asked if each.kind in ("call", "spawn") and each.item == item), None)
-
-    def _propose(self, command: Command) -> Intent | Refused | Requested | Unfunded | Asked:
-        """What a worker would journal for a command."""
-        if command.kind == "reconcile":
-            return Asked(0, command.item)
-        loop, item = self.loop, command.item
-        if visit := loop.visits.get(item):  # only a recording can say that a redeploy made its terms stricter
-            answer = next(self._answers(item), None)
-            terms = answer.terms if isinstance(answer, Call) and answer.terms else visit.terms
-        else:
-            terms = terms_of(call_node(self.program, loop, item), self._answers(item), self.registry)
-        if obstacle := self._first_obstacle():
-            return obstacle
-        prepare, checked = partial(self._check_input, item), len(loop.fan.items) if loop.fan else 0
-        event, _ = self._allowance.apart(
-            lambda: propose(
-                self.program, loop, item, 0, terms=terms, limits=loop.limits, prepare=prepare, checked=checked
-            )
-        )
-        if loop.fan and isinstance(event, Requested):  # one request covers all the items that are left
-            obstacle = self._check_items() or event
-            return replace(obstacle, item=item) if isinstance(obstacle, Refused) else obstacle
-        return event
-
-    def _first_obstacle(self) -> Refused | Requested | None:
-        """What keeps all the items from starting."""
-        return self._check_items() if self.loop.fan and not self.loop.fan.has_begun else None
-
-    def _check_items(self) -> Refused | Requested | None:
-        """Each has its own allowance."""
-        inputs = InputCheck(self.loop, is_skipped=False)
-        while not inputs.is_done:
-            check = partial(self._check_input, inputs.checked)
-            self._allowance.apart(partial(inputs.check_next, self.program, self.loop, 0, check))
-        return inputs.fault or inputs.request(0)
-
-    def _checked_input(self, item: int) -> Any:
-        """What `_check_input` gives, or a `Refused`."""
-        check = partial(self._check_input, item)
-        return self._allowance.apart(partial(argument_for, self.program, self.loop, item, 0, check))
-
-    def _check_input(self, item: int, input: Value) -> Any:
-        operation = call_node(self.program, self.loop, item).operation_ref
-        self.host.check(operation, input)
-        call = self.host.held(operation, input, self.setting.now) if self._asks_the_rules() else None
-        return Unapproved(input, call) if call else input
-
-    def _asks_the_rules(self) -> bool:
-        """An export has on record what the rules of its day said."""
-        return self.owner not in self.tape.exported
-
-    def _answers(self, item: int) -> Iterator[Call | Resolution]:
-        try:
-            owners = (self._lenders[item],) if item in self._lenders else self._owners
-            return self.tape.answers(owners, self._question(item))
-        except Invalid:  # its input cannot be built, so the engine will refuse it
-            return iter(())
-
-    def _question(self, item: int) -> Question:
-        if item not in self._questions:
-            name = name_of(target_of(self.program, self.loop, item))
-            input = self._allowance.apart(partial(input_of, self.program, self.loop, item))
-            with uncounted():  # a worker takes no digest
-                self._questions[item] = Question(name, digest_of(input), item_of(self.program, self.loop, item))
-        return self._questions[item]
 
 
 def _call_answering(command: Command, answers: Iterator[Call | Resolution]) -> Call | None:

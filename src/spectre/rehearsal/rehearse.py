@@ -12,8 +12,8 @@ from spectre.program.dsl import Work
 from spectre.program.program import Program
 from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import child_works
-from spectre.rehearsal.player import Role
 from spectre.rehearsal.recordings import Start, read_recordings
+from spectre.rehearsal.stand_in import Role
 from spectre.rehearsal.tape import Tape
 from spectre.rehearsal.tree_player import TreePlayer
 from spectre.skills.materialization import Materialization

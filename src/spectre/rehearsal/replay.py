@@ -19,8 +19,8 @@ from spectre.errors import Denied, Invalid, quote
 from spectre.program.program import Program
 from spectre.rehearsal.approvals import Host, PastAnswers, RuleKind, StoppedCall
 from spectre.rehearsal.export import FullRecorder
-from spectre.rehearsal.player import Role
 from spectre.rehearsal.replayer import Past, ProgramChange, Replayer
+from spectre.rehearsal.stand_in import Role
 from spectre.rehearsal.tape import Owner, Tape
 from spectre.skills.skill import Skill
 from spectre.values.canonical import digest_of

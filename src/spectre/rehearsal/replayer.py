@@ -21,7 +21,7 @@ from spectre.program.program import Program
 from spectre.rehearsal.approvals import Host, PastAnswers
 from spectre.rehearsal.child_works import ChildWorks
 from spectre.rehearsal.export import HOST_REFUSALS
-from spectre.rehearsal.player import DISPATCH, LAST, RESULT, Move, Role
+from spectre.rehearsal.player import DISPATCH, LAST, RESULT, Move
 from spectre.rehearsal.recordings import (
     Call,
     Computation,
@@ -36,6 +36,7 @@ from spectre.rehearsal.recordings import (
     Start,
     Stop,
 )
+from spectre.rehearsal.stand_in import Role
 from spectre.rehearsal.tape import Owner, Place, Tape
 from spectre.rehearsal.tree_player import Child, TreePlayer
 from spectre.skills.skill import Skill

@@ -22,9 +22,10 @@ from spectre.program.nodes import EachWork, StepWork
 from spectre.program.program import Program
 from spectre.rehearsal.approvals import Host
 from spectre.rehearsal.child_works import ChildWorks
-from spectre.rehearsal.player import CONTROL, DISPATCH, FAILURE, LAST, RESULT, Move, Player, Role
+from spectre.rehearsal.player import CONTROL, DISPATCH, FAILURE, LAST, RESULT, Move, Player
 from spectre.rehearsal.recordings import RecordedChild, Start
 from spectre.rehearsal.setting import NAME
+from spectre.rehearsal.stand_in import Role
 from spectre.rehearsal.tape import Tape
 from spectre.values.meter import TooCostly, uncounted
 from spectre.values.portable import Value
