@@ -3,10 +3,11 @@ import sqlite3
 import threading
 from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 from pydantic import PositiveInt
 
-from spectre import Agent, Authority, Invalid, OperationError, Runtime, Skill, Throttle, digest, rehearse
+from spectre import Agent, Authority, Invalid, OperationError, Quota, Runtime, Skill, Throttle, digest, rehearse
 from spectre.store.records import LoopRow
 from spectre.testing import Clock
 from spectre.worker.pilot import Pilot
@@ -91,6 +92,20 @@ def test_a_runtime_that_drives_its_own_loops_passes_those_that_another_left_in_l
         eventually(lambda: clock.advance(seconds=1) or len(provider.calls) > 1, seconds=20)
         assert runtime.instance().wait_loop("a").status == "completed"
         assert runtime.instance().loop("b").queued and provider.calls[1:] == [("default", "a", 2)]
+
+
+def test_a_reconciler_waits_for_no_permit_and_no_quota(store):
+    agent = Agent("shop", quota=Quota(cost=1, per_ms=10**10))
+
+    @agent.operation(side_effect="reconcilable", cost=1, throttle=ONE_AN_HOUR)
+    def send(value):
+        raise ConnectionError
+
+    send.reconciler(lambda value: value)
+    with Runtime(agent, store) as runtime:
+        assert runtime.instance().run(SEND, 1, timeout=20).status == "completed"
+        runtime.instance().start(SEND, 2)
+        assert queued(runtime, 1)
 
 
 def test_each_instance_may_have_its_own(store):
@@ -258,6 +273,17 @@ def copy_the_loop_in_line(runtime, times):
     runtime._portal.call(runtime._inner._backend.write(lambda tx: tx.rows(query), long=True))
 
 
+def rows_read(store):
+    """From the loops and their indexes. The server has a connection's counts once it has ended."""
+    url, _, schema = store.partition("?schema=")
+    others = "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND query LIKE %s"
+    counts = """SELECT SUM(idx_tup_read) + MAX(seq_tup_read) FROM pg_stat_user_indexes JOIN pg_stat_user_tables
+                USING (relid, schemaname, relname) WHERE schemaname = %s AND relname = 'loops'"""
+    with psycopg.connect(url, autocommit=True) as connection:
+        eventually(lambda: not connection.execute(others, [f"%{schema}%"]).fetchall())
+        return eventually(lambda: connection.execute(counts, [schema]).fetchone()[0])
+
+
 def test_a_loop_that_needs_no_permit_passes_100_000_that_wait_for_one(store, monkeypatch):
     provider, instructions = Provider(ONE_AN_HOUR), []
     with Runtime(provider.agent, store) as runtime:
@@ -279,6 +305,8 @@ def test_a_loop_that_needs_no_permit_passes_100_000_that_wait_for_one(store, mon
         assert runtime.instance().wait_loop("free").status == "completed"
         assert sum(instructions) < 100_000  # fewer than one for each loop in line
         assert not runtime.loops(status="blocked") and len(provider.calls) == 1
+    if store.startswith("postgresql"):
+        assert rows_read(store) < 10_000
 
 
 def test_a_damaged_line_is_begun_anew(sqlite_store):

@@ -27,12 +27,14 @@ class Gates:
         """The Instance and the loop of each call, in the order they began."""
         self.out = []
         self.is_open = False
+        self._called = asyncio.Event()
 
         @self.agent.operation(side_effect="non_idempotent")
         async def held(_, ctx):
             self.calls.append((ctx.instance_id, ctx.loop_id))
             if not self.is_open:
                 self.out.append((ctx.instance_id, gate := asyncio.Event()))
+                self._called.set()
                 await gate.wait()
 
         @self.agent.operation(side_effect="non_idempotent")
@@ -42,6 +44,10 @@ class Gates:
     @property
     def flying(self):
         return Counter(instance for instance, _ in self.out)
+
+    async def next_call(self):
+        self._called.clear()
+        await self._called.wait()
 
     def end(self, instance=None, number=None):
         """Let the oldest calls end."""

@@ -1,6 +1,8 @@
 import asyncio
 from collections import Counter
+from cProfile import Profile
 from random import Random
+from statistics import median
 
 import pytest
 
@@ -169,6 +171,23 @@ def test_the_attempts_in_flight_come_to_be_shared_evenly(sqlite_store, monkeypat
             await until(lambda: gates.flying == {"noisy": 20, "quiet": 20})
 
     asyncio.run(main())
+
+
+def test_an_item_takes_as_many_function_calls_among_a_thousand_in_flight_as_among_fifty():
+    async def calls_made(concurrency):
+        gates, counts = Gates(), []
+        async with gates.runtime(":memory:") as runtime:
+            await start(runtime, "wide", each(concurrency=concurrency, items=concurrency + 20), 1)
+            await until(lambda: len(gates.out) == concurrency)
+            for _ in range(20):
+                with Profile() as profile:
+                    gates.end(number=1)
+                    await gates.next_call()
+                counts.append(sum(each.callcount for each in profile.getstats()))
+            await runtime.instance("wide").stop_loop("wide-0")
+        return median(counts)
+
+    assert asyncio.run(calls_made(1_000)) < 1.3 * asyncio.run(calls_made(50))
 
 
 @pytest.mark.parametrize("seed", range(5))

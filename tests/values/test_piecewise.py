@@ -1,5 +1,6 @@
 from random import Random
 
+import msgspec
 import pytest
 
 from spectre.engine.events import Started
@@ -41,5 +42,5 @@ def test_many_small_lists_are_decoded_with_pauses():
 
 
 def test_damage_is_refused_as_it_is_in_one_piece():
-    with pytest.raises(ValueError, match="truncated"):
+    with pytest.raises(msgspec.DecodeError, match="truncated"):
         piecewise.piecewise_decoder(Value)(encode([[]] * 200_000)[:-5])

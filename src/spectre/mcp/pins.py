@@ -48,7 +48,7 @@ def read_pins(path: Path) -> dict[str, Pin]:
         return msgspec.convert(json.loads(path.read_bytes()), _File).tools
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, RecursionError) as error:
+    except (OSError, ValueError, msgspec.ValidationError, RecursionError) as error:
         reason = getattr(error, "strerror", error)
         message = f"cannot read {str(path)!r} ({reason}); restore it, or delete it and run `spectre mcp pin`"
         raise Invalid.at("pinned", "unreadable", message) from None

@@ -112,7 +112,7 @@ def _receipt_digest(receipt: object) -> str:
     """A receipt may be a dataclass or hold tuples, sets and times, so it is first written as JSON in a fixed order."""
     try:
         return digest(decode(msgspec.json.encode(receipt, order="deterministic")))
-    except (TypeError, ValueError, RecursionError):
+    except (TypeError, ValueError, msgspec.MsgspecError, RecursionError):
         raise Invalid.at("result.receipt", "not_portable", "cannot be written as JSON") from None
 
 

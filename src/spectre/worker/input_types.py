@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+import msgspec
+
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.contracts.operations import Registry
@@ -63,7 +65,7 @@ def fits_only_another(operation: Operation[..., Any], others: Sequence[bytes], v
 def _schema_in(body: bytes, operation: str) -> Value:
     try:
         return decode(body)[operation]
-    except (ValueError, LookupError, TypeError):
+    except (msgspec.DecodeError, ValueError, LookupError, TypeError):
         return False  # the schema that accepts nothing
 
 
