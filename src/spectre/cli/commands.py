@@ -5,7 +5,8 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
-from functools import wraps
+from copy import copy
+from functools import lru_cache, wraps
 from inspect import Parameter, signature
 from io import TextIOBase
 from itertools import takewhile
@@ -164,12 +165,21 @@ for _name, _command in schedules.COMMANDS.items():
 app.add_typer(_schedule, name="schedule", rich_help_panel="Run")
 
 
+@lru_cache
+def _parser(name: str) -> Any:
+    """Building every command's options takes longer than running most, so only the named one's are built."""
+    only = copy(app)
+    only.registered_commands = [each for each in app.registered_commands if each.name == name]
+    only.registered_groups = [each for each in app.registered_groups if each.name == name]
+    return typer.main.get_command(only if only.registered_commands or only.registered_groups else app)
+
+
 def execute(arguments: Sequence[str], stream: TextIO) -> int:
     """Run a command line, write its answer to `stream`, and give its exit status."""
     out = Output(stream, json="--json" in takewhile(lambda word: word != "--", arguments))  # for a usage error
     try:
         with redirect_stdout(_Help(out)), _warnings_shown(out.aside):
-            command = typer.main.get_command(app)
+            command = _parser(arguments[0] if arguments else "")
             status = command.main(arguments or ["--help"], "spectre", standalone_mode=False, obj=out)
         return DONE if status is None else int(status)
     except SpectreError as error:
