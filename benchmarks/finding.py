@@ -2,18 +2,16 @@
 
 import argparse
 import asyncio
-import tempfile
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from itertools import count
 from statistics import median
 from time import perf_counter, process_time
 
+from benchmarks.stores import run_reports
 from spectre import Agent, AsyncInstance, AsyncRuntime, Runtime
 from tests.search.crowd import INSTANCES, copy_loop, searches
 from tests.store.support import sql, transact
 from tests.support.building import DONE, call, program
-from tests.support.postgres import Postgres
 from tests.trees.building import gives, run_each, skill, wait, work
 
 SMALL, PAGE, BATCH, IDLE_SECONDS = 1_000, 50, 50_000, 3
@@ -123,15 +121,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.finding", description=__doc__)
     parser.add_argument("--loops", type=int, default=1_000_000, help="in the large store")
     parser.add_argument("--watchers", type=int, default=200)
-    parser.add_argument("--only", choices=REPORTS)
-    parser.add_argument("--store", choices=["SQLite", "PostgreSQL"])
-    options = parser.parse_args()
-    for name in [options.store] if options.store else ["SQLite", "PostgreSQL"]:
-        with tempfile.TemporaryDirectory() if name == "SQLite" else Postgres() as place:
-            pattern = f"{place}/{{}}.db" if name == "SQLite" else f"{place.url}?schema=finding{{}}"
-            stores = map(pattern.format, count())
-            for report in [REPORTS[options.only]] if options.only else REPORTS.values():
-                report(name, stores, options)
+    run_reports(parser, REPORTS)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,14 @@
 
 import argparse
 import asyncio
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Iterator
 from functools import partial
 from time import perf_counter, process_time, time
 
 from benchmarks.growth import compared, counting
+from benchmarks.stores import run_reports
 from benchmarks.waiting import AGENT, backlog_ms, idle_cpu_ms, in_turns, one_loop_ms, show
 from spectre import AsyncInstance, AsyncRuntime
-from tests.support.postgres import Postgres
 
 SCHEDULES, INSTANCES, DAY_MS = 10_000, 10, 86_400_000
 
@@ -58,18 +57,15 @@ async def measure(empty: str, full: str, count: int) -> None:
     await tick_all(full, count, now + DAY_MS / 1000)
 
 
+def report(kind: str, stores: Iterator[str], options: argparse.Namespace) -> None:
+    print(f"| {kind} | None | Many | Change |\n| --- | --- | --- | --- |")
+    asyncio.run(measure(next(stores), next(stores), round(SCHEDULES * options.scale)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.schedules", description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="0.1 sets a tenth of the schedules")
-    parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL in place of SQLite")
-    arguments = parser.parse_args()
-    print(f"| {'PostgreSQL' if arguments.postgres else 'SQLite'} | None | Many | Change |\n| --- | --- | --- | --- |")
-    with ExitStack() as stack:
-        if arguments.postgres:
-            prefix = f"{stack.enter_context(Postgres()).url}?schema="
-        else:
-            prefix = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='spectre-schedules-'))}/"
-        asyncio.run(measure(f"{prefix}empty", f"{prefix}crowded", round(SCHEDULES * arguments.scale)))
+    run_reports(parser, {"schedules": report})
 
 
 if __name__ == "__main__":

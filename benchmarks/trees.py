@@ -5,17 +5,15 @@ import asyncio
 import multiprocessing
 import resource
 import sys
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import count
 from multiprocessing.synchronize import Barrier, Event
 from time import perf_counter, process_time
 from typing import NamedTuple
 
+from benchmarks.stores import run_reports
 from spectre import Agent, AsyncRuntime, Skill
 from tests.support.building import call
-from tests.support.postgres import Postgres
 from tests.trees.building import gives, run_each, skill, work
 
 SLOTS = 5
@@ -113,21 +111,24 @@ def report_cost(name: str, store: str, shape: Shape) -> Cost:
     return cost
 
 
-def report_growth(name: str, stores: Iterator[str], size: int) -> None:
+def report_growth(name: str, stores: Iterator[str], options: argparse.Namespace) -> None:
     """The medians of three rounds, since the machine's speed drifts."""
+    size = options.size
     rounds = [[report_cost(name, next(stores), Shape(children)) for children in (size // 10, size)] for _ in range(3)]
     small, large = (sorted(costs)[1] for costs in zip(*rounds, strict=True))
     time, processor = large.seconds / small.seconds, large.processor_seconds / small.processor_seconds
     print(f"{name}: ten times the children take {time:.1f} times as long, and {processor:.1f} times the processor")
 
 
-def report_memory(name: str, stores: Iterator[str], size: int) -> None:
+def report_memory(name: str, stores: Iterator[str], options: argparse.Namespace) -> None:
     """The smaller tree again, with more children at a time and then with larger results."""
+    size = options.size
     for shape in (Shape(size // 10, concurrency=1_000), Shape(size // 10, result_bytes=10_000)):
         report_cost(name, next(stores), shape)
 
 
-def report_sharing(name: str, stores: Iterator[str], size: int) -> None:
+def report_sharing(name: str, stores: Iterator[str], options: argparse.Namespace) -> None:
+    size = options.size
     one, four = (asyncio.run(share(next(stores), workers, size // 50 * workers)) for workers in (1, 4))
     print(f"{name}: one worker runs {one:.1f} children a second and four {four:.1f}, {four / one:.2f} times as many")
 
@@ -138,15 +139,7 @@ REPORTS = {"growth": report_growth, "memory": report_memory, "sharing": report_s
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.trees", description=__doc__)
     parser.add_argument("--size", type=int, default=10_000, help="the children of the largest tree")
-    parser.add_argument("--only", choices=REPORTS)
-    parser.add_argument("--store", choices=["SQLite", "PostgreSQL"])
-    options = parser.parse_args()
-    for name in [options.store] if options.store else ["SQLite", "PostgreSQL"]:
-        with tempfile.TemporaryDirectory() if name == "SQLite" else Postgres() as place:
-            pattern = f"{place}/{{}}.db" if name == "SQLite" else f"{place.url}?schema=tree{{}}"
-            stores = map(pattern.format, count())
-            for report in [REPORTS[options.only]] if options.only else REPORTS.values():
-                report(name, stores, options.size)
+    run_reports(parser, REPORTS)
 
 
 if __name__ == "__main__":

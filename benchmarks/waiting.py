@@ -2,17 +2,15 @@
 
 import argparse
 import asyncio
-import tempfile
-from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from statistics import median
 from time import perf_counter, process_time
 from typing import Any
 
 from benchmarks.growth import Row, add_one, agent_with, check, compared, counting, peak_mb
+from benchmarks.stores import run_reports
 from spectre import AsyncRuntime, Program
-from tests.support.postgres import Postgres
 
 WAITING, FEW_ITEMS, MANY_ITEMS, BACKLOG = 100_000, 1_000, 10_000, 200
 LANES, ROUNDS, WEEK_MS = 100, 5, 7 * 86_400_000
@@ -120,18 +118,15 @@ async def measure(empty: str, full: str, scale: float) -> None:
     show(compared(f"An `each` of {few:,} and {many:,} items", *seconds, "s"))
 
 
+def report(kind: str, stores: Iterator[str], options: argparse.Namespace) -> None:
+    print(f"| {kind} | Small | Large | Change |\n| --- | --- | --- | --- |")
+    asyncio.run(measure(next(stores), next(stores), options.scale))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.waiting", description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="up to 1; 0.1 runs a tenth of the loops and items")
-    parser.add_argument("--postgres", action="store_true", help="use a throwaway PostgreSQL in place of SQLite")
-    arguments = parser.parse_args()
-    print(f"| {'PostgreSQL' if arguments.postgres else 'SQLite'} | Small | Large | Change |\n| --- | --- | --- | --- |")
-    with ExitStack() as stack:
-        if arguments.postgres:
-            prefix = f"{stack.enter_context(Postgres()).url}?schema="
-        else:
-            prefix = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='spectre-waiting-'))}/"
-        asyncio.run(measure(f"{prefix}empty", f"{prefix}crowded", arguments.scale))
+    run_reports(parser, {"waiting": report})
 
 
 if __name__ == "__main__":
