@@ -1,13 +1,27 @@
+import gc
 import os
 import secrets
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.postgres import Postgres, find_binaries
+from tests.support.postgres import find_binaries, quick_postgres
+from tests.support.scratch import scratch_root
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", scratch_root())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the tests last to the end, so the garbage collector need not go through them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_sessionfinish(session):
@@ -21,7 +35,7 @@ def pytest_sessionfinish(session):
 def postgres():
     if find_binaries() is None:
         pytest.skip("PostgreSQL's initdb is not installed")
-    with Postgres() as server:
+    with quick_postgres() as server:
         yield server
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from functools import cache
 
 import pytest
 
@@ -69,6 +70,7 @@ _PROGRAMS = [
 ]
 
 
+@cache
 def skill(version, id="planner"):
     return Skill.from_data({"id": id, "version": version, "programs": _PROGRAMS})
 

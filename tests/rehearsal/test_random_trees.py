@@ -20,14 +20,25 @@ from tests.rehearsal.varied import make_agent, random_input, random_trees, run_l
 
 AGENT = make_agent()
 HOST = Host(AGENT, AGENT.authority)
-SKILL, ROOTS = random_trees(Random(7), 30)
 
 
 @pytest.fixture(scope="module")
-def trees():
+def grown():
+    """A Skill, and the ids of its Works that run children."""
+    return random_trees(Random(7), 30)
+
+
+@pytest.fixture(scope="module")
+def skill(grown):
+    return grown[0]
+
+
+@pytest.fixture(scope="module")
+def trees(grown):
+    skill, roots = grown
     rng, found = Random(6), []
-    for program in [SKILL.programs[id] for id in ROOTS] * 4:
-        works = child_works(program, [SKILL], AGENT.authority, AGENT, {})
+    for program in [skill.programs[id] for id in roots] * 4:
+        works = child_works(program, [skill], AGENT.authority, AGENT, {})
         started = Started(rng.randrange(2**41), ENGINE, str(len(found)), works.budget(works.root), random_input(rng))
         found.append(random_tree(works, started, AGENT, rng))
     return found
@@ -38,22 +49,22 @@ def recordings_of(tree):
 
 
 @pytest.mark.parametrize("agent", [None, AGENT], ids=["alone", "with an Agent"])
-def test_any_tree_rehearses_to_its_own_end(trees, agent):
+def test_any_tree_rehearses_to_its_own_end(skill, trees, agent):
     for root, *descendants in trees:
         recordings = recordings_of([root, *descendants])
         Random(0).shuffle(recordings)
-        report = rehearse(SKILL, root.loop.input, recordings, work_id=root.program.id, agent=agent)
+        report = rehearse(skill, root.loop.input, recordings, work_id=root.program.id, agent=agent)
         assert (report.status, report.final_state_digest) == (root.loop.end, digest(root.loop.state.value))
         assert sum(entry["kind"] == "intent" for entry in report.trace) == root.loop.attempts
         ends = {entry["within"]: entry["kind"] for entry in report.trace if "within" in entry}
         assert ends == {each.id: each.loop.end for each in descendants}
 
 
-def test_any_tree_replays_as_the_same_under_its_own_works(trees):
+def test_any_tree_replays_as_the_same_under_its_own_works(skill, trees):
     for root, *descendants in trees:
         programs = {"old": root.program, "new": root.program, "reworded": frozenset(), "works": root.works}
         unchanged = ProgramChange(**programs, limits=root.loop.limits, host=HOST, computed={})
-        past = [PastLoop(each.program, each.program, each.journal, NAMED, HOST, each.id, SKILL) for each in descendants]
+        past = [PastLoop(each.program, each.program, each.journal, NAMED, HOST, each.id, skill) for each in descendants]
         past.append(PastLoop(root.program, root.program, root.journal, NAMED, HOST))
         assert compare(unchanged, past) == ((), None)
 
@@ -79,7 +90,7 @@ def test_the_trees_hold_races_stops_short_budgets_and_grandchildren(trees):
     assert codes >= {"child_stopped", "budget_exhausted", "invalid_input"}
 
 
-def test_mutated_recordings_of_trees_rehearse_or_are_refused_by_name(trees):
+def test_mutated_recordings_of_trees_rehearse_or_are_refused_by_name(skill, trees):
     rng, verdicts = Random(7), set()
     for tree in trees * 2:
         recordings = recordings_of(tree)
@@ -89,22 +100,23 @@ def test_mutated_recordings_of_trees_rehearse_or_are_refused_by_name(trees):
         if recordings:
             mutate(rng, recordings)
         try:
-            verdicts.add(rehearse(SKILL, tree[0].loop.input, recordings, work_id=tree[0].program.id).status)
+            verdicts.add(rehearse(skill, tree[0].loop.input, recordings, work_id=tree[0].program.id).status)
         except Invalid as error:
             verdicts.add(error.code)
     refusals = {f"{fault}_recording" for fault in ("missing", "extra", "ambiguous", "malformed")}
     assert verdicts - {"completed", "failed", "stopped", "blocked"} == refusals
 
 
-def test_real_trees_rehearse_and_replay_as_they_went(store):
-    finished, calls = asyncio.run(run_loops(store, SKILL, 16, seed=6, works=ROOTS)), []
+def test_real_trees_rehearse_and_replay_as_they_went(grown, store):
+    skill, roots = grown
+    finished, calls = asyncio.run(run_loops(store, skill, 16, seed=6, works=roots)), []
     for view, recordings in finished:
-        report = rehearse(SKILL, view.input, recordings, work_id=view.work)
+        report = rehearse(skill, view.input, recordings, work_id=view.work)
         assert (report.status, report.final_state_digest) == (view.status, digest(view.state))
         assert sum(entry["kind"] == "intent" for entry in report.trace) == view.usage.attempts
     assert sum(each["kind"] == "child" for _, recordings in finished for each in recordings) > 5
     with Runtime(untouchable_agent(calls), store, drive="none") as runtime:
-        report = runtime.replay(SKILL)
+        report = runtime.replay(skill)
         assert (report.same, report.changed, report.needs_live) == (16, [], [])
         assert runtime.replay(random_trees(Random(7), 30)[0]).total == 16
     assert calls == []

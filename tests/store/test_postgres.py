@@ -14,7 +14,7 @@ from spectre.store import leases, loops
 from spectre.store import postgres as dialect
 from tests.store.support import ONE_STEP, noting, opened, sql, transact, until
 from tests.support.building import call, eventually, program, reaches
-from tests.support.postgres import Postgres, free_port
+from tests.support.postgres import free_port, quick_postgres
 
 
 def test_recovery_goes_on_when_the_connection_drops_halfway(proxy, entrance, schema):
@@ -160,7 +160,7 @@ def test_a_restart_costs_one_failed_try_however_many_connections_were_open(postg
             for _ in range(6):
                 assert await store.database.run(lambda tx: tx.rows("SELECT 1"), write=False) == [(1,)]
 
-    with Postgres(fsync="off") as server:
+    with quick_postgres() as server:
         asyncio.run(restart(server))
 
 

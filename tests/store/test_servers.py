@@ -12,7 +12,7 @@ from spectre import AsyncRuntime, Invalid, Runtime, StoreUnavailable
 from spectre.store import postgres as dialect
 from tests.store.support import ONE_STEP, noting, opened, sql, until
 from tests.support.building import call, program
-from tests.support.postgres import Postgres
+from tests.support.postgres import quick_postgres
 
 NAME = "naïve-注文-🙂"
 
@@ -67,9 +67,9 @@ def test_a_server_that_is_too_old_is_named(postgres_store, monkeypatch):
 
 
 def test_of_several_hosts_the_primary_is_used_and_a_lone_standby_can_be_read():
-    with Postgres(fsync="off") as primary:
+    with quick_postgres() as primary:
         Runtime(None, primary.url).close()
-        with Postgres(standby_of=primary, fsync="off") as standby:
+        with quick_postgres(standby_of=primary) as standby:
             both = f"postgresql://spectre@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/postgres"
             with Runtime(None, standby.url) as reader:
                 assert not reader.loops()

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.support.scratch import scratch_root
+
 
 def find_binaries():
     """The folder that holds initdb, or None."""
@@ -22,10 +24,10 @@ def free_port():
 
 
 class Postgres:
-    def __init__(self, standby_of=None, **settings):
+    def __init__(self, standby_of=None, root=None, **settings):
         self.standby_of = standby_of
         self.binaries = find_binaries()
-        self.folder = Path(tempfile.mkdtemp(prefix="spectre-pg-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="spectre-pg-", dir=root))
         self.user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
         self.port = free_port()
         self.url = f"postgresql://spectre@127.0.0.1:{self.port}/postgres"
@@ -59,3 +61,8 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [self.binaries / program, *arguments, "-D", self.folder / "data"]
         subprocess.run(command, check=True, user=self.user, cwd=self.folder, stdout=subprocess.DEVNULL)
+
+
+def quick_postgres(**settings):
+    """A server that waits for no disk, which loses nothing while the machine stays up. It is not for benchmarks."""
+    return Postgres(root=scratch_root(), fsync="off", full_page_writes="off", **settings)
