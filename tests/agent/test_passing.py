@@ -33,7 +33,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
-from spectre import Agent, Invalid, Runtime
+from spectre import Agent, Invalid, Runtime, Skill
 from spectre.values.meter import Meter, TooCostly
 from tests.agent.passing import ONE_STEP, pass_on
 from tests.support.building import call, program
@@ -228,6 +228,47 @@ def test_a_result_is_followed_to_the_step_that_takes_it(nodes):
 )
 def test_a_field_may_be_excluded_where_no_later_step_takes_its_type_from_the_result(nodes, takes):
     passed = pass_on(Plan, Plan(dry_run=True), program(*nodes), takes)
+    assert (len(passed.arrived), passed.error, passed.told) == (1, None, [])
+
+
+HELPERS = """
+def _gives(n): return give(n)
+def _gives_on(n): return each(_gives, [n])[0]
+def _takes(it): return take(it)
+def _takes_on(it): return each(_takes, [it])
+def _ignores(it): return 1
+def _names(n): return give(n).name
+"""
+
+
+def in_a_tree(body):
+    used = [line for line in HELPERS.split("\n")[1:-1] if line[4 : line.index("(")].removesuffix("_on") in body]
+    return Skill.from_script("\n".join([f"def it():\n    {body}", *used]), id="it")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "each(_takes, [give(1)])",
+        "each(_takes_on, [give(1)])",
+        "take(each(_gives, [1])[0])",
+        "take(parallel(_gives_on(1), _gives_on(2))[0])",
+        "each(_takes, each(_gives, [1]))",
+    ],
+)
+def test_a_result_is_followed_into_a_child_and_out_of_one(body):
+    passed = pass_on(Plan, Plan(dry_run=True), in_a_tree(body))
+    assert passed.arrived == [] and "result.dry_run: " in passed.error
+    assert any("'dry_run'" in message for message in passed.told)
+    assert pass_on(Plan, Plan(), in_a_tree(body)).arrived == [Plan()]
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["each(_ignores, [give(1)]); take({})", "take({'name': each(_names, [1])[0]})", "each(_gives, [1]); take({})"],
+)
+def test_a_field_may_be_excluded_where_no_other_loop_takes_its_type_from_the_result(body):
+    passed = pass_on(Plan, Plan(dry_run=True), in_a_tree(body))
     assert (len(passed.arrived), passed.error, passed.told) == (1, None, [])
 
 

@@ -1,7 +1,7 @@
 """A registered operation: the host's function, with its contract."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from copy import copy
 from decimal import Decimal
 from functools import update_wrapper
@@ -9,12 +9,10 @@ from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar
 
 from spectre.agent.callee import Callee
 from spectre.agent.hints import Domain, Mode, declared_type
-from spectre.analysis.passing import types_passed_on
 from spectre.contracts.authority import SIDE_EFFECTS, SideEffect
 from spectre.contracts.operations import DEFAULT_TIMEOUT_MS, SKILL_STATE_ACCESS, Contract, Retry, SkillStateAccess
 from spectre.contracts.rates import Throttle
 from spectre.errors import Invalid, join, nearest
-from spectre.program.program import Program
 from spectre.values.caching import cached_property
 from spectre.values.cost import to_cost
 from spectre.values.fields import one_of
@@ -23,7 +21,7 @@ from spectre.values.portable import Value, check_integer, check_name
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
-_PROGRAMS_REMEMBERED = 1_000
+_WORKS_REMEMBERED = 1_000
 
 
 class Options(TypedDict, total=False):
@@ -60,7 +58,7 @@ class Operation(Generic[P, R]):
             for side in ("input", "output")
         )
         self._passed_on: frozenset[str] = frozenset()
-        self._passed_on_by_program: dict[str, frozenset[str]] = {}
+        self._passed_on_by_work: dict[Hashable, frozenset[str]] = {}
         self._domain = Domain(options["domain"]) if "domain" in options else None
         side_effect = one_of(SIDE_EFFECTS)(side_effect, join(name, "side_effect"))
         retry = options.get("retry") or Retry(3 if cognitive or side_effect in ("idempotent", "reconcilable") else 1)
@@ -126,15 +124,15 @@ class Operation(Generic[P, R]):
         schema: dict[str, Value] = self.output.schema(mode)
         return schema | {"enum": self._domain.values} if self._domain else schema
 
-    def within(self, program: Program, contracts: Mapping[str, Contract]) -> Self:
-        """The operation as it serves a Program, where a result that is passed on must arrive equal."""
+    def within(self, work: Hashable, find_passed_on: Callable[[], frozenset[str]]) -> Self:
+        """The operation as it serves a Work, where the types of a result that are passed on must arrive equal."""
         if not self.contract.inexact_output_types:
             return self
-        known = self._passed_on_by_program
-        if (passed_on := known.get(program.digest)) is None:
-            if len(known) >= _PROGRAMS_REMEMBERED:
+        known = self._passed_on_by_work
+        if (passed_on := known.get(work)) is None:
+            if len(known) >= _WORKS_REMEMBERED:
                 known.clear()
-            passed_on = known[program.digest] = types_passed_on(program, contracts, self.name)
+            passed_on = known[work] = find_passed_on()
         bound = copy(self)
         bound._passed_on = passed_on
         return bound

@@ -39,7 +39,7 @@ def check_program(
     check_data_flow(program, whole, contracts, callees, problems, warnings, naming)
     if not (works.is_sound(name) and works.operations(name) <= contracts.keys()):
         return None
-    check_passing(program, contracts, warnings)
+    check_passing(works, name, contracts, warnings)
     worst = works.worst(name, contracts, whole)
     check_calls(program, worst, authority, problems)
     check_limited_names(program, contracts, authority, warnings)

@@ -104,6 +104,16 @@ class Works:
                 problems.add(self.programs[name].places[node.id], "too_many_loops", message)
 
     @cached_property
+    def callers(self) -> dict[WorkName, list[tuple[WorkName, Node]]]:
+        """The nodes of sound Works that run each Work."""
+        found: dict[WorkName, list[tuple[WorkName, Node]]] = {}
+        for caller in (name for name in self.programs if self._links[name] and self.is_sound(name)):
+            for node in self.programs[caller].nodes.values():
+                for callee in self.callees(caller, [node]).values():
+                    found.setdefault(callee, []).append((caller, node))
+        return found
+
+    @cached_property
     def _links(self) -> dict[WorkName, list[WorkName]]:
         return {name: list(self.callees(name).values()) for name in self.programs}
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from spectre.agent.agent import Agent
 from spectre.agent.operation import Operation
 from spectre.analysis.bindings import misuse
+from spectre.analysis.passing import types_passed_on
 from spectre.contracts.authority import MAX_JOURNAL_BYTES, NO_FORMULAS
 from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
@@ -178,7 +179,10 @@ class Dispatcher:
         return self.binding(loop, item).prepare
 
     def _bind(self, node: CallNode) -> Binding:
-        operation = self._agent.find(node.operation_ref).within(self._program, self._agent.contracts)
+        row = self._stored.row
+        operation = self._agent.find(node.operation_ref).within(
+            (row.definition_ref, row.skill_id, row.work, row.is_child), partial(self._passed_on, node.operation_ref)
+        )
         contract = operation.contract
         prepare: Callable[[Value], Any] = (
             partial(self._request, node) if isinstance(node, Infer) else operation.input.load
@@ -192,6 +196,10 @@ class Dispatcher:
             prepare = partial(self._under_rules, rules, operation, prepare)
         takes_turns = bool(operation.throttle or operation.is_paid or contract.skill_state == "write")
         return Binding(operation, contract.terms(node), prepare, takes_turns)
+
+    def _passed_on(self, operation: str) -> frozenset[str]:
+        row, works = self._stored.row, self._stored.definition.tree
+        return types_passed_on(works, f"{row.skill_id}/{row.work}", self._agent.contracts, operation, row.is_child)
 
     def _rules_on(self, operation: str) -> CallRules | None:
         """The Agent's as they stand now, with those that the loop began under."""
