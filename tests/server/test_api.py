@@ -11,6 +11,7 @@ from spectre import AsyncRuntime, Quota, Runtime, Skill
 from spectre.server import create_app
 from spectre.server.urls import to_segment
 from spectre.values.portable import MIB
+from tests.rules.bank import RULES, bank, script
 from tests.server.desk import BEARER, OPT_INS, SKILL, TOKEN, make_agent
 from tests.support.building import reaches
 
@@ -224,6 +225,24 @@ def test_schedules_are_read_freely_and_changed_only_where_allowed(runtime, clien
     )
     assert allowed.delete(nightly).json() == {"removed": "night/ly"}
     assert refusal(client.get(nightly)) == (404, "unknown_schedule")
+
+
+@pytest.mark.parametrize(("answer", "status"), [("approve", "completed"), ("reject", "failed")])
+def test_a_held_call_is_answered_only_by_a_caller_who_may_approve(answer, status):
+    def authorize(request, instance, action):
+        return "ann" if action != "approve" or "x-approver" in request.headers else None
+
+    with Runtime(bank([], **RULES), ":memory:") as runtime:
+        client, acme = TestClient(create_app(runtime, authorize=authorize)), runtime.instance("acme")
+        acme.run(script("def it():\n    pay(amountCents=500)"), id="it")
+        (held,) = client.get(f"{ACME}/loops?awaiting_signal=true").json()["loops"]
+        assert held["waiting"]["calls"][0]["input"]["cents"] == 500
+        route, body = f"{ACME}/loops/it/{answer}", {"wait_id": held["waiting"]["wait_id"]}
+        assert client.post(route, json=body).status_code == 403
+        client.headers["x-approver"] = "yes"
+        assert refusal(client.post(route, json={"wait_id": "another"})) == (409, "wait_over")
+        assert client.post(route, json=body).status_code == 200
+        assert acme.wait_loop("it").status == status and "ann" in [entry.by for entry in acme.history("it")]
 
 
 def test_a_quota_is_read_by_anyone_who_may_read_and_set_only_once_allowed(runtime, client, acme):

@@ -18,6 +18,17 @@ def start(shop, *works, input=None, **options):
     return shop.run(skill(*works), input, work_id=works[0]["id"], id="root", **options)
 
 
+@pytest.mark.parametrize("concurrency", [1, 10])
+def test_what_a_loop_may_store_is_shared_with_its_children(shop, store, concurrency):
+    repeat = {"id": "again", "kind": "repeat", "body": "pay", "next": "done", "max_iterations": 5}
+    child = work("child", repeat, call("pay", "pay", "again", input="input"), gives(True))
+    main = work("main", run_each("all", "child", concurrency=concurrency), gives(True))
+    view = start(shop, main, child, input=["x" * 2_000] * 40, authority=Authority(max_journal_bytes=200_000))
+    ((stored,),) = sql(store, "SELECT SUM(length(body)) FROM spectre.journals")
+    assert (view.status, view.error.code) == ("failed", "journal_too_large")
+    assert 100_000 < stored < 240_000  # all of it would take over 500,000
+
+
 def test_a_step_runs_a_work_as_a_child(shop, calls, store):
     view = start(shop, work("main", run("a", "pay", "b"), run("b", "pay"), gives()), PAY, input="x")
     assert (view.output, view.children, calls) == ("x", {"completed": 2}, [("pay", "x")] * 2)
