@@ -102,6 +102,14 @@ def test_an_old_process_may_start_the_loop_of_a_definition_that_a_new_one_publis
     assert calls == ["air"]
 
 
+def test_a_damaged_record_of_input_types_stops_no_loop(sqlite_store):
+    agent, _ = shipping("road")
+    with Runtime(agent, sqlite_store) as runtime:
+        runtime.instance().run(SHIP, {"way": "road"})
+        sql(sqlite_store, "UPDATE spectre.input_types SET body = ?", b'{"ship": ')
+        assert runtime.instance().run(SHIP, {"way": "air"}, timeout=60).error.code == "invalid_input"
+
+
 def test_after_a_type_is_narrowed_a_new_loop_with_the_old_input_fails(store):
     (old, _), (new, _), clock = shipping("road", "air"), shipping("road"), Clock()
     with Runtime(old, store, clock=clock) as runtime:

@@ -38,12 +38,18 @@ def _fingerprint(operation: str, written: Value, shown: Value) -> str:
     return digest_of([operation, written, shown])[:32]
 
 
+def approval_of(loop: Loop, item: int, written: Value) -> HeldCall | None:
+    """The item's call as it was approved, unless what the author gives it has changed since."""
+    seen = loop.approved.get(item)
+    return seen if seen and seen.fingerprint == _fingerprint(seen.operation, written, seen.input) else None
+
+
 def let_through(loop: Loop, item: int, written: Value, held: Unapproved) -> Any:
     """The argument that an approval covers, or else an `Unapproved`."""
-    call, seen = replace(held.call, item=item), loop.approved.get(item)
+    call = replace(held.call, item=item)
     if is_approved(loop, call):
         return held.argument
-    if held.again and seen and seen.fingerprint == _fingerprint(call.operation, written, seen.input):
+    if held.again and (seen := approval_of(loop, item, written)):
         if type(remade := held.again(seen.input)) is not Unapproved:
             return remade
         if is_approved(loop, replace(remade.call, item=item)):

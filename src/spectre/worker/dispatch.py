@@ -16,7 +16,7 @@ from spectre.contracts.authority import MAX_JOURNAL_BYTES, NO_FORMULAS
 from spectre.contracts.inference import InferenceRequest, Plan
 from spectre.contracts.operations import Terms
 from spectre.contracts.rules import CallRules
-from spectre.engine.approvals import Unapproved, held_call
+from spectre.engine.approvals import Unapproved, approval_of, held_call
 from spectre.engine.computing import compute, identity, surroundings_of
 from spectre.engine.controls import journal_full
 from spectre.engine.events import Computed, Intent, Refused, Requested, Spawned, Unfunded
@@ -163,9 +163,13 @@ class Dispatcher:
 
     async def argument(self, loop: Loop, item: int) -> Any:
         """A fresh argument for a visit that already has its intent."""
-        declared, seen = self.operation(loop, item).input, loop.approved.get(item)
-        load = partial(declared.load_as_shown, shown=seen.input) if seen else declared.load
-        return await self._sidelane.run(self.account(), lambda: load(input_of(self._program, loop, item)))
+        declared = self.operation(loop, item).input
+
+        def load() -> Any:
+            seen = approval_of(loop, item, value := input_of(self._program, loop, item))
+            return declared.load_as_shown(value, seen.input) if seen else declared.load(value)
+
+        return await self._sidelane.run(self.account(), load)
 
     async def fits_only_another(self, loop: Loop, item: int, others: list[bytes]) -> bool:
         fits = partial(fits_only_another, self.operation(loop, item), others)
