@@ -123,3 +123,18 @@ def test_a_loop_keeps_the_lines_of_the_text_that_it_began_with(spectre):
 def test_a_program_has_neither_lines_nor_variables(spectre):
     view = spectre("run", "refund.yaml", *order("A-17"), "--id", "r", "--json").data
     assert not {"line", "variables"} & {*view, *spectre("history", "r", "--json").data[0]}
+
+
+def test_what_a_shorthand_needs_is_not_shown_as_a_variable(spectre):
+    lines = ["seen = Counter()", "for text in map(str, [1]):", "    seen[text] += 1", "wait('go')", "return seen"]
+    Path("tally.py").write_text("def tally():\n    " + "\n    ".join(lines))
+    spectre("run", "tally.py", "--id", "t", status=3)
+    assert spectre("show", "t", "--json").data["variables"] == {"seen": {"1": 1}, "text": "1"}
+
+
+def test_replay_names_the_lines_where_a_changed_script_goes_another_way(spectre):
+    source = "def size(n: int = 5):\n    if n > 3:\n        return 'large'\n    return 'small'\n"
+    Path("size.py").write_text(source)
+    spectre("run", "size.py")
+    Path("size.py").write_text(source.replace("3", "9"))
+    assert "was to line 3, now to line 4" in spectre("replay", "size.py", status=1).out

@@ -1,5 +1,6 @@
 """Random scripts. Most are well typed, so that they run far; some of their expressions raise."""
 
+import itertools
 import random
 import re
 
@@ -219,6 +220,7 @@ def _pick(x, y=1):
 class Generator:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        self.numbers = itertools.count()
         self.shares = seed % 4 == 0
         self.has_helper, self.has_shorthands = False, seed % 4 in (1, 2)
         self.deepest = self.random.choice([1, 1, 2, 2, 2, 3])  # most of a deep script never runs
@@ -261,7 +263,7 @@ class Generator:
         if self.shares:
             return [expand("for {shared} in {held}:" if roll < 0.93 else "for _ in range(2):"), *block(True)]
         if self.has_shorthands and depth < 2 and chance.random() < 0.15:
-            return expand(chance.choice(PIECES)).replace("NAME", f"part{chance.randrange(1_000)}").split("\n")
+            return expand(chance.choice(PIECES)).replace("NAME", f"piece{next(self.numbers)}").split("\n")
         if depth >= self.deepest or roll < 0.5:
             line = expand("{simple}")
             return ["try:", f"    {line}", "except Exception:", "    b = 1"] if chance.random() < 0.3 else [line]

@@ -75,9 +75,10 @@ INPUT = {"x": "a", "xs": ["lost", *(f"order-{at}" for at in range(30))]}
 
 
 @pytest.fixture
-def cost_of(tmp_path):
+def cost_of(tmp_path, monkeypatch):
     """What a run did, with its commits and the bytes of its journal."""
     agent = make_shop(reading="idempotent")  # timing decides how many calls with no effect share a commit
+    monkeypatch.setattr("spectre.worker.draft.BATCH_MS", 60_000)  # so that a slow machine commits no sooner
     path = tmp_path / "spectre.db"
 
     def measure(work, input=INPUT):

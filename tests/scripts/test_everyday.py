@@ -70,6 +70,10 @@ rows = records()\nfor c in rows: c["n"] = 1\nreturn sorted(rows, key=lambda c: c
 log(1); log(2); return first(*[flaky(e) for e in given]), first(*(add(a=e, b=n) for e in given[:5] if e))
 def half(e): return flaky(e) * price\nlog(1); log(2); return first(half, given, max_items=20), first(lambda e: log(e * 2), [price])
 try: first(number, given[:0])\nexcept ValueError: return first(number, numbers() + [1])
+rows = [{"n": 1}, {"n": 2}]; rows[0]["n"] = 3; return first(*[number(r.n) for r in rows])
+rows = records()\nfor r in rows: r["n"] = 7\nfor e in given:\n    r = record(e); log(r)\nreturn rows
+a, b = map(int, str(number(1) + 10)); return a + b
+from collections import defaultdict; t = defaultdict(int); t["a"] += 2; t["b"] += 1; del t["a"]; return sorted(t, key=lambda k: t[k])
 S = {"yes": int, "no": int}\ndef main(): return wait_any(S)
 N = int | None\nM = N\ndef main(): return wait("a", M), _h(1)\ndef _h(e: list[N]): return e
 for at in range(2): log(wait("a", int, timeout=5, continues=at > 0))
@@ -90,6 +94,10 @@ def test_it_does_what_python_does(text):
         ("for y in itertools.pairwise(xs):\n    «xs.append(y)", "for x in list(items)"),
         ("for y in «itertools.chain(xs, xs):\n    echo(y)", "put list(...) around it"),
         ("rows = [[1], [2]]\nfor a, b in itertools.pairwise(rows):\n    «b.append(1)\nreturn rows", "in place"),
+        (
+            "g = {'a': []}\nfor v in g.values():\n    «v.append(1)\n    «g.setdefault(x, [])\nreturn g",
+            ["in place", "while a loop goes through it"],
+        ),
         ("c = Counter(xs)\nd = «c\nreturn d[x]", "put dict(...) around it"),
         ("c = Counter(xs)\n«c.update(xs)", "counts[key] += 1"),
         ("def main(): return _h()\ndef _h():\n    d = defaultdict(int)\n    return «d", "dict(...)"),
@@ -107,7 +115,7 @@ def test_it_does_what_python_does(text):
     ],
 )
 def test_what_would_differ_is_refused(text, words):
-    assert_told(text, [words])
+    assert_told(text, [words] if isinstance(words, str) else words)
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,8 @@ def _other_paths(past: dict[Owner, _Run], present: dict[Owner, _Run], is_cut_sho
 
 
 def _way(node: str | None, run: _Run, owner: Owner) -> str:
-    return (f"to {quote(node)}" if node else "ends") + (f" in {quote(run.program.id)}" if owner else "")
+    where = f"line {run.program.lines[node]}" if node and node in run.program.lines else quote(node or "")
+    return (f"to {where}" if node else "ends") + (f" in {quote(run.program.id)}" if owner else "")
 
 
 def _other_effects(past: dict[Owner, _Run], present: dict[Owner, _Run]) -> Iterator[Difference]:

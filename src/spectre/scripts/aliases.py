@@ -102,6 +102,7 @@ def rewrite_aliases(module: Module, refused_lines: Collection[int] = ()) -> bool
                 rewritten.append(_rewrite_assignment(scope.binder, scope.name, code, own))
             elif isinstance(scope.binder, ast.For) and has_builtins:
                 rewritten.append(_rewrite_loop(scope.binder, scope.name, own, function))
+        function.made_up |= {name for name in bound_in(function.syntax) if not name.isidentifier()}
     return any(rewritten)
 
 
@@ -295,6 +296,9 @@ def _rewrite_loop(loop: ast.For, name: str, own: Collection[str], function: Func
     is_static = all(isinstance(each, ast.Constant) or getattr(each, "id", "a").startswith("(") for each in fixed)
     if not (root in own and is_static and name not in named and _stays(loop.body, name, root, len(steps) + 1)):
         return False
+    calls = [_path(node) for node in _nodes(loop.body) if isinstance(node, ast.Call)]
+    if (root, len(steps) + 1) in [(whole, len(path)) for whole, path in calls]:
+        return False  # a `setdefault` may add a key, which Python refuses while it goes through the dict
     _replace(loop.body, name, ast.Subscript(owner, ast.Name(key, ast.Load()), ast.Load()))
     if owner is source:
         function.indexed[loop] = owner
@@ -317,7 +321,7 @@ def _called(function: str, argument: ast.expr) -> ast.Call:
 
 
 def _key_name(name: str, position: int) -> str:
-    """It is no identifier, which makes it a temporary. Its marks tell it from the other keys of that name."""
+    """It is no identifier, so no author has it. Its marks tell it from the other keys of that name."""
     return f"(key of {name})" + "'" * position
 
 

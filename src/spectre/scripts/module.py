@@ -25,6 +25,8 @@ class Function:
     """The names that it may change in place, itself or through a `def`."""
     kept_errors: set[str] = field(default_factory=set)
     """The names that it gives caught errors, and nothing else but None."""
+    made_up: set[str] = field(default_factory=set)
+    """The names that rewriting gave it. They are temporaries."""
     indexed: dict[ast.For, ast.expr] = field(default_factory=dict)
     """The loops that were rewritten to go through positions, each with what must then be a list."""
     operations: int = 0

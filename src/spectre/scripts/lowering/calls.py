@@ -186,7 +186,7 @@ def frame_for(function: Function, owner: str | None) -> Frame:
     charge(len(function.bindings) * _PARAMETER_COST)
     starred = filter(None, [function.syntax.args.vararg, function.syntax.args.kwarg])
     names: dict[str, Variable | Node] = {parameter.arg: REFUSED for parameter in starred}
-    names |= {name: Variable(name, owner if name.isidentifier() else "") for name in function.bindings}
+    names |= {name: Variable(name, "" if name in function.made_up else owner) for name in function.bindings}
     names |= {name: Caught(name, Variable(name, owner), Place(1, 1)) for name in function.kept_errors}
     return Frame(function, ChainMap(names))
 

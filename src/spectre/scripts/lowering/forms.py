@@ -167,17 +167,22 @@ def _race(build: Builder, expression: ast.Call) -> Node:
         return REFUSED
     items, most = _racers(build, expression, given)
     kept = build.saved(items)
-    if (request := _request_for_item(build, given["function"], "first")) is None:
+    if (request := _request_for_item(build, function := given["function"], "first")) is None:
         return REFUSED
     charge(len(walk(request.input)) * most**2 * _PART_COST)
-    requests = [_for_item(request, tree.Index(kept, Constant(position))) for position in range(most)]
-    result, end = build.temporary("first(...)"), build.label()
+    name = function.args.args[0].arg if isinstance(function, ast.Lambda) else "the item"
+    length, result, end = call("len", kept), build.temporary("first(...)"), build.label()
+    requests: list[calls.Request] = []
     for count in range(most + 1):
+        if count:
+            # The remainder only keeps the check from refusing a position that a short list never reaches.
+            item = build.saved(tree.Index(kept, tree.Binary("%", Constant(count - 1), length)), name)
+            requests.append(_for_item(request, item))
         exactly, more = build.label(), build.label()
-        build.decide(compare(call("len", kept), "==", Constant(count)), exactly, more)
+        build.decide(compare(length, "==", Constant(count)), exactly, more)
         build.resume(exactly)
         if count:
-            node = _add_branches(build, "first", requests[:count], [build.source.place(given["function"])] * count)
+            node = _add_branches(build, "first", requests, [build.source.place(function)] * count)
             node.writes["next"] = result
             build.guard(node, OPERATION_ERROR, *_classes(request))
             build.jump(end)
@@ -194,7 +199,7 @@ def _racers(build: Builder, expression: ast.Call, given: dict[str, ast.expr]) ->
     items, most = loops.items_of(build, given["items"], is_passed_through=False)
     bounds = [most] if most else []
     bounds += [loops.count(build, given["max_items"], _MOST_RACERS)] if "max_items" in given else []
-    bounds += [length[1]] if (length := loops.length_of(build, items)) else []
+    bounds += [length[1]] if (length := loops.length_of(build, items)) and length[1] <= _MOST_RACERS else []
     if not bounds:
         message = f"this race has no bound of its own, so it fails past {_DEFAULT_RACERS} items"
         build.source.warn(expression, f"{message}; to set one, write at_most(5, items)", "default_bound")

@@ -6,7 +6,7 @@ from spectre.errors import quote
 from spectre.formulas import tree
 from spectre.formulas.conversion import OPERATORS
 from spectre.formulas.tree import NONE, Constant, Local, Node
-from spectre.scripts.graph import REFUSED, Instruction, Read, Variable, call, can_raise, compare, record, steps_of
+from spectre.scripts.graph import REFUSED, Instruction, Read, Variable, call, can_raise, compare, record, steps_of, walk
 from spectre.scripts.lowering import comprehensions, expressions, loops
 from spectre.scripts.lowering.builder import Builder
 from spectre.scripts.names import bound_in, dotted
@@ -65,7 +65,8 @@ def _unpack(build: Builder, parts: list[ast.expr], value: Node) -> None:
         return
     items = value.items if isinstance(value, tree.Items) and value.kind != "set" and not stars else ()
     if len(given := [item for item in items if not isinstance(item, tree.Star)]) == len(items) == len(parts) > 0:
-        taken = [item if _is_fixed(item) else build.saved(item) for item in given]
+        is_direct = not build.attempts and _are_independent(build, parts, given)
+        taken = [item if is_direct or _is_fixed(item) else build.saved(item) for item in given]
     else:
         names = [part.id if isinstance(part, ast.Name) else "_" for part in inner]
         if len(set(names)) < len(names):
@@ -83,6 +84,13 @@ def _unpack(build: Builder, parts: list[ast.expr], value: Node) -> None:
         taken = [tree.Attribute(build.read(whole), name) for name in names]
     for part, item in zip(inner, taken, strict=True):
         assign(build, part, item)
+
+
+def _are_independent(build: Builder, parts: list[ast.expr], values: list[Node]) -> bool:
+    """Whether the parts are plain names that none of the values reads."""
+    variables = [build.frame.names.get(part.id) if isinstance(part, ast.Name) else None for part in parts]
+    read = {part.variable for value in values for part in walk(value) if isinstance(part, Read)}
+    return all(isinstance(variable, Variable) and variable not in read for variable in variables)
 
 
 def _is_fixed(value: Node) -> bool:

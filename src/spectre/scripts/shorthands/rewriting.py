@@ -26,5 +26,6 @@ def rewrite_shorthands(module: Module, source: Source) -> bool:
         rewrite_tallies(scope, source, used)
         move_iterators(scope)
         unfold_loops(scope)
+        module.functions[getattr(scope.root, "name", "")].made_up = scope.made_up
     roots = [scope.root for scope in scopes if scope.is_rewritten]
     return all(map(source.is_shallow, [*roots, *(constants.elts if top.is_rewritten else [])]))

@@ -88,7 +88,7 @@ class Scope:
 
     def __init__(self, root: ast.AST, module: Module) -> None:
         self.root, self.module, self.is_rewritten = root, module, False
-        self._numbers = count(1)
+        self.made_up, self._numbers = set[str](), count(1)
         self._survey()
 
     def _survey(self) -> None:
@@ -123,4 +123,5 @@ class Scope:
         """A name that nothing here has."""
         while self.is_defined(name := f"{stem}_{next(self._numbers)}") or name in self.reads:
             charge(_VISIT)
+        self.made_up.add(name)
         return name

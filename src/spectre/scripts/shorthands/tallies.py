@@ -35,9 +35,8 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
         if isinstance(target := _target_of(call, parents), ast.Name) and scope.bindings[target.id] == 1:
             uses = [*scope.reads.get(target.id, [])]
         replacements[call] = tally.plain
-        may_shrink = any(_removes(parents[use]) for use in uses)
         for use in uses:
-            if not may_shrink and _reads_a_known_key(use, parents, scope):
+            if _reads_a_known_key(use, parents, scope):
                 continue
             if found := _rewritten(use, tally, parents, scope):
                 replacements |= found
@@ -105,7 +104,8 @@ def _reads_a_known_key(use: ast.expr, parents: dict[ast.AST, ast.AST], scope: Sc
     else:
         return False
     inside = set(nodes_of(outer)) - set(nodes_of(keys))
-    return _lists_keys(keys, name, scope) and sum(binding(node) == key for node in inside) == 1
+    may_shrink = any(_removes(parents[node]) for node in inside if getattr(node, "id", "") == name)
+    return not may_shrink and _lists_keys(keys, name, scope) and sum(binding(node) == key for node in inside) == 1
 
 
 def _lists_keys(keys: ast.expr, name: str, scope: Scope) -> bool:
