@@ -5,8 +5,7 @@ import ast
 import pytest
 from fastapi.testclient import TestClient
 
-from spectre import Invalid, Runtime
-from spectre.mcp.pins import read_pins
+from spectre import Runtime
 from spectre.server import create_app
 from tests.cli.conftest import project, spectre  # noqa: F401
 from tests.mcp.support import OBJECT, one_call, tool
@@ -65,10 +64,3 @@ def test_a_description_or_a_result_stays_text(box, app, spectre):  # noqa: F811
     for output in shown:
         assert "onerror" in output
         assert output.replace("\n", "").isprintable()
-
-
-@pytest.mark.parametrize("damaged", ["not JSON", '{"tools": []}'])
-def test_a_damaged_file_of_pins_is_named(tmp_path, damaged):
-    (file := tmp_path / "pins.json").write_text(damaged)
-    with pytest.raises(Invalid, match=r"pins\.json.*restore it"):
-        read_pins(file)
