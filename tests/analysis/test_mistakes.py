@@ -140,3 +140,10 @@ def test_an_operation_with_no_input_is_told_to_take_one():
     for function in (only_context, lambda: None):
         with pytest.raises(Invalid, match="as its first parameter"):
             Agent("a").operation("it", side_effect="none")(function)
+
+
+def test_a_formula_without_its_sign_is_told_once_where_the_type_refuses_it():
+    closed = {"type": "object", "properties": {"k": {"type": "number"}}, "additionalProperties": False}
+    result = make_shop().check(document({"a": step("untyped", "input.k * 0.8")}, input=closed))
+    assert [each.code for each in result.problems + result.warnings] == ["path_missing"]
+    assert 'write "= input.k * 0.8"' in result.problems[0].message

@@ -16,8 +16,7 @@ from typing import NamedTuple, TypeGuard
 
 from spectre.scripts.module import Function, Module
 from spectre.scripts.names import Comprehension, bound_in
-from spectre.scripts.shorthands.syntax import copied, nodes_of, substituted
-from spectre.scripts.source import parts_of
+from spectre.scripts.syntax import copied, nodes_of, parts_of, substituted
 from spectre.scripts.vocabulary import CHANGING_METHODS
 from spectre.values.meter import charge, charged
 
@@ -150,7 +149,7 @@ def _within(span: range, numbers: list[int]) -> list[int]:
 
 
 def _nodes(code: Sequence[ast.AST]) -> list[ast.AST]:
-    nodes = [node for each in code for node in nodes_of(each)]
+    nodes = nodes_of(*code)
     charge(len(nodes) * _NODE_COST)
     return nodes
 

@@ -9,11 +9,12 @@ from typing import Literal, NamedTuple
 from spectre.errors import quote
 from spectre.program.graph import components
 from spectre.scripts.module import Function, Module, read_import
-from spectre.scripts.source import Source, parts_of
+from spectre.scripts.source import Source
+from spectre.scripts.syntax import nodes_of, parts_of
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, CHANGING_METHODS, ERROR_CLASSES, FORMS, INSTEAD
 from spectre.values.meter import charge
 
-_DEF_COST, _NODE_COST = 80_000, 8_000
+_DEF_COST, _NODE_COST = 80_000, 6_500
 _MOST_COMPUTED_LEVELS = 10
 """Of the `def`s that are computed inside a formula. Each call, `if`, assignment and `for` nests it a level deeper."""
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -75,7 +76,7 @@ def bound_in(node: ast.AST) -> Iterator[str]:
 
 def resolve_names(module: Module, source: Source) -> Names:
     names, functions = Names(), module.functions
-    nodes = {name: _nodes_in(function.body) for name, function in functions.items()}
+    nodes = {name: nodes_of(*function.body) for name, function in functions.items()}
     charge(len(nodes) * _DEF_COST + sum(map(len, nodes.values())) * _NODE_COST)
     for name, function in functions.items():
         function.bindings = Counter([*function.parameters, *bound_in(function.syntax)])
@@ -100,13 +101,6 @@ def resolve_names(module: Module, source: Source) -> Names:
         names.acting, names.changing = set(), set()
         _resolve_calls(module, source, names)
     return names
-
-
-def _nodes_in(statements: list[ast.stmt]) -> list[ast.AST]:
-    nodes = list[ast.AST](statements)
-    for node in nodes:
-        nodes += parts_of(node)
-    return nodes
 
 
 def _kept_errors(nodes: list[ast.AST], bindings: dict[str, int]) -> set[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from spectre.errors import Invalid, Problem, Problems
 from spectre.formulas.screening import Unfit, screen
 from spectre.formulas.tree import MAX_NESTING
+from spectre.scripts.syntax import parts_of
 from spectre.values.meter import charge
 from spectre.values.portable import too_large
 
@@ -122,18 +123,6 @@ class Source:
             inner = in_expression + 1 if isinstance(node, ast.expr) else in_expression
             pending += [(child, depth + 1, inner) for child in parts_of(node)]
         return True
-
-
-def parts_of(node: ast.AST) -> list[ast.AST]:
-    """What is written directly inside it."""
-    parts: list[ast.AST] = []
-    if type(node) is not ast.Name and type(node) is not ast.Constant:
-        for name in node._fields:
-            if type(held := getattr(node, name, None)) is list:
-                parts += [each for each in held if isinstance(each, ast.AST)]
-            elif name != "ctx" and isinstance(held, ast.AST):
-                parts.append(held)
-    return parts
 
 
 def in_order(notes: Iterable[Problem]) -> list[Problem]:

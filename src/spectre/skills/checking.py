@@ -73,6 +73,7 @@ def _check(subject: Value, registry: Registry, authority: Authority | None, prob
     check_rules(effective, registry, hosts_faults)
     works = check_skill(skill, registry, effective, problems, warnings)
     faulty = {problem.path for problem in problems}
+    warnings[:] = [note for note in warnings if note.code != "unlikely_path" or note.path not in faulty]
     warnings += [warning for warning in parsed.warnings if warning.path not in faulty]
     found, risks = (
         sorted(parsed.locate(notes), key=lambda note: (note.line or 0, note.column or 0))

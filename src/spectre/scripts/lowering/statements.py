@@ -35,9 +35,7 @@ def _statement(build: Builder, statement: ast.stmt) -> None:
         case ast.Assign([ast.Name(name)], expression) if holder := build.keeper_of_errors(name):
             exceptions.keep(build, holder, expression)
         case ast.Assign([ast.Tuple() | ast.List() as target], ast.GeneratorExp() as expression):
-            if isinstance(rest := expressions.remainder(build, expression), ast.GeneratorExp):
-                rest = ast.copy_location(ast.ListComp(rest.elt, rest.generators), rest)
-            targets.assign(build, target, build.formula(rest))
+            targets.assign(build, target, _unpacked_items(build, expression, target.elts))
         case ast.Assign([target], expression) | ast.AnnAssign(target, _, ast.expr() as expression):
             targets.assign(build, target, expressions.value(build, expression))
         case ast.Assign(several, expression):
@@ -91,6 +89,17 @@ def give_back(build: Builder, result: Node) -> None:
     else:
         result = build.unfailing(result)
         build.add("complete", goes_on=False, reads={"output": tree.Pack(result) if build.is_child else result})
+
+
+def _unpacked_items(build: Builder, generator: ast.GeneratorExp, parts: list[ast.expr]) -> Node:
+    """Python stops at the first item too many, which decides the error that a `try` sees."""
+    if isinstance(rest := expressions.remainder(build, generator), ast.GeneratorExp):
+        rest = ast.copy_location(ast.ListComp(rest.elt, rest.generators), rest)
+    items = build.formula(rest)
+    if not isinstance(items, tree.Comprehension) or not build.attempts or ast.Starred in map(type, parts):
+        return items
+    lazily = tree.Comprehension("generator", items.clauses, items.element)
+    return call("list", call("itertools.islice", lazily, Constant(len(parts) + 1)))
 
 
 def _if(build: Builder, statement: ast.If) -> None:

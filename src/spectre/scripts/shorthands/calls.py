@@ -4,7 +4,8 @@ import ast
 from string import Formatter
 
 from spectre.scripts.names import dotted, given_in
-from spectre.scripts.shorthands.syntax import Scope, binding, copied, nodes_of, written
+from spectre.scripts.shorthands.scope import Scope
+from spectre.scripts.syntax import binding, copied, nodes_of, written
 from spectre.values.meter import charge
 
 _CHARACTER_COST, _FIELD_COST = 200, 60_000

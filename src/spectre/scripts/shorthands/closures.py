@@ -4,7 +4,8 @@ import ast
 
 from spectre.scripts.module import Function
 from spectre.scripts.names import Comprehension, bound_in
-from spectre.scripts.shorthands.syntax import Scope, binding, nodes_of, written
+from spectre.scripts.shorthands.scope import Scope
+from spectre.scripts.syntax import binding, nodes_of, written
 
 
 def lift_closures(scope: Scope) -> list[Function]:

@@ -4,7 +4,8 @@ import ast
 from itertools import pairwise
 
 from spectre.formulas.functions import LAZY
-from spectre.scripts.shorthands.syntax import Scope, binding, nodes_of
+from spectre.scripts.shorthands.scope import Scope
+from spectre.scripts.syntax import binding, nodes_of
 
 
 def move_iterators(scope: Scope) -> None:

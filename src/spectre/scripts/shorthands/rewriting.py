@@ -6,7 +6,7 @@ from spectre.scripts.module import Module
 from spectre.scripts.shorthands.calls import rewrite_calls
 from spectre.scripts.shorthands.closures import lift_closures
 from spectre.scripts.shorthands.iterators import move_iterators, unfold_loops
-from spectre.scripts.shorthands.syntax import Scope
+from spectre.scripts.shorthands.scope import Scope
 from spectre.scripts.shorthands.tallies import rewrite_tallies
 from spectre.scripts.shorthands.types import write_out_types
 from spectre.scripts.source import Source

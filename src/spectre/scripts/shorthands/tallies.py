@@ -3,8 +3,9 @@
 import ast
 from typing import NamedTuple
 
-from spectre.scripts.shorthands.syntax import Scope, binding, copied, nodes_of, written
+from spectre.scripts.shorthands.scope import Scope
 from spectre.scripts.source import Source
+from spectre.scripts.syntax import binding, copied, nodes_of, written
 from spectre.scripts.vocabulary import BUILTIN_ROOTS, ERROR_CLASSES, FORMS, INSTEAD
 from spectre.values.meter import charge
 

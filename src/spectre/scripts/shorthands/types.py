@@ -4,7 +4,8 @@ import ast
 
 from spectre.scripts.module import Module
 from spectre.scripts.names import dotted
-from spectre.scripts.shorthands.syntax import Scope, copied, nodes_of, substituted
+from spectre.scripts.shorthands.scope import Scope
+from spectre.scripts.syntax import copied, nodes_of, substituted
 
 _NAMES = {"str", "int", "float", "bool", "list", "dict", "set", "tuple", "Decimal", "datetime", "date", "time", "Any"}
 _GENERICS = {"list", "dict", "set", "tuple", "List", "Dict", "Literal", "Optional", "Union"}

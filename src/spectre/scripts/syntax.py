@@ -1,15 +1,10 @@
-"""Reading and rewriting the syntax of one `def`."""
+"""Reading and rewriting Python's syntax tree."""
 
 import ast
-from collections import Counter
 from collections.abc import Mapping
 from copy import copy
-from itertools import count
 from typing import TypeVar, cast
 
-from spectre.scripts.module import Module
-from spectre.scripts.names import dotted
-from spectre.scripts.source import parts_of
 from spectre.values.meter import charge
 
 Syntax = TypeVar("Syntax", bound=ast.AST)
@@ -18,9 +13,21 @@ _BINDING_FIELDS: dict[type, str] = {ast.arg: "arg", ast.MatchMapping: "rest"}
 _BINDING_FIELDS |= dict.fromkeys([ast.FunctionDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar], "name")
 
 
-def nodes_of(root: ast.AST) -> list[ast.AST]:
+def parts_of(node: ast.AST) -> list[ast.AST]:
+    """What is written directly inside it."""
+    parts: list[ast.AST] = []
+    if type(node) is not ast.Name and type(node) is not ast.Constant:
+        for name in node._fields:
+            if type(held := getattr(node, name, None)) is list:
+                parts += [each for each in held if isinstance(each, ast.AST)]
+            elif name != "ctx" and isinstance(held, ast.AST):
+                parts.append(held)
+    return parts
+
+
+def nodes_of(*roots: ast.AST) -> list[ast.AST]:
     """Each comes before its parts."""
-    nodes = [root]
+    nodes = list(roots)
     for node in nodes:
         nodes += parts_of(node)
     charge(len(nodes) * _VISIT)
@@ -81,47 +88,3 @@ def written(template: str, at: ast.AST, **parts: ast.expr | str) -> ast.expr:
     for node in nodes_of(whole):
         _relink(node, replacements)
     return whole.body
-
-
-class Scope:
-    """A `def` with all that is inside it, or the constants."""
-
-    def __init__(self, root: ast.AST, module: Module) -> None:
-        self.root, self.module, self.is_rewritten = root, module, False
-        self.made_up, self._numbers = set[str](), count(1)
-        self._survey()
-
-    def _survey(self) -> None:
-        self.nodes = nodes_of(self.root)[1:]
-        self.bindings = Counter(filter(None, map(binding, self.nodes)))
-        self.calls = [node for node in self.nodes if isinstance(node, ast.Call)]
-        self.reads: dict[str, list[ast.Name]] = {}
-        for node in self.nodes:
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-                self.reads.setdefault(node.id, []).append(node)
-
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        charge(len(self.nodes) * _VISIT)
-        return {part: node for node in [self.root, *self.nodes] for part in parts_of(node)}
-
-    def replace(self, replacements: Mapping[ast.AST, ast.AST | list[ast.stmt]]) -> None:
-        if replacements:
-            substituted(self.root, replacements)
-            self.is_rewritten = True
-            self._survey()
-
-    def is_defined(self, name: str) -> bool:
-        return name in self.bindings or name in self.module.functions or name in self.module.constants
-
-    def builtin(self, expression: ast.expr) -> str:
-        """What it names, if the script does not define that itself."""
-        root, dot, rest = (dotted(expression) or "").partition(".")
-        name = "" if self.is_defined(root) else self.module.aliases.get(root, root) + dot + rest
-        return name.removeprefix("collections.").removeprefix("operator.")
-
-    def fresh(self, stem: str) -> str:
-        """A name that nothing here has."""
-        while self.is_defined(name := f"{stem}_{next(self._numbers)}") or name in self.reads:
-            charge(_VISIT)
-        self.made_up.add(name)
-        return name
