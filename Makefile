@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 SCHEDULES ?= 50000
+# Many tests only wait for a lease or a timeout, so there are two more processes than cores.
+JOBS ?= $(shell expr 2 + $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN))
 BIN := $(VENV)/bin
 
 # Tests start many processes, and each would compile all of the source again.
@@ -12,7 +14,7 @@ demo: $(VENV)/.package
 	$(BIN)/spectre demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal
 
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest

@@ -63,7 +63,7 @@ def test_an_interrupted_run_keeps_the_result_in_flight_and_gives_its_lease_back(
 def test_an_interrupted_worker_gives_back_the_lease_of_a_call_that_never_ends(spawn, spectre, number):
     spectre("run", "support.yaml", "--work", "refund_order", *order("A-20"), "--id", "big", status=3)
     spectre("approve", "big")
-    process = spawn("worker", *A_DAY, "--json", env={"SHOP_STALL": "600"})
+    process = spawn("worker", *A_DAY, "--grace-ms", "500", "--json", env={"SHOP_STALL": "600"})
     eventually(payments)
     process.send_signal(number)
     out, err = process.communicate()

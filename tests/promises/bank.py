@@ -75,7 +75,10 @@ class Bank:
             raise OperationError("busy", retryable=True)
 
 
-if __name__ == "__main__":
-    store, folder, point = sys.argv[1:]
+def work(store, folder, point):
     with Runtime(Bank(folder, point).agent, store, lease_ms=LEASE_MS) as runtime:
         runtime.wait_idle()
+
+
+if __name__ == "__main__":
+    work(*sys.argv[1:])

@@ -1,5 +1,6 @@
 """Real worker processes, killed and frozen at the worst moments."""
 
+import multiprocessing
 import os
 import signal
 import sqlite3
@@ -11,10 +12,13 @@ from pathlib import Path
 import pytest
 
 from spectre import Runtime
+from tests.promises import bank
 from tests.promises.bank import EFFECTS, Bank
 from tests.support.building import call, eventually, program
 
 ROOT = Path(__file__).parents[2]
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["pytest", "spectre.runtime.blocking", "spectre.store.postgres", bank.__name__])
 
 
 class World:
@@ -24,8 +28,15 @@ class World:
     def spawn(self, point):
         return subprocess.Popen([sys.executable, "-m", "tests.promises.bank", self.store, self.folder, point], cwd=ROOT)
 
+    def work(self, point):
+        """Run a worker to its end, and give its exit status. It is forked from a process that has done its imports."""
+        (worker := FORKS.Process(target=bank.work, args=(self.store, self.folder, point), daemon=True)).start()
+        worker.join(120)
+        assert worker.exitcode is not None, "the worker did not end"
+        return worker.exitcode
+
     def crash(self, point):
-        assert self.spawn(point).wait(120) == -signal.SIGKILL
+        assert self.work(point) == -signal.SIGKILL
 
     def recover(self, point=None):
         with Runtime(Bank(self.folder, point).agent, self.store) as runtime:
@@ -102,7 +113,7 @@ def test_a_stop_during_a_payment_that_then_crashes_leaves_it_visible(world):
 def test_a_free_operation_that_keeps_killing_its_worker_is_found_and_blocked(world):
     world.web.start(program(call("pay", "free", input={"fixed": "poison"})), id="x")
     crashes = 0
-    while world.spawn("before_commit").wait(120):
+    while world.work("before_commit"):
         crashes += 1
         assert crashes <= 4  # three on record, and perhaps a first whose intent was still in a batch
     view = world.web.loop("x")
@@ -136,7 +147,7 @@ def test_crashes_reset_no_counter_and_no_budget(world, attempts):
     inner = {"id": "inner", "kind": "repeat", "body": "a", "next": "outer", "max_iterations": 3}
     world.web.start(program(outer, inner, call("a", "flaky", "inner"), budget={"attempts": attempts}), id="x")
     crashes = 0
-    while world.spawn("now_and_then").wait(120):
+    while world.work("now_and_then"):
         crashes += 1
     view, calls = world.web.loop("x"), world.bank.lines("flaky")
     assert crashes >= 2
