@@ -4,9 +4,10 @@ from datetime import date
 from decimal import Decimal
 from enum import Enum
 
+import pytest
 from pydantic import BaseModel, Field
 
-from spectre import Agent, Authority, OperationError, Skill
+from spectre import Agent, Authority, OperationError, Runtime, Skill
 from tests.support.building import call, program
 
 CUSTOMERS = ["Dara Okafor", "Mina Park", "山田　太郎", "Luis Ortega", "Freya Lund 👩‍🔧"]
@@ -151,6 +152,17 @@ def open_office(runtime, name="acme"):
     instance = runtime.instance(name)
     instance.install(*skills())
     return instance
+
+
+@pytest.fixture
+def runtime(sqlite_store):
+    with Runtime(make_agent(), sqlite_store) as runtime:
+        yield runtime
+
+
+@pytest.fixture
+def acme(runtime):
+    return open_office(runtime)
 
 
 def ask_refund(instance, number, series="A"):

@@ -31,7 +31,7 @@ def serving(app):
 
 
 def chromium(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import logging
 import re
+import secrets
 import time
 
 import pytest
@@ -21,11 +22,23 @@ GUARDED = [
 PAUSE = "/instances/acme/loops/waiting/pause"
 
 
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def untouched(request, tmp_path_factory):
+    """A filled Runtime for all the tests that change nothing."""
+    store = tmp_path_factory.mktemp("access") / "spectre.db"
+    if request.param == "postgres":
+        store = f"{request.getfixturevalue('postgres').url}?schema=untouched_{secrets.token_hex(6)}"
+    with Runtime(make_agent(), store) as runtime:
+        fill(runtime, "acme")
+        yield runtime
+
+
 def walk(client):
     """Every guarded route's answer, when it is aimed at acme."""
-    for method, path in GUARDED:
-        aimed = path.format(instance="acme", id="waiting", skill="desk", work="echo")
-        yield (method, path), client.request(method, aimed.replace("/watch", "/watch?timeout=0"))
+    with client:  # or each request would have an event loop of its own
+        for method, path in GUARDED:
+            aimed = path.format(instance="acme", id="waiting", skill="desk", work="echo")
+            yield (method, path), client.request(method, aimed.replace("/watch", "/watch?timeout=0"))
 
 
 def signed_in(app, **options):
@@ -54,9 +67,9 @@ def test_the_walk_covers_every_route():
         {"Cookie": f"{COOKIE}=99999999999.{'0' * 64}"},
     ],
 )
-def test_no_route_answers_without_the_token(runtime, acme, headers):
-    before = acme.checkpoint()
-    for route, response in walk(TestClient(create_app(runtime, token=TOKEN, allow=OPT_INS), headers=headers)):
+def test_no_route_answers_without_the_token(untouched, headers):
+    before = (acme := untouched.instance("acme")).checkpoint()
+    for route, response in walk(TestClient(create_app(untouched, token=TOKEN, allow=OPT_INS), headers=headers)):
         assert (route, response.status_code, response.headers["www-authenticate"]) == (route, 401, "Bearer")
         assert "acme-customer" not in response.text
     assert acme.checkpoint() == before
@@ -104,8 +117,10 @@ def test_lists_across_instances_hold_only_what_the_caller_may_read(runtime):
     assert rest["next"] is None
 
 
-def test_a_reader_changes_nothing_and_is_offered_no_form(runtime):
-    app = create_app(runtime, authorize=lambda request, instance, action: action == "read" and "auditor", allow=OPT_INS)
+def test_a_reader_changes_nothing_and_is_offered_no_form(untouched):
+    app = create_app(
+        untouched, authorize=lambda request, instance, action: action == "read" and "auditor", allow=OPT_INS
+    )
     for (method, path), response in walk(TestClient(app)):
         assert (path, response.status_code) == (
             path,
@@ -125,13 +140,13 @@ def test_the_host_names_who_answered_and_the_caller_cannot(runtime, acme):
     assert [entry.by for id in ("waiting", "blocked") for entry in acme.history(id) if entry.by] == ["support-lead"] * 2
 
 
-def test_a_token_and_the_hosts_function_must_both_agree(runtime):
+def test_a_token_and_the_hosts_function_must_both_agree(untouched):
     def authorize(request, instance, action):
         if instance != "acme":
             raise HTTPException(402, "pay first")
         return "clerk"
 
-    client = TestClient(create_app(runtime, token=TOKEN, authorize=authorize))
+    client = TestClient(create_app(untouched, token=TOKEN, authorize=authorize))
     assert client.get("/v1/instances/acme/loops").status_code == 401
     assert client.get("/v1/instances/acme/loops", headers=BEARER).status_code == 200
     assert client.get("/v1/instances/globex/loops", headers=BEARER).json()["error"]["message"] == "pay first"
@@ -143,10 +158,10 @@ def test_an_open_or_misconfigured_server_is_refused(options):
         create_app(runtime, **options)
 
 
-def test_the_cookie_is_guarded_holds_no_token_and_stays_under_the_mount(runtime, caplog):
+def test_the_cookie_is_guarded_holds_no_token_and_stays_under_the_mount(untouched, caplog):
     caplog.set_level(logging.DEBUG)
     host = FastAPI()
-    host.mount("/ops", create_app(runtime, token=TOKEN))
+    host.mount("/ops", create_app(untouched, token=TOKEN))
     client = TestClient(host, base_url="https://testserver", follow_redirects=False)
     wrong = client.post("/ops/sign-in", data={"token": "a-near-miss"})
     assert (wrong.status_code, "set-cookie" in wrong.headers, "a-near-miss" in wrong.text) == (401, False, False)
@@ -160,17 +175,17 @@ def test_the_cookie_is_guarded_holds_no_token_and_stays_under_the_mount(runtime,
 
 
 @pytest.mark.parametrize("next", ["//other.test", "https://other.test", "/\\other.test", "\t/other.test", "\r\nx: y"])
-def test_signing_in_never_leads_to_another_site(runtime, next):
-    client = TestClient(create_app(runtime, token=TOKEN), follow_redirects=False)
+def test_signing_in_never_leads_to_another_site(untouched, next):
+    client = TestClient(create_app(untouched, token=TOKEN), follow_redirects=False)
     location = client.post("/sign-in", data={"token": TOKEN, "next": next}).headers["location"]
     assert re.fullmatch(r"/[\w%]\S*", location)
 
 
-def test_a_session_ends_with_time_or_a_new_token(runtime, monkeypatch):
-    client = signed_in(create_app(runtime, token=TOKEN))
+def test_a_session_ends_with_time_or_a_new_token(untouched, monkeypatch):
+    client = signed_in(create_app(untouched, token=TOKEN))
     cookie = {"Cookie": f"{COOKIE}={client.cookies[COOKIE]}"}
-    assert TestClient(create_app(runtime, token=TOKEN)).get("/", headers=cookie).status_code == 200
-    assert TestClient(create_app(runtime, token="another")).get("/", headers=cookie).status_code == 401
+    assert TestClient(create_app(untouched, token=TOKEN)).get("/", headers=cookie).status_code == 200
+    assert TestClient(create_app(untouched, token="another")).get("/", headers=cookie).status_code == 401
     later = time.time() + SESSION_SECONDS + 1
     monkeypatch.setattr("spectre.server.tokens.time", type("Later", (), {"time": lambda: later}))
     assert client.get("/", headers=cookie).status_code == 401
@@ -195,16 +210,9 @@ def test_a_request_from_another_site_is_refused(runtime, acme):
     assert acme.loop("waiting").status == "paused"
 
 
-def test_every_answer_carries_the_content_security_policy(store):
-    with Runtime(make_agent(), store) as runtime:
-        client = TestClient(create_app(runtime, token=TOKEN))
-        for path, headers in [
-            ("/", {}),
-            ("/", BEARER),
-            ("/nowhere", {}),
-            ("/v1/loops", BEARER),
-            ("/static/icon.svg", {}),
-        ]:
-            policy = client.get(path, headers=headers).headers["content-security-policy"]
-            assert "default-src 'none'" in policy
-            assert "unsafe" not in policy
+def test_every_answer_carries_the_content_security_policy(untouched):
+    client = TestClient(create_app(untouched, token=TOKEN))
+    for path, headers in [("/", {}), ("/", BEARER), ("/nowhere", {}), ("/v1/loops", BEARER), ("/static/icon.svg", {})]:
+        policy = client.get(path, headers=headers).headers["content-security-policy"]
+        assert "default-src 'none'" in policy
+        assert "unsafe" not in policy

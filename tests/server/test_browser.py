@@ -6,26 +6,31 @@ import time
 from bisect import bisect
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import cache
 from itertools import pairwise
 
 import pytest
 from fastapi import FastAPI
 from playwright.sync_api import expect, sync_playwright
+from starlette.routing import Mount
 
 from spectre import Init, Runtime, Skill
 from spectre.server import create_app
 from spectre.server.console.layout import WIDTH
-from spectre.server.tokens import SESSION_SECONDS
+from spectre.server.tokens import COOKIE, SESSION_SECONDS, Token
 from tests.server import office, serving
 from tests.server.desk import TOKEN, asking
-from tests.server.office import ask_refund
+from tests.server.office import acme, ask_refund, runtime
 from tests.server.serving import DESKTOP, PHONE
 from tests.support.building import call, program, reaches
 from tests.support.proxy import Proxy
 
+__all__ = ["acme", "runtime"]
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
 expect.set_options(timeout=60_000)
 LOOPS = "instances/acme/loops"
+HASTY_POLLS = "{ const later = setTimeout; setTimeout = (wake, ms) => later(wake, ms >= 1000 ? ms / 4 : ms); }"
+SCREENS = {"desktop": DESKTOP, "phone": PHONE}
 
 
 @pytest.fixture(scope="module")
@@ -35,38 +40,51 @@ def browser():
 
 
 @pytest.fixture
-def runtime(sqlite_store):
-    with Runtime(office.make_agent(), sqlite_store) as runtime:
-        yield runtime
-
-
-@pytest.fixture
-def acme(runtime):
-    return office.open_office(runtime)
-
-
-@pytest.fixture
 def stack():
     with ExitStack() as stack:
         yield stack
 
 
-@pytest.fixture
-def visit(browser, runtime, stack):
-    """Serves the Runtime under a prefix, and gives a page that has signed in by a link."""
-    faults = []
+@pytest.fixture(scope="module")
+def site():
+    """One server for all tests. Each mounts its own Runtime, under a prefix."""
+    host = FastAPI()
+    with serving.serving(host) as port:
+        yield host, port
 
-    def visit(path="", screen=DESKTOP, *, runtime=runtime, through=None, token=TOKEN, **options):
-        host = FastAPI()
-        host.mount("/ops", create_app(runtime, token=TOKEN, allow=["schedule"]))
-        port = stack.enter_context(serving.serving(host))
+
+@pytest.fixture(scope="module")
+def tabs(browser, site):
+    """A new context costs more than most tests do, so those with no options of their own share a page."""
+    return cache(lambda name: browser.new_page(base_url=f"http://127.0.0.1:{site[1]}/ops/", **SCREENS[name]))
+
+
+@pytest.fixture
+def visit(browser, site, tabs, runtime, stack):
+    """Gives a page that has a session. One with options of its own gets that by a link with the `token`."""
+    (host, port), faults = site, []
+
+    def visit(path="", screen="desktop", *, runtime=runtime, through=None, token=TOKEN, **options):
+        host.router.routes[:] = [Mount("/ops", create_app(runtime, token=TOKEN, allow=["schedule"]))]
         origin = through(port) if through else f"http://127.0.0.1:{port}"
-        page = browser.new_page(base_url=f"{origin}/ops/", **screen, **options)
-        stack.callback(page.context.close)
+        if through or options or not token:
+            page = browser.new_page(base_url=f"{origin}/ops/", **SCREENS[screen] | options)
+            stack.callback(page.context.close)
+            path += f"#token={token}" if token else ""
+        else:
+            page = tabs(screen)
+            session = {"name": COOKIE, "value": Token(token).new_session(), "domain": "127.0.0.1", "path": "/ops/"}
+            page.context.add_cookies([session])
+            stack.callback(page.unroute_all)
+            stack.callback(page.goto, "static/icon.svg")  # which polls no more, and keeps the page's process
+        for event, listener in {
+            "pageerror": lambda error: faults.append(error),
+            "console": lambda message: re.search("Content.Security", message.text) and faults.append(message.text),
+        }.items():
+            page.on(event, listener)
+            stack.callback(page.remove_listener, event, listener)
         page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: re.search("Content.Security", message.text) and faults.append(message.text))
-        page.goto(f"./{path}#token={token}" if token else f"./{path}", wait_until="commit")
+        page.goto(f"./{path}", wait_until="commit")
         page.locator("#zone" if token else "#sign-in").wait_for()
         page.wait_for_load_state()
         return page
@@ -118,6 +136,7 @@ def test_the_main_flows(way, request, visit, stack, tmp_path):
     runtime = stack.enter_context(Runtime(office.make_agent(), store))
     acme = office.open_office(runtime)
     page = visit(runtime=runtime, token=None, **options)
+    page.add_init_script(HASTY_POLLS)
     sign_in(page, "wrong")
     expect(page.get_by_role("alert")).to_contain_text("not the access token")
     sign_in(page)
@@ -157,7 +176,7 @@ def test_the_main_flows(way, request, visit, stack, tmp_path):
 def test_a_card_that_a_colleague_answers_stays_under_the_finger(visit, acme):
     for number in range(1, 13):
         ask_refund(acme, number)
-    page = visit(screen=PHONE)
+    page = visit(screen="phone")
     approve = button(card(page, "refund-A-1"), "Approve")
     approve.scroll_into_view_if_needed()
     spot, before = approve.bounding_box(), places(page)
@@ -431,7 +450,7 @@ def test_updates_go_on_beside_a_touched_form_and_say_when_they_cannot(visit, acm
         proxies.append(stack.enter_context(Proxy(port)))
         return f"http://127.0.0.1:{proxies[0].port}"
 
-    page = visit(screen=PHONE, through=through)
+    page = visit(screen="phone", through=through)
     page.get_by_text("Rerun…").tap()
     page.get_by_label("Allow effects to repeat").check()
     ask_refund(acme, 1)
@@ -440,8 +459,11 @@ def test_updates_go_on_beside_a_touched_form_and_say_when_they_cannot(visit, acm
     expect(page.get_by_label("Allow effects to repeat")).to_be_checked()
 
     page.mouse.wheel(0, 2000)
+    page.evaluate("window.timeout = AbortSignal.timeout.bind(AbortSignal); 0")
+    page.evaluate("AbortSignal.timeout = (ms) => timeout(ms / 8); 0")
     proxies[0].silence()
     expect(page.get_by_text("Not updating")).to_be_in_viewport()
+    page.evaluate("AbortSignal.timeout = timeout; 0")
     proxies[0].cut()
     expect(page.get_by_text("Not updating")).to_be_hidden()
 
@@ -452,7 +474,7 @@ def test_a_click_selects_a_whole_id_and_every_page_is_readable_on_a_phone(visit,
     notes = Skill.from_data({"id": "notes", "version": 1, "programs": [office.counting(1).to_data()]})
     instance.install(notes, skill_state_transitions={"notes": Init("notes/1", {})})
     loops = [ask_refund(instance, 1, series).id for series in ("A", "L", "X", "x" * 150)]
-    page = visit(f"instances/{name}", PHONE | {"viewport": {"width": 360, "height": 740}})
+    page = visit(f"instances/{name}", "phone", viewport={"width": 360, "height": 740})
     page.locator(".tree .ref").first.click()
     assert page.evaluate("getSelection().toString()").strip() == instance.skill_state("notes").branch_id
     own = [f"instances/{name}{path}" for path in ["", "/works/refund_order", *(f"/loops/{id}" for id in loops)]]
@@ -465,7 +487,7 @@ def test_a_click_selects_a_whole_id_and_every_page_is_readable_on_a_phone(visit,
 
 def test_a_parent_shows_its_progress_and_its_children_are_answered_there(visit, acme):
     acme.run("refund_batch", {"order_ids": ["B-1", "A-2", "B-3", "L-4"]}, id="recall")
-    page = visit(f"{LOOPS}/recall", PHONE)
+    page = visit(f"{LOOPS}/recall", "phone")
     expect(page.locator("#progress .badge")).to_have_text(["2 completed", "1 blocked", "1 waiting"])
     expect(page.locator(".decision .call")).to_contain_text(["L-4", "A-2"])
     before = places(page)

@@ -12,25 +12,17 @@ from fastapi import HTTPException
 from fastapi.testclient import TestClient
 
 from spectre import Agent, Quota, Runtime, Skill
+from spectre.runtime import repairing
 from spectre.server import create_app
 from spectre.server.console.sources import lines_of
 from spectre.server.tokens import SESSION_SECONDS
 from spectre.views.text import when
 from tests.server import office
 from tests.server.desk import BEARER, LOOPS, TOKEN, Page, asking, submit
-from tests.server.office import ask_refund
+from tests.server.office import acme, ask_refund, runtime
 from tests.support.building import call, eventually, program, reaches
 
-
-@pytest.fixture
-def runtime(sqlite_store):
-    with Runtime(office.make_agent(), sqlite_store) as runtime:
-        yield runtime
-
-
-@pytest.fixture
-def acme(runtime):
-    return office.open_office(runtime)
+__all__ = ["acme", "runtime"]
 
 
 @pytest.fixture
@@ -147,8 +139,10 @@ def test_failures_are_listed_as_they_came_and_marked_once_rerun(store):
 def test_whoever_starts_or_controls_a_loop_is_named(runtime, acme):
     client = TestClient(create_app(runtime, authorize=lambda *_: "ana"))
     form = Page(client.get("/instances/acme/works/refund_order")).form("start")
-    assert len({submit(client, form, {'text:"order_id"': "A-1"}).url for _ in range(2)}) == 1
-    (loop,) = acme.loops()
+    filled = {'text:"order_id"': "A-1", "labels": "customer=42\r\n\r\n shop=Leith "}
+    assert submit(client, form, filled | {"labels": "42"}).status_code == 422
+    assert len({submit(client, form, filled).url for _ in range(2)}) == 1
+    (loop,) = acme.loops(labels={"customer": "42", "shop": "Leith"})
     acme.wait_loop(loop.id)
     for verb in ("pause", "resume", "stop"):
         assert client.post(f"{LOOPS}/{loop.id}/{verb}").status_code == 200
@@ -186,6 +180,8 @@ def test_all_that_a_search_finds_is_rerun_after_a_preview(runtime, client, acme)
         ask_refund(instance, number, "X")
     acme.run(program({"id": "no", "kind": "fail", "reason": "other"}), id="other")
     (link,) = [link for link in Page(client.get("/loops?status=failed&error=unknown_order")).links if "reruns" in link]
+    everything = Page(client.get("/reruns"))
+    assert link in everything.links and "refund-X-3 on globex unknown_order" in everything.words
     stale = Page(client.get(link))
     assert "3 loops would be rerun" in stale.words and len(runtime.loops()) == 4
 
@@ -201,6 +197,22 @@ def test_all_that_a_search_finds_is_rerun_after_a_preview(runtime, client, acme)
         return (action == "read" or instance != "globex") and "clerk"
 
     assert "globex" not in Page(TestClient(create_app(runtime, authorize=authorize)).get(link)).words
+
+
+def test_no_more_are_rerun_than_the_preview_said_though_the_quota_has_room_by_then(runtime, client, acme, monkeypatch):
+    for number in (1, 2, 3):
+        ask_refund(acme, number, "X")
+    acme.set_quota(Quota(unfinished=2))
+    preview = Page(client.get("/reruns"))
+    assert "2 loops would be rerun" in preview.words and "quota_exceeded" in between(preview, "Refused", "To be")
+    rerun = repairing.rerun
+
+    async def once_the_others_have_ended(*arguments):
+        await runtime._inner.wait_idle()
+        return await rerun(*arguments)
+
+    monkeypatch.setattr(repairing, "rerun", once_the_others_have_ended)
+    assert "2 loops were rerun" in Page(submit(client, next(form for form in preview.forms if form[1]))).words
 
 
 def test_a_tenant_whose_host_raises_has_working_pages_and_no_link_that_is_refused(runtime, acme):

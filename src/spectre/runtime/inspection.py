@@ -145,6 +145,11 @@ class Inspector:
         return await self._backend.read(lambda tx: [[row.id for row in loops.reruns(tx, key)] for key in keys])
 
     @_inside
+    async def error_codes(self, keys: list[Key]) -> dict[Key, str]:
+        rows = await self._backend.read(lambda tx: [loops.find(tx, key) for key in keys], long=True)
+        return {row.key: row.error_code for row in rows if row and row.error_code}
+
+    @_inside
     async def labels_with(self, instance: str | None, text: str) -> list[str]:
         return await self._backend.read(lambda tx: search.labels_with(tx, instance, text))
 

@@ -9,7 +9,8 @@ from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from spectre.errors import Denied, quote
+from spectre.agent.agent import Agent
+from spectre.errors import Denied, Invalid, quote
 from spectre.runtime.inspection import Inspector
 from spectre.runtime.instance import AsyncInstance
 from spectre.runtime.runtime import AsyncRuntime
@@ -118,5 +119,16 @@ def may_across(action: Action) -> Any:
     return Depends(runtime)
 
 
+async def _checking_agent(caller: AnyCaller) -> Agent:
+    if (agent := (await caller.runtime("check")).agent) is None:
+        raise Invalid("checking needs the Agent, and the Runtime was opened without one", code="agent_required")
+    return agent
+
+
+Checker = Annotated[Agent, Depends(_checking_agent)]
 Reader = Annotated[Grant, may("read")]
 Controller = Annotated[Grant, may("control")]
+Starter = Annotated[Grant, may("start")]
+Approver = Annotated[Grant, may("approve")]
+Rerunner = Annotated[Grant, may("rerun")]
+Scheduler = Annotated[Grant, may("schedule")]

@@ -8,14 +8,26 @@ from starlette.concurrency import run_in_threadpool
 
 from spectre.contracts.rates import Quota
 from spectre.engine.state import Status
-from spectre.errors import Invalid, NotFound, quote
+from spectre.errors import NotFound, quote
 from spectre.generations.bindings import StateBinding
 from spectre.generations.instances import Activation
 from spectre.program.program import Program
 from spectre.runtime.runtime import AsyncRuntime
 from spectre.schedules.views import ScheduleView
 from spectre.server import structs
-from spectre.server.access import AnyCaller, Controller, Grant, Reader, may, may_across
+from spectre.server.access import (
+    AnyCaller,
+    Approver,
+    Checker,
+    Controller,
+    Grant,
+    Reader,
+    Rerunner,
+    Scheduler,
+    Starter,
+    may,
+    may_across,
+)
 from spectre.server.bodies import json_body, read_bytes
 from spectre.server.listing import InstancePage, LoopPage, instance_page, loop_page
 from spectre.server.openapi import Api
@@ -35,20 +47,15 @@ from spectre.views.summaries import LoopView, Spending
 api = Api("/v1")
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 Statuses = Annotated[list[Status] | None, Query()]
-Starter = Annotated[Grant, may("start")]
-Rerunner = Annotated[Grant, may("rerun")]
-Scheduler = Annotated[Grant, may("schedule")]
 _INSTANCE = "/instances/{instance}"
 _LOOP = _INSTANCE + "/loops/{id}"
 _SCHEDULE = _INSTANCE + "/schedules/{id}"
 
 
 @api.route("POST", "/check", takes_document=True)
-async def check(runtime: Annotated[AsyncRuntime, may_across("check")], request: Request) -> CheckResult:
+async def check(agent: Checker, request: Request) -> CheckResult:
     """Check a Program or Skill, sent as JSON or YAML. A bad document gets 200, with `ok` false."""
-    if runtime.agent is None:
-        raise Invalid("checking needs the Agent, and the Runtime was opened without one", code="agent_required")
-    return await run_in_threadpool(runtime.agent.check, await read_bytes(request, MAX_DOCUMENT_BYTES))
+    return await run_in_threadpool(agent.check, await read_bytes(request, MAX_DOCUMENT_BYTES))
 
 
 @api.route("GET", "/instances")
@@ -191,7 +198,7 @@ async def signal_loop(
 
 @api.route("POST", _LOOP + "/approve")
 async def approve_loop(
-    grant: Annotated[Grant, may("approve")], id: Segment, body: Annotated[structs.Approval, json_body(structs.Approval)]
+    grant: Approver, id: Segment, body: Annotated[structs.Approval, json_body(structs.Approval)]
 ) -> LoopView:
     """Let through the calls that the Authority holds for an approval."""
     return await grant.instance.approve_loop(id, **body.given(), by=grant.by)
@@ -199,7 +206,7 @@ async def approve_loop(
 
 @api.route("POST", _LOOP + "/reject")
 async def reject_loop(
-    grant: Annotated[Grant, may("approve")],
+    grant: Approver,
     id: Segment,
     body: Annotated[structs.Rejection, json_body(structs.Rejection)],
 ) -> LoopView:

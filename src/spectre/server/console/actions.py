@@ -6,18 +6,17 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 
 from spectre.errors import Conflict
-from spectre.server.access import Controller, Grant, access_of, may
+from spectre.server.access import Approver, Controller, Grant, Rerunner, Scheduler, Starter, access_of, may
 from spectre.server.bodies import read_form
 from spectre.server.console.filling import value_of
 from spectre.server.console.rendering import lead_to
 from spectre.server.urls import Segment, url
+from spectre.values.labels import read_pairs
 from spectre.views.summaries import LoopView
 from spectre.views.text import when
 
 router = APIRouter(prefix="/instances/{instance}")
 FormFields = Annotated[dict[str, str], Depends(read_form)]
-Approver = Annotated[Grant, may("approve")]
-Scheduler = Annotated[Grant, may("schedule")]
 _LOOP = "/loops/{id}"
 
 
@@ -94,7 +93,7 @@ async def stop(request: Request, grant: Controller, id: Segment) -> Response:
 
 
 @router.post(_LOOP + "/rerun")
-async def rerun(request: Request, grant: Annotated[Grant, may("rerun")], id: Segment, form: FormFields) -> Response:
+async def rerun(request: Request, grant: Rerunner, id: Segment, form: FormFields) -> Response:
     view = await grant.instance.rerun_loop(
         id,
         from_step=form.get("from_step") or None,
@@ -106,10 +105,12 @@ async def rerun(request: Request, grant: Annotated[Grant, may("rerun")], id: Seg
 
 
 @router.post("/works/{work}/start")
-async def start(request: Request, grant: Annotated[Grant, may("start")], work: Segment, form: FormFields) -> Response:
+async def start(request: Request, grant: Starter, work: Segment, form: FormFields) -> Response:
     """The page makes up a `new_id`, so sending the form twice starts one loop."""
     id, input = form.get("id", "").strip() or form.get("new_id"), value_of(form, "input")
-    return _lead_to_loop(request, await grant.instance.start(work, {} if input is None else input, id=id, by=grant.by))
+    labels = read_pairs(filter(None, map(str.strip, form.get("labels", "").splitlines())), "labels")
+    view = await grant.instance.start(work, {} if input is None else input, id=id, labels=labels, by=grant.by)
+    return _lead_to_loop(request, view)
 
 
 @router.post("/schedules/{id}/pause")

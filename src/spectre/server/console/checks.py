@@ -2,15 +2,14 @@
 
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 from fastapi import APIRouter, Response
 
 from spectre.agent.agent import Agent
 from spectre.errors import Invalid
 from spectre.program.program import Program
-from spectre.runtime.runtime import AsyncRuntime
-from spectre.server.access import AnyCaller, access_of, may_across
+from spectre.server.access import AnyCaller, Checker, access_of
 from spectre.server.console.actions import FormFields
 from spectre.server.console.figures import Drawing, drawing_of
 from spectre.server.console.rendering import page
@@ -20,7 +19,6 @@ from spectre.skills.skill import Skill, is_skill
 from spectre.values.documents import parse
 
 router = APIRouter(prefix="/check")
-Checker = Annotated[AsyncRuntime, may_across("check")]
 
 
 class Checked(NamedTuple):
@@ -29,17 +27,15 @@ class Checked(NamedTuple):
 
 
 @router.get("")
-async def blank(caller: AnyCaller, runtime: Checker, instance: str = "") -> Response:
+async def blank(caller: AnyCaller, _: Checker, instance: str = "") -> Response:
     """`instance` only keeps a tenant's links."""
     return await page(caller, "check.html", instance, text="", checked=None)
 
 
 @router.post("")
-async def check(caller: AnyCaller, runtime: Checker, form: FormFields, instance: str = "") -> Response:
-    if runtime.agent is None:
-        raise Invalid("checking needs the Agent, and the Runtime was opened without one", code="agent_required")
+async def check(caller: AnyCaller, agent: Checker, form: FormFields, instance: str = "") -> Response:
     text = form.get("text", "").replace("\r\n", "\n")
-    checked = await access_of(caller.request).inspector.aside("", partial(_check, runtime.agent, text))
+    checked = await access_of(caller.request).inspector.aside("", partial(_check, agent, text))
     return await page(caller, "check.html", instance, text=text, checked=checked)
 
 

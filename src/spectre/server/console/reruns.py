@@ -1,12 +1,13 @@
 """Rerunning all that a search finds: a preview, and then just what the preview showed."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any, Literal, TypeAlias
 
 from fastapi import APIRouter, Response
 
 from spectre.errors import Conflict
-from spectre.server.access import AnyCaller, Caller, Grant
+from spectre.server.access import AnyCaller, Caller, Grant, access_of
 from spectre.server.console.actions import FormFields
 from spectre.server.console.rendering import page, version_of
 from spectre.server.console.searches import Search, Searching
@@ -22,32 +23,37 @@ _AT_A_TIME = 500
 
 @router.get("")
 async def preview(caller: AnyCaller, search: Searching, status: Ended = "failed") -> Response:
-    return await _page(caller, search, status, await _rerun(caller, search, status, dry_run=True), is_done=False)
+    return await _page(caller, search, status, await _foresee(caller, search, status), is_done=False)
 
 
 @router.post("")
 async def rerun_all(caller: AnyCaller, search: Searching, form: FormFields, status: Ended = "failed") -> Response:
-    if _version(await _rerun(caller, search, status, dry_run=True)) != form.get("previewed"):
+    if version_of(chosen := _chosen(await _foresee(caller, search, status))) != form.get("previewed"):
         raise Conflict(
             "nothing was rerun, since the search now finds other loops; preview it again", code="stale_preview"
         )
-    return await _page(caller, search, status, await _rerun(caller, search, status, dry_run=False), is_done=True)
+    filters, outcomes = await search.filters(caller, status=status), Outcomes()
+    for name, number in Counter(instance for instance, _ in chosen).items():
+        instance, by = await caller.grant(name, "rerun")
+        outcomes += [(name, each) for each in (await instance.rerun_loops(limit=number, by=by, **filters)).loops]
+    return await _page(caller, search, status, outcomes, is_done=True)
 
 
 async def _page(caller: Caller, search: Search, status: Ended, outcomes: Outcomes, is_done: bool) -> Response:
-    shown = {"outcomes": outcomes, "previewed": _version(outcomes), "most": _AT_A_TIME, "is_done": is_done}
-    return await page(caller, "reruns.html", search.instance, search=search, status=status, **shown)
+    errors = await access_of(caller.request).inspector.error_codes(chosen := _chosen(outcomes))
+    shown = {"outcomes": outcomes, "errors": errors, "previewed": version_of(chosen), "is_done": is_done}
+    return await page(caller, "reruns.html", search.instance, search=search, status=status, most=_AT_A_TIME, **shown)
 
 
-def _version(outcomes: Outcomes) -> str:
-    return version_of([(instance, each.id) for instance, each in outcomes if each.outcome == "rerun"])
+def _chosen(outcomes: Outcomes) -> list[tuple[str, str]]:
+    return [(instance, each.id) for instance, each in outcomes if each.outcome == "rerun"]
 
 
-async def _rerun(caller: Caller, search: Search, status: Ended, dry_run: bool) -> Outcomes:
+async def _foresee(caller: Caller, search: Search, status: Ended) -> Outcomes:
     await (caller.grant(search.instance, "rerun") if search.instance else caller.runtime("rerun"))
     filters, outcomes, left = await search.filters(caller, status=status), Outcomes(), _AT_A_TIME
     async for instance, by in _grants(caller, search.instance or None, filters):
-        report = await instance.rerun_loops(dry_run=dry_run, limit=left, by=by, **filters)
+        report = await instance.rerun_loops(dry_run=True, limit=left, by=by, **filters)
         outcomes += [(instance.id, each) for each in report.loops]
         if not (left := left - sum(each.outcome == "rerun" for each in report.loops)):
             break
