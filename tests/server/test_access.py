@@ -33,6 +33,11 @@ def untouched(request, tmp_path_factory):
         yield runtime
 
 
+@pytest.fixture(scope="module")
+def locked(untouched):
+    return create_app(untouched, token=TOKEN, allow=OPT_INS)
+
+
 def walk(client):
     """Every guarded route's answer, when it is aimed at acme."""
     with client:  # or each request would have an event loop of its own
@@ -67,9 +72,9 @@ def test_the_walk_covers_every_route():
         {"Cookie": f"{COOKIE}=99999999999.{'0' * 64}"},
     ],
 )
-def test_no_route_answers_without_the_token(untouched, headers):
+def test_no_route_answers_without_the_token(untouched, locked, headers):
     before = (acme := untouched.instance("acme")).checkpoint()
-    for route, response in walk(TestClient(create_app(untouched, token=TOKEN, allow=OPT_INS), headers=headers)):
+    for route, response in walk(TestClient(locked, headers=headers)):
         assert (route, response.status_code, response.headers["www-authenticate"]) == (route, 401, "Bearer")
         assert "acme-customer" not in response.text
     assert acme.checkpoint() == before

@@ -178,7 +178,7 @@ def test_all_that_a_search_finds_is_rerun_after_a_preview(runtime, client, acme)
     globex = office.open_office(runtime, "globex")
     for instance, number in [(acme, 1), (acme, 2), (globex, 3)]:
         ask_refund(instance, number, "X")
-    acme.run(program({"id": "no", "kind": "fail", "reason": "other"}), id="other")
+    acme.run(program(call("look", "work", "no"), {"id": "no", "kind": "fail", "reason": "other"}), id="other")
     (link,) = [link for link in Page(client.get("/loops?status=failed&error=unknown_order")).links if "reruns" in link]
     everything = Page(client.get("/reruns"))
     assert link in everything.links and "refund-X-3 on globex unknown_order" in everything.words
