@@ -45,9 +45,9 @@ class _Uses:
         self.nodes: list[ast.AST] = []
         self._spans: dict[ast.AST, range] = {}
         self._number(function.syntax)
-        charge(len(self.nodes) * _NODE_COST)
 
     def _number(self, node: ast.AST) -> None:
+        charge(_NODE_COST)
         number = len(self.nodes)
         self.nodes.append(node)
         if isinstance(node, ast.Name):

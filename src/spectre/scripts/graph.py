@@ -25,7 +25,7 @@ SEPARATOR = "\n"
 """Between the keys of a field that lies in a map, such as a branch's input. No name holds one."""
 REFUSED = tree.Call("json.loads", (tree.Constant("null"),))
 """Stands for what was refused. It may be any value, so the rest of the script can still be checked."""
-_PART_COST, _READ_COST = 2_000, 600
+_PART_COST, _ORDER_COST, _READ_COST = 2_000, 1_200, 600
 
 
 @dataclass(eq=False)
@@ -140,7 +140,7 @@ class Routine:
                     break
             else:
                 order.append(stack.pop()[0])
-        charge(len(order) * _PART_COST)
+        charge(len(order) * _ORDER_COST)
         return order[::-1]
 
 

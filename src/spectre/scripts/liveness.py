@@ -9,7 +9,7 @@ from spectre.scripts.graph import Instruction, Routine, Variable
 from spectre.scripts.source import Source
 from spectre.values.meter import charge
 
-_VISIT_COST = 2_500
+_VISIT_COST, _BIT_COST = 2_000, 2
 
 
 class Bits:
@@ -21,6 +21,7 @@ class Bits:
         if variable is None:
             return 0
         if variable not in self._numbers:
+            charge(len(self._variables) * _BIT_COST)  # each makes every set longer
             self._numbers[variable] = len(self._variables)
             self._variables.append(variable)
         return 1 << self._numbers[variable]

@@ -161,7 +161,7 @@ def _as_expression(function: Function) -> ast.expr | None:
         return None
 
     def is_ready(value: ast.expr, unassigned: set[str]) -> bool:
-        return not any(isinstance(node, ast.Name) and node.id in unassigned for node in ast.walk(value))
+        return not unassigned or unassigned.isdisjoint(getattr(node, "id", "") for node in nodes_of(value))
 
     return returned(function.body, function.bindings.keys() - function.parameters.keys())
 

@@ -17,7 +17,7 @@ MAX_SCRIPT_BYTES = 256 * 1024
 MAX_DEPTH = 150
 """Of the syntax tree, in which each `elif` is a level. The passes recurse over it."""
 _CHARACTER_COST, _PROBLEM_COST = 1_200, 30_000
-_NODE_COST = 6_000
+_NODE_COST = 10_000
 _FORMULA = re.compile(r"\bformula(?=s?\b)")
 _UNKNOWN_DOTTED = re.compile(r"^there is no ('\w+\.[\w.]+') here.*")
 

@@ -37,7 +37,7 @@ MAX_INSTRUCTIONS = 60_000
 MAX_DEPTH = 100
 """Of blocks, calls and expressions that are open at once. Each is several levels of Python's stack."""
 _INSTRUCTION_COST, _STATEMENT_COST, _FORMULA_COST, _VARIABLE_COST, _NAME_COST = 12_000, 10_000, 20_000, 12_000, 300
-_LABEL_LENGTH = 60
+_LOOK_UP_COST, _LABEL_LENGTH = 10_000, 60
 
 
 class TooLarge(Exception):
@@ -262,6 +262,7 @@ class Builder:
         source, refusals, variables = self.source, self.source.refusals, list[Node]()
 
         def resolve(name: ast.Name) -> Node | None:
+            charge(_LOOK_UP_COST)
             if type(found := self._resolve(name)) is Read:
                 variables.append(found)
             return found

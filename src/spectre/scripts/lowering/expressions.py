@@ -11,6 +11,7 @@ from spectre.scripts.graph import REFUSED, Instruction, Read, call, compare
 from spectre.scripts.lowering import calls, comprehensions, targets
 from spectre.scripts.lowering.builder import Builder, Ready, ready
 from spectre.scripts.names import dotted
+from spectre.scripts.syntax import nodes_of
 
 Syntax = TypeVar("Syntax", bound=ast.AST)
 
@@ -90,7 +91,7 @@ def remainders(build: Builder, expressions: Sequence[ast.expr]) -> list[ast.expr
 
 def _assigns(build: Builder, expression: ast.expr) -> bool:
     is_changing = expression in build.script.names.changing
-    return is_changing and any(isinstance(part, ast.NamedExpr) for part in ast.walk(expression))
+    return is_changing and any(isinstance(part, ast.NamedExpr) for part in nodes_of(expression))
 
 
 def _kept(build: Builder, expression: ast.expr, may_be_assigned: bool) -> ast.expr:

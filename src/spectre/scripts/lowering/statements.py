@@ -9,8 +9,8 @@ from spectre.scripts.lowering import exceptions, expressions, loops, targets
 from spectre.scripts.lowering.builder import Builder
 
 _REFUSED: dict[type[ast.stmt], str] = {
-    ast.FunctionDef: "this inner `def` is in a block, used before its end, or has a name or a default that may vary; "
-    "move it to the top, and pass it what it needs",
+    ast.FunctionDef: "this inner `def` is in a block, calls itself, is used before its end, "
+    "or has a name or a default that may vary; move it to the top, and pass it what it needs",
     ast.ClassDef: "a script has no classes; use a dict for a record",
     ast.AsyncFunctionDef: "a script has no `async`; move this to the top, as a plain `def`",
     ast.TryStar: "a script has no `except*`; write `except`",
