@@ -75,6 +75,7 @@ rows = records()\nfor r in rows: r["n"] = 7\nfor e in given:\n    r = record(e);
 a, b = map(int, str(number(1) + 10)); return a + b
 from collections import defaultdict; t = defaultdict(int); t["a"] += 2; t["b"] += 1; del t["a"]; return sorted(t, key=lambda k: t[k])
 try: a, b = (6 // e for e in [1, 2, 3, 0] + given)\nexcept ValueError: a, b = map(abs, given[:2]); return a + b
+t = defaultdict(int); t["a"] += 2\nfor k in list(t):\n    t["b"] += 1; log(t[k])\nreturn t
 S = {"yes": int, "no": int}\ndef main(): return wait_any(S)
 N = int | None\nM = N\ndef main(): return wait("a", M), _h(1)\ndef _h(e: list[N]): return e
 for at in range(2): log(wait("a", int, timeout=5, continues=at > 0))

@@ -31,14 +31,14 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
     parents, replacements = scope.parents(), Replacements()
     own_name = getattr(scope.root, "name", "")
     is_last = not own_name.startswith("_") and own_name not in used
+    # These are found first, since rewriting one use changes the tree around the others.
+    uses = {
+        call: [use for use in _uses_of(call, parents, scope) if not _reads_a_known_key(use, parents, scope)]
+        for call in tallies
+    }
     for call, tally in tallies.items():
-        uses: list[ast.expr] = [call]
-        if isinstance(target := _target_of(call, parents), ast.Name) and scope.bindings[target.id] == 1:
-            uses = [*scope.reads.get(target.id, [])]
         replacements[call] = tally.plain
-        for use in uses:
-            if _reads_a_known_key(use, parents, scope):
-                continue
+        for use in uses[call]:
             if found := _rewritten(use, tally, parents, scope):
                 replacements |= found
             elif not (_is_plain_use(use, parents[use], scope) or _leaves(use, parents, scope, is_last)):
@@ -48,6 +48,12 @@ def rewrite_tallies(scope: Scope, source: Source, used: set[str]) -> None:
                 )
                 source.refuse(use, message)
     scope.replace(replacements)
+
+
+def _uses_of(call: ast.Call, parents: dict[ast.AST, ast.AST], scope: Scope) -> list[ast.expr]:
+    if isinstance(target := _target_of(call, parents), ast.Name) and scope.bindings[target.id] == 1:
+        return [*scope.reads.get(target.id, [])]
+    return [call]
 
 
 def _target_of(value: ast.expr, parents: dict[ast.AST, ast.AST]) -> ast.expr | None:
