@@ -62,7 +62,8 @@ def _cuts(layout: Layout) -> list[_Cut]:
     cuts = set()
     for number in range(1, columns):
         even = layout.height * number // columns
-        near = sorted((box.y - _ABOVE_NODE for box in layout.boxes[1:]), key=lambda y: abs(y - even))[:_ROWS_TRIED]
-        tried = [_Cut(y, tuple(sorted({x for x, top, bottom in uprights if top < y <= bottom}))) for y in near]
+        near = sorted(layout.boxes[1:], key=lambda box: abs(box.y - even))[:_ROWS_TRIED]
+        places = [box.y - _ABOVE_NODE for box in sorted(near, key=lambda box: box.x)]  # a branch stays with its node
+        tried = [_Cut(y, tuple(sorted({x for x, top, bottom in uprights if top < y <= bottom}))) for y in places]
         cuts.add(min(tried, key=lambda cut: len(cut.lines)))
     return sorted(cuts) if all(len(cut.lines) <= _MOST_LINES for cut in cuts) else []
