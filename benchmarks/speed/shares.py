@@ -18,6 +18,7 @@ from benchmarks.speed.tables import table
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 STEPS = 20_000
+PROFILED = ("chain", "chain-pg", "many", "children", "free")
 WAITING, LOOP = "Waiting for the commit", "asyncio"
 AREAS = {
     "Queries, and the database's client": ("spectre/store/",),
@@ -60,7 +61,7 @@ async def microseconds(workload: Workload, store: str) -> Counter[str]:
 
 
 def main() -> None:
-    workloads, columns = [WORKLOADS[name] for name in sys.argv[1:] or ("chain", "chain-pg", "many")], []
+    workloads, columns = [WORKLOADS[name] for name in sys.argv[1:] or PROFILED], []
     with Stores() as stores:
         for workload in workloads:
             with stores.empty(workload) as store:
