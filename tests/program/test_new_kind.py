@@ -11,19 +11,17 @@ DUMMY = 'class Dummy(_Node, frozen=True, kw_only=True):\n    kind = "dummy"\n\n\
 
 
 def test_mypy_names_each_place_that_must_handle_a_new_kind(tmp_path):
-    source = shutil.copytree(ROOT / "src" / "spectre", tmp_path / "src" / "spectre")
-    if (cache := ROOT / ".mypy_cache").is_dir():  # after `make check`, only what the new kind touches is checked again
-        shutil.copytree(cache, tmp_path / cache.name)
+    source = shutil.copytree(ROOT / "src" / "spectre", tmp_path / "spectre")
     nodes = source / "program" / "nodes.py"
     text = nodes.read_text().replace("CallNode: TypeAlias", f"{DUMMY}CallNode: TypeAlias")
     text = text.replace("\nNode: TypeAlias = ", "\nNode: TypeAlias = Dummy | ")
     nodes.write_text(re.sub(r"(Kind: TypeAlias = Literal\[)", r'\1"dummy", ', text))
 
-    packages = [f"src/spectre/{name}" for name in ("program", "analysis", "engine", "views")]
-    command = [sys.executable, "-m", "mypy", "--strict", *packages]
+    packages = [f"spectre/{name}" for name in ("program", "analysis", "engine", "views")]
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *packages]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stdout
 
-    assert set(re.findall(r'^src/spectre/(\S+):\d+: error: Argument 1 to "assert_never"', report, re.MULTILINE)) == {
+    assert set(re.findall(r'^spectre/(\S+):\d+: error: Argument 1 to "assert_never"', report, re.MULTILINE)) == {
         "program/node_forms.py",
         "analysis/authoring.py",
         "analysis/bounds.py",
