@@ -36,7 +36,7 @@ STEP = 400
 _VISIT = 200
 _COMPARING = {  # one item, where that is more than the least
     **dict.fromkeys([Decimal, date, timedelta, timezone, ZoneInfo, range, dict], 100),
-    **dict.fromkeys([datetime, time], 600),
+    **dict.fromkeys([datetime, time], 500),
     **dict.fromkeys([OrderedSet, KeysView, ItemsView, Id], 1_000),
 }
 FLOAT_TO_DECIMAL = 20_000
