@@ -18,6 +18,7 @@ MAX_DEPTH = 150
 """Of the syntax tree, in which each `elif` is a level. The passes recurse over it."""
 _CHARACTER_COST, _PROBLEM_COST = 1_200, 30_000
 _NODE_COST = 10_000
+_FIELD_COST = 10_000  # each of an f-string is screened and parsed on its own
 _FORMULA = re.compile(r"\bformula(?=s?\b)")
 _UNKNOWN_DOTTED = re.compile(r"^there is no ('\w+\.[\w.]+') here.*")
 
@@ -95,7 +96,7 @@ class Source:
 
     def parse(self) -> ast.Module | None:
         """None if a fault keeps it from being read."""
-        charge(len(self.text) * _CHARACTER_COST)
+        charge(len(self.text) * _CHARACTER_COST + self.text.count("{") * _FIELD_COST)
         try:
             screen(self.text, is_script=True)
             module = ast.parse(self.text)
