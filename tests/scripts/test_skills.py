@@ -146,6 +146,7 @@ def test_a_race_over_a_list_has_a_branch_for_each_item_and_true_bounds(runtime):
     ]
     assert views[0].output == [2, "5.00"]
     assert [view.error.code for view in views[1:]] == ["not_found", "exception_raised", "too_many_items"]
+    assert views[-1].error.message.endswith("the bound of 4, in `list(ids)`")
 
 
 def test_waits(runtime):

@@ -167,7 +167,7 @@ def race(build: Builder, expression: ast.Call) -> Node:
         else:
             exceptions.raise_pythons(build, "ValueError", Constant("first() was given no items"))
         build.resume(more)
-    loops.fail_past_bound(build, most)
+    loops.fail_past_bound(build, kept, most)
     build.resume(end)
     return _winner(build.read(result), {"": "work" in request.target})
 

@@ -121,13 +121,13 @@ def checked_items(build: Builder, expression: ast.Call) -> Node:
     build.lengths[kept.variable] = most or 1
     build.decide(compare(call("len", kept), ">", Constant(most)), too_many, few)
     build.resume(too_many)
-    fail_past_bound(build, most or 1)
+    fail_past_bound(build, kept, most or 1)
     build.resume(few)
     return kept
 
 
-def fail_past_bound(build: Builder, most: int) -> None:
-    _fail(build, f"there are more items than the bound of {most:,}")
+def fail_past_bound(build: Builder, items: Read, most: int) -> None:
+    _fail(build, f"there are more items than the bound of {most:,}, in `{items.name}`")
 
 
 def _fail(build: Builder, message: str) -> None:
