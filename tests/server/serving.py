@@ -31,7 +31,15 @@ def serving(app):
 
 
 def chromium(playwright):
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+    """The browser's own toolbar is web pages, which would take a third of the time.
+
+    The flag for that replaces Playwright's, so it repeats those that keep the browser off the network and predictable.
+    """
+    toolbar = "InitialWebUI,WebUIReloadButton,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+    network = "MediaRouter,OptimizationHints,LensOverlay,NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch"
+    pages = "HttpsUpgrades,HttpsFirstBalancedModeAutoEnable,PaintHolding,DestroyProfileOnBrowserClose"
+    flags = ["--disable-gpu", f"--disable-features={toolbar},{network},{pages}"]
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
 
 @contextmanager
