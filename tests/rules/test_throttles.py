@@ -91,7 +91,8 @@ def test_a_runtime_that_drives_its_own_loops_passes_those_that_another_left_in_l
         clock.advance(minutes=61)
         eventually(lambda: clock.advance(seconds=1) or len(provider.calls) > 1, seconds=20)
         assert runtime.instance().wait_loop("a").status == "completed"
-        assert runtime.instance().loop("b").queued and provider.calls[1:] == [("default", "a", 2)]
+        eventually(lambda: runtime.instance().loop("b").queued)  # it may have asked as well, and been refused
+        assert provider.calls[1:] == [("default", "a", 2)]
 
 
 def test_a_reconciler_waits_for_no_permit_and_no_quota(store):
