@@ -113,3 +113,12 @@ def test_a_list_that_grows_is_journaled_by_its_entries(cost_of):
     )
     short, long = (cost_of(skill, {"x": "a", "xs": [f"{at:04}" for at in range(count)]})[2] for count in (20, 200))
     assert long <= short * 10.5
+
+
+def test_a_loop_that_only_counts_computes_no_items():
+    def items_of(body):
+        (program,) = Skill.from_script(script(body)).programs.values()
+        return next(node for node in program.to_data()["nodes"] if node["kind"] == "repeat").get("items")
+
+    assert items_of("for _ in range(5):\n    echo(x)") is None
+    assert items_of("for i in range(5):\n    echo(i)") and items_of("for _ in at_most(9, range(5)):\n    echo(x)")

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from spectre import AsyncRuntime, Carry, Denied, Init, Runtime, Skill, StoreUnavailable
+from spectre import Agent, AsyncRuntime, Carry, Denied, Init, Runtime, Skill, StoreUnavailable
 from spectre.store.database import Database
 from spectre.store.locations import database_at
 from tests.store.support import ONE_STEP, noting, sql
@@ -13,6 +13,29 @@ WAITING = program(
     {"id": "ask", "kind": "wait", "signal": "go", "next": "again"},
     {"id": "again", "kind": "wait", "signal": "go", "next": "done"},
 )
+
+
+def test_light_loops_are_not_parted_by_the_side_lanes_rounds(sqlite_store, monkeypatch):
+    agent, sizes, send = Agent("light"), [], Database.write_batches
+
+    @agent.operation(side_effect="idempotent")
+    async def same(n: int) -> int:
+        return n
+
+    def counting(database, batches):
+        sizes.append(sum(len(rows) for _, rows, _ in batches))
+        return send(database, batches)
+
+    async def run_together():
+        again = {"id": "again", "kind": "repeat", "body": "step", "next": "done", "max_iterations": 30}
+        work = program(again, call("step", "same", "again", input={"fixed": 1}))
+        async with AsyncRuntime(agent, sqlite_store) as runtime:
+            await runtime.instance().run(work)
+            monkeypatch.setattr(Database, "write_batches", counting)
+            await asyncio.gather(*(runtime.instance().run(work) for _ in range(50)))
+
+    asyncio.run(run_together())
+    assert sizes == [50] * 32
 
 
 def test_writes_that_share_a_commit_fail_one_by_one(store):

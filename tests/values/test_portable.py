@@ -9,10 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from spectre import Invalid, digest
+from spectre.program.expressions import List, Source, evaluate
 from spectre.values.canonical import normalize
 from spectre.values.cost import EXACT, cost_to_data, to_cost
 from spectre.values.paths import MISSING, Tree, read
-from spectre.values.portable import MAX_VALUE_BYTES, copy, encode, measure
+from spectre.values.portable import MAX_DEPTH, MAX_VALUE_BYTES, ValueLimit, copy, encode, measure
 from tests.support.values import nested, portable
 
 
@@ -20,6 +21,8 @@ from tests.support.values import nested, portable
 @given(portable(st.integers(-(2**53) + 1, 2**53 - 1)))
 @example([1e21, 1e20, 1e-6, 1e-7, -0.0, 5e-324, 1.5e300, 123456789012345680000.0, 0.00001234])
 @example({"\U0001f600": 1, "\ufb33": 2, "a": "\x00\x1f\x7f\u2028"})
+@example({"a\\": 1.0, 'b"': [2.0, 'c\\"', True, 3.5]})
+@example(['\\"1.0,', 1.0, "1e5]", "-0.0}"])
 def test_a_digest_is_the_sha256_of_the_rfc_8785_form(value):
     assert digest(value) == hashlib.sha256(rfc8785.dumps(value)).hexdigest()
 
@@ -71,6 +74,17 @@ def test_the_limits_are_exact():
         measure("x" * (MAX_VALUE_BYTES - 1))
     with pytest.raises(Invalid, match="128"):
         measure(nested(129))
+
+
+def test_the_limits_are_exact_for_what_an_expression_builds():
+    pair = List((Source("input"), Source("input")))
+    assert evaluate(List((Source("input"),)), {"input": nested(MAX_DEPTH - 1)}) == nested(MAX_DEPTH)
+    with pytest.raises(Invalid, match="nested deeper"):
+        evaluate(List((Source("input"),)), {"input": nested(MAX_DEPTH)})
+    with ValueLimit(len('["ab","ab"]')):
+        assert evaluate(pair, {"input": "ab"}) == ["ab", "ab"]
+        with pytest.raises(Invalid, match="limit of 11 bytes"):
+            evaluate(pair, {"input": "abc"})
 
 
 def test_a_cycle_or_a_value_that_repeats_itself_is_refused_without_being_built():

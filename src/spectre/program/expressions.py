@@ -1,6 +1,7 @@
 """Closed expressions: they read a value, hold a literal or a formula, or build a map or list, and nothing else."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import accumulate
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -13,7 +14,7 @@ from spectre.values.canonical import in_key_order, normalize
 from spectre.values.fields import PATH_BYTE, Fields, a_list, a_map, one_of
 from spectre.values.meter import TooCostly, charge, charged
 from spectre.values.paths import MISSING, Path, Tree, parse_path, read
-from spectre.values.portable import Value, measure
+from spectre.values.portable import MAX_DEPTH, Value, json_of, measure, size_of, value_limit
 
 MAX_NESTING = 48
 LOOP = "loop"
@@ -21,6 +22,7 @@ LOOP = "loop"
 SOURCES = ("input", "state", "last_result", LOOP)
 ITEM_SOURCES = (*SOURCES, "item", "index")
 _READ_PART, _BUILD_PART, _FOLLOW_KEY = 6_000, 600, 400  # units of work
+_FEW_LEAVES, _SHORT_BYTES = 32, 8_192
 _FORMS = {
     "source": ("kind", "source", "path", "default"),
     "fixed": ("kind", "value"),
@@ -169,10 +171,19 @@ def evaluate(
     """
     if type(expression) is Source:
         return _follow(expression, scope)
-    value = _build(expression, scope, iter(computed))
-    if checks and isinstance(expression, (Object, List)):
+    leaves: list[Value] = []
+    value = _build(expression, scope, iter(computed), leaves)
+    if checks and isinstance(expression, (Object, List)) and not _surely_fits(value, leaves):
         measure(value, "expression")
     return value
+
+
+def _surely_fits(value: Value, leaves: list[Value]) -> bool:
+    """Its leaves are portable, so a short text shows that it is within the limits, and spares the walk."""
+    if len(leaves) > _FEW_LEAVES or any(size > _SHORT_BYTES for size in accumulate(map(size_of, leaves))):
+        return False
+    text = json_of(value)
+    return len(text) <= value_limit() and text.count(b"[") + text.count(b"{") <= MAX_DEPTH
 
 
 def _follow(source: Source, scope: Mapping[str, Value]) -> Value:
@@ -184,15 +195,19 @@ def _follow(source: Source, scope: Mapping[str, Value]) -> Value:
     return value
 
 
-def _build(expression: Expression, scope: Mapping[str, Value], computed: Iterator[Value]) -> Value:
+def _build(expression: Expression, scope: Mapping[str, Value], computed: Iterator[Value], leaves: list[Value]) -> Value:
+    """It adds to `leaves` the values that it did not build itself."""
     if isinstance(expression, Source):
-        return _follow(expression, scope)
-    if isinstance(expression, Fixed):
-        return expression.value
-    if isinstance(expression, Formula):
+        value = _follow(expression, scope)
+    elif isinstance(expression, Fixed):
+        value = expression.value
+    elif isinstance(expression, Formula):
         if (value := next(computed, MISSING)) is MISSING:
             raise LookupError("a formula has no value")
-        return value
-    if isinstance(expression, Object):
-        return {key: _build(inner, scope, computed) for key, inner in charged(expression.fields.items(), _BUILD_PART)}
-    return [_build(inner, scope, computed) for inner in charged(expression.items, _BUILD_PART)]
+    elif isinstance(expression, Object):
+        fields = charged(expression.fields.items(), _BUILD_PART)
+        return {key: _build(inner, scope, computed, leaves) for key, inner in fields}
+    else:
+        return [_build(inner, scope, computed, leaves) for inner in charged(expression.items, _BUILD_PART)]
+    leaves.append(value)
+    return value

@@ -30,8 +30,9 @@ _KEYS_SORTED_AT_ONCE = 50_000
 _REWRITTEN = frozenset({dict, list, float})
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-_POINT_ZERO = re.compile(rb"\.0(?=[,\]}]|$)")
-_EXPONENT = re.compile(rb"e[-+]?[0-9]+(?:[,\]}]|$)")
+_POINT_ZERO, _NEGATIVE_ZERO, _EXPONENT = (
+    re.compile(number + rb"(?=[,\]}]|$)") for number in (rb"\.0", rb"-0\.0", rb"e[-+]?[0-9]+")
+)
 _ASTRAL = re.compile(rb"[\xf0-\xf4]")
 
 
@@ -66,12 +67,11 @@ def _with_plain_floats(text: bytes) -> bytes | None:
     """The text with 1 for each 1.0, or None if a float needs more than that."""
     if not (_POINT_ZERO.search(text) or _EXPONENT.search(text)):
         return text
-    floats: list[str] = []
-    msgspec.json.Decoder(float_hook=floats.append).decode(text)  # several times as quick as a walk
-    written = f" {' '.join(floats)} "
-    if "e" in written or " -0.0 " in written:
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    outside_strings = b"".join(unescaped.split(b'"')[::2])
+    if _EXPONENT.search(outside_strings) or _NEGATIVE_ZERO.search(outside_strings):
         return None
-    if not (whole := written.count(".0 ")):
+    if not (whole := len(_POINT_ZERO.findall(outside_strings))):
         return text
     text, replaced = _POINT_ZERO.subn(b"", text)
     return text if replaced == whole else None  # otherwise a string has the same characters
