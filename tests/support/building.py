@@ -20,10 +20,11 @@ def call(id, operation, next="done", kind="step", **fields):
 
 def eventually(condition, seconds=60):
     """Wait for `condition()` to be true, and return what it gave."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "it never happened"
+        time.sleep(min(max(waited / 10, 0.01), 0.05))  # asking takes CPU time from what is waited for
     return found
 
 

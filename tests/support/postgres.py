@@ -65,4 +65,4 @@ class Postgres:
 
 def quick_postgres(**settings):
     """A server that waits for no disk, which loses nothing while the machine stays up. It is not for benchmarks."""
-    return Postgres(root=scratch_root(), fsync="off", full_page_writes="off", **settings)
+    return Postgres(root=scratch_root(), fsync="off", full_page_writes="off", autovacuum="off", **settings)
