@@ -121,4 +121,5 @@ def test_a_loop_that_only_counts_computes_no_items():
         return next(node for node in program.to_data()["nodes"] if node["kind"] == "repeat").get("items")
 
     assert items_of("for _ in range(5):\n    echo(x)") is None
-    assert items_of("for i in range(5):\n    echo(i)") and items_of("for _ in at_most(9, range(5)):\n    echo(x)")
+    for loop in ["i in range(5)", "_ in at_most(9, range(5))", "_ in at_most(5, range(5.0))"]:
+        assert items_of(f"for {loop}:\n    echo({loop[0].replace('_', 'x')})"), loop

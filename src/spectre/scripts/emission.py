@@ -9,7 +9,7 @@ from spectre.formulas import tree
 from spectre.formulas.storing import to_tokens
 from spectre.formulas.tree import Constant, Node, Part, rewritten
 from spectre.program.script_names import SCRIPT, key_for
-from spectre.scripts.graph import SEPARATOR, Instruction, Read, Routine, Variable, call, can_raise, unwrapped
+from spectre.scripts.graph import SEPARATOR, Instruction, Read, Routine, Variable, can_raise, unwrapped
 from spectre.scripts.kinds import fact_of
 from spectre.scripts.source import Place
 from spectre.values.canonical import in_key_order
@@ -67,8 +67,10 @@ def _stem(instruction: Instruction) -> str:
 
 def _only_counts(repeat: Instruction) -> bool:
     """Whether it goes through a whole `range(5)` and reads no item, so that nothing need be computed for it."""
-    counting = call("list", call("range", Constant(repeat.fields["max_iterations"])))
-    return not repeat.writes and repeat.reads.get("items") == counting
+    match repeat.reads.get("items"):
+        case tree.Call("list", [tree.Call("range", [Constant(int(passes))], ())], ()):
+            return not repeat.writes and passes == repeat.fields["max_iterations"]
+    return False
 
 
 class _Emitter:
