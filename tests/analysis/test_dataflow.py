@@ -1,4 +1,5 @@
 import enum
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -14,6 +15,8 @@ from pydantic import (
     Field,
     RootModel,
     SerializeAsAny,
+    TypeAdapter,
+    ValidationError,
     computed_field,
     model_serializer,
     model_validator,
@@ -221,12 +224,17 @@ class MorePolymorphic(Polymorphic):
     b: int = 2
 
 
+NEEDS_POLYMORPHISM = pytest.mark.skipif(
+    "polymorphic_serialization" not in ConfigDict.__annotations__, reason="this pydantic lacks the setting"
+)
+
+
 @pytest.mark.parametrize(
     ("hint", "result"),
     [
         (Base, Derived()),
         (SerializeAsAny[Base], Derived()),
-        (Polymorphic, MorePolymorphic()),
+        pytest.param(Polymorphic, MorePolymorphic(), marks=NEEDS_POLYMORPHISM),
         (Extra, Extra(b=2)),
         (Computed, Computed()),
         (Hidden, Hidden()),
@@ -278,7 +286,14 @@ class Point:
     a: float
 
 
-HINTS = [int, float, bool, str, bytes, None, Decimal, datetime, timedelta, complex, Any, Level, Forgiving, Point]
+def takes_numbers(hint):
+    with suppress(ValidationError):
+        return bool(TypeAdapter(hint).validate_json("1", strict=True))
+    return False
+
+
+HINTS = [int, float, bool, str, bytes, None, Decimal, datetime, timedelta, Any, Level, Forgiving, Point]
+HINTS += [pytest.param(complex, marks=pytest.mark.skipif(takes_numbers(complex), reason="its schema says only text"))]
 HINTS += [
     Literal[1],
     Literal[True],
