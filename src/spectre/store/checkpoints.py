@@ -301,8 +301,7 @@ class _Journal:
         # Only the newest state and snapshot are kept, so memory follows the journal's size.
         if commit.snapshot:
             if self._snapshot_at is not None:
-                older = self.commits[self._snapshot_at]
-                self.commits[self._snapshot_at] = replace(older, snapshot=None, size=len(older.events or b""))
+                self.commits[self._snapshot_at] = self.commits[self._snapshot_at].without_snapshot()
             self._snapshot_at = len(self.commits)
         self.commits.append(replace(commit, after=replace(commit.after, loop=self._unborn.loop)))
 

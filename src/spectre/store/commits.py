@@ -61,13 +61,21 @@ _APPEND = """
 _LABELS = """
     INSERT INTO spectre.labels SELECT batch.instance, batch.id, batch.name, batch.text, batch.is_child, batch.created_us
     FROM batch(instance TEXT, id TEXT, name TEXT, text TEXT, is_child BOOLEAN, created_us BIGINT)"""
+_DROP_NEAR_WAYPOINT = """
+    DELETE FROM spectre.waypoints WHERE (instance, loop_id, revision) IN (
+        SELECT latest.instance, latest.loop_id, latest.revision
+        FROM spectre.waypoints AS latest, batch(instance TEXT, id TEXT)
+        WHERE latest.instance = batch.instance AND latest.loop_id = batch.id
+          AND latest.revision = (
+              SELECT MAX(revision) FROM spectre.waypoints WHERE instance = batch.instance AND loop_id = batch.id)
+          AND latest.journal_bytes - 4 * CAST(length(latest.body) AS BIGINT) < COALESCE((
+              SELECT journal_bytes FROM spectre.waypoints
+              WHERE instance = batch.instance AND loop_id = batch.id AND revision < latest.revision
+              ORDER BY revision DESC LIMIT 1), 0))"""
 _WAYPOINT = """
     INSERT INTO spectre.waypoints SELECT old.instance, old.loop_id, old.revision, old.journal_bytes, old.body
     FROM spectre.snapshots AS old, batch(instance TEXT, id TEXT)
     WHERE old.instance = batch.instance AND old.loop_id = batch.id
-      AND old.journal_bytes - 4 * CAST(length(old.body) AS BIGINT) >= COALESCE((
-          SELECT kept.journal_bytes FROM spectre.waypoints AS kept
-          WHERE kept.instance = old.instance AND kept.loop_id = old.loop_id ORDER BY kept.revision DESC LIMIT 1), 0)
     ON CONFLICT DO NOTHING"""
 _SNAPSHOT = """
     INSERT INTO spectre.snapshots SELECT batch.instance, batch.id, batch.revision, batch.body, batch.journal_bytes
@@ -221,7 +229,10 @@ def restore(tx: Transaction, rows: Sequence[LoopRow], commits: Sequence[Commit])
 
 def _follow_up(tx: Transaction, commits: Sequence[Commit]) -> None:
     if commits:
-        tx.batch(_WAYPOINT, [each.before.key for each in commits if each.snapshot])
+        # The snapshot that is replaced stays until the next one, so that the latest steps are always quick to read.
+        keys = [each.before.key for each in commits if each.snapshot]
+        tx.batch(_DROP_NEAR_WAYPOINT, keys)
+        tx.batch(_WAYPOINT, keys)
         tx.batch(
             _SNAPSHOT,
             [

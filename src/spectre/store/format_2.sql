@@ -26,7 +26,7 @@ CREATE INDEX spectre_loops_queued ON spectre.loops (agent, needs, instance, crea
 -- Why the loop was blocked or stopped without its journal, which does not have that on record.
 ALTER TABLE spectre.loops ADD COLUMN damage TEXT;
 
--- Earlier snapshots, from which a part of a long journal can be read. They take at most a quarter of its size.
+-- Earlier snapshots, from which a part of a long journal can be read. All but the latest take at most a quarter of it.
 CREATE TABLE spectre.waypoints (
     instance TEXT COLLATE "C" NOT NULL,
     loop_id TEXT COLLATE "C" NOT NULL,

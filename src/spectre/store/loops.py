@@ -130,7 +130,7 @@ class Fetched(Struct, frozen=True):
             loop = replace(cached, input=started.input)
         else:
             return None
-        sizes = (0, len(self.snapshot), 0, self.journal_bytes, footprint(self.first))
+        sizes = (0, len(self.snapshot), 0, self.journal_bytes, footprint(self.first), loop.steps)
         return StoredLoop(self.row, definition, program, started, loop, *sizes)
 
 
@@ -168,7 +168,8 @@ def _fetch_since_recent(tx: Transaction, row: LoopRow) -> Fetched | None:
     if not rows or len(rows) != 1 + row.revision - known.row.revision or hash(rows[0][2]) != recent.last_entry:
         return None
     if since > known.row.revision:  # the next snapshot is due by what follows this one
-        known = replace(known, tail_bytes=known.journal_bytes - journal_bytes, snapshot_bytes=size, tail_units=0)
+        tail_bytes, steps = known.journal_bytes - journal_bytes, known.loop.steps
+        known = replace(known, tail_bytes=tail_bytes, tail_units=0, snapshot_bytes=size, snapshot_steps=steps)
     return Fetched(row, [body for _, _, body in rows[1:]], known, recent=tx.database.recent)
 
 

@@ -45,6 +45,8 @@ LIVE = (*UNFINISHED, JOINING)
 SNAPSHOT_AFTER_BYTES = 16_384
 SNAPSHOT_AFTER_UNITS, _UNITS_PER_BYTE = 200_000_000, 200
 """Costly work is also followed by a snapshot, so that loading does not do it again."""
+_BYTES_PER_STEP = 512
+"""Going over a step again takes at least as long as reading so much of a snapshot."""
 _LISTED_DETAILS_BYTES = 4_096
 _LARGE_COMMIT_BYTES = 512 * 1024
 decode_events = piecewise_decoder(list[Event])
@@ -154,6 +156,8 @@ class StoredLoop(Struct, frozen=True, gc=False):
     journal_bytes: int = 0
     first_memory: int = 0
     """The footprint of the first commit."""
+    snapshot_steps: int = 0
+    """How many steps it had taken at the last snapshot."""
 
     @property
     def authority(self) -> Authority:
@@ -270,6 +274,9 @@ class Commit(Struct, frozen=True, gc=False):
     quota: Quota = NO_QUOTA
     """For a start, that of an Instance which has none of its own."""
 
+    def without_snapshot(self) -> "Commit":
+        return replace(self, snapshot=None, size=len(self.events or b""))
+
     @property
     def moves(self) -> bool:
         """Whether it changes where the loop is listed or queued."""
@@ -332,7 +339,7 @@ def commit_of(
     if release:
         due_at = wake_at(stored.program, loop)
         row = replace(row, worker=None, needs=needs, due_at=0 if due_at is not None and due_at <= now else due_at)
-    # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the journal.
+    # Revision 1 is always read, so it does not count. Snapshots then cost no more, in all, than the work they save.
     if before.revision:
         tail_bytes, first_memory = stored.tail_bytes + size, stored.first_memory
     else:
@@ -341,16 +348,17 @@ def commit_of(
     tail_units, snapshot = stored.tail_units + units, None
     if tail_bytes > SNAPSHOT_AFTER_BYTES or tail_units > SNAPSHOT_AFTER_UNITS:
         held = max(loop.state.size, stored.snapshot_bytes)
-        is_long = not loop.end and tail_bytes > max(SNAPSHOT_AFTER_BYTES, held)
+        saved = tail_bytes + (loop.steps - stored.snapshot_steps) * _BYTES_PER_STEP
+        is_long = not loop.end and tail_bytes > SNAPSHOT_AFTER_BYTES and saved > held
         if is_long or tail_units > SNAPSHOT_AFTER_UNITS + held * _UNITS_PER_BYTE:
             snapshot, tail_bytes, tail_units = to_snapshot(loop), 0, 0
             row = replace(row, memory=first_memory + footprint(snapshot))
+            stored = replace(stored, snapshot_bytes=len(snapshot), snapshot_steps=loop.steps)
     after = replace(
         stored,
         row=row,
         loop=loop,
         tail_bytes=tail_bytes,
-        snapshot_bytes=len(snapshot) if snapshot else stored.snapshot_bytes,
         tail_units=tail_units,
         first_memory=first_memory,
         journal_bytes=stored.journal_bytes + size,
