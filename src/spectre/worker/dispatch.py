@@ -91,7 +91,7 @@ class Dispatcher:
         if obstacle := self._obstacle(loop, item, now, journal_bytes):
             return obstacle, None
         prepare, checked = binding.prepare, 0
-        if inputs := self._inputs and loop.fan and self._inputs:
+        if inputs := self._inputs if loop.fan else None:
             prepare, checked = inputs.measuring(prepare) if inputs.is_skipped else prepare, inputs.checked
         event, argument = await self._sidelane.run(
             account, partial(propose, self._program, loop, item, now, binding.terms, self._limits, prepare, checked)
@@ -202,8 +202,8 @@ class Dispatcher:
         return Binding(operation, contract.terms(node), prepare, takes_turns)
 
     def _passed_on(self, operation: str) -> frozenset[str]:
-        row, works = self._stored.row, self._stored.definition.tree
-        return types_passed_on(works, f"{row.skill_id}/{row.work}", self._agent.contracts, operation, row.is_child)
+        stored, contracts = self._stored, self._agent.contracts
+        return types_passed_on(stored.definition.tree, stored.name, contracts, operation, stored.row.is_child)
 
     def _rules_on(self, operation: str) -> CallRules | None:
         """The Agent's as they stand now, with those that the loop began under."""

@@ -8,8 +8,8 @@ from spectre.agent.operation import Operation
 from spectre.agent.sizing import count_parts
 from spectre.engine.events import Outcome
 from spectre.values.meter import Meter, charge
-from spectre.values.portable import MAX_VALUE_BYTES, ValueLimit
-from spectre.worker.sidelane import Account, Sidelane
+from spectre.values.portable import MAX_VALUE_BYTES
+from spectre.worker.sidelane import Account, Sidelane, within_limit
 
 _FEW_PARTS = 64
 """A value of so many costs less than its place in a queue."""
@@ -31,8 +31,7 @@ def small_outcome(account: Account, operation: Operation[..., Any], returned: ob
         return None
     if account.value_limit == MAX_VALUE_BYTES:
         return outcome_of(operation, returned)
-    with ValueLimit(account.value_limit):
-        return outcome_of(operation, returned)
+    return within_limit(account.value_limit, partial(outcome_of, operation, returned))
 
 
 async def hosts_outcome(

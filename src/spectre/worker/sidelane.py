@@ -154,14 +154,14 @@ class Sidelane:
 
 def charging(account: Account, meter: Meter, work: Callable[[], T], first_slice: int = SLICE) -> T:
     if account.value_limit != MAX_VALUE_BYTES:
-        work = partial(_within, account.value_limit, work)
+        work = partial(within_limit, account.value_limit, work)
     try:
         return meter.afresh(work, account.allowance - account.spent, first_slice)
     finally:
         account.spent += meter.spent
 
 
-def _within(value_limit: int, work: Callable[[], T]) -> T:
+def within_limit(value_limit: int, work: Callable[[], T]) -> T:
     with ValueLimit(value_limit):
         return work()
 
