@@ -70,7 +70,7 @@ async def _rerun_once(backend: Backend, key: Key, asked: Rerun, foreseen: dict[s
     id = key[1]
     if earlier := await backend.read(partial(loops.reruns, key=key)):
         return RerunOutcome(id, "already_rerun", earlier[-1].id)
-    asked = replace(asked, new_id=_rerun_id(id))
+    asked = replace(asked, new_id=_rerun_id(id), asks_again=True)
     if foreseen is not None:
         foreseen[id] = await foresee(backend, key, asked, foreseen)
     elif not isinstance(await rerun(backend, key, asked), StoredLoop):

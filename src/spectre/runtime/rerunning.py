@@ -40,6 +40,7 @@ class Rerun(Struct, frozen=True, kw_only=True):
     repeat_effects: bool = False
     result: object = MISSING
     by: str | None = None
+    asks_again: bool = False
 
 
 class _Prepared(NamedTuple):
@@ -145,8 +146,9 @@ async def _home(backend: Backend, stored: StoredLoop) -> tuple[Definition, int, 
 
 async def _origin(backend: Backend, stored: StoredLoop, asked: Rerun, home: Definition) -> Origin:
     journal, may_repeat = Journal(backend, stored.row, stored.definition), asked.repeat_effects
+    find = partial(rerun_origin, stored.program, stored.row.id)
     origin, effects = await journal.through(
-        lambda events: rerun_origin(stored.program, stored.row.id, events, asked.from_step, not may_repeat)
+        lambda events: find(events, asked.from_step, not may_repeat, asked.asks_again)
     )
 
     def after_the_step(events: Iterator[Event]) -> Origin:

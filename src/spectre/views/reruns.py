@@ -22,7 +22,7 @@ from spectre.engine.state import Fan, Kept, Loop
 from spectre.engine.transitions import advance, advance_all, walk
 from spectre.engine.visits import call_node
 from spectre.errors import Conflict, Invalid, nearest, quote
-from spectre.program.nodes import Fail
+from spectre.program.nodes import Decide, Fail, Node, Wait
 from spectre.program.program import Program
 from spectre.values.portable import Value
 
@@ -30,31 +30,44 @@ _MOST_NAMED = 20
 
 
 def rerun_origin(
-    program: Program, loop_id: str, journal: Iterable[Event], from_step: int | str | None, keeps_items: bool = False
+    program: Program,
+    loop_id: str,
+    journal: Iterable[Event],
+    from_step: int | str | None,
+    keeps_items: bool = False,
+    asks_again: bool = False,
 ) -> tuple[Origin, list[Value]]:
-    """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat."""
+    """Where a rerun begins, and the effects and Skill-state writes from there on that it would repeat.
+
+    With `asks_again`, a loop that chose to fail goes back to where it last asked the world something.
+    """
     steps: dict[str, int] = {}  # each node's last
     # Only these steps' states are kept: all of them could fill the memory.
     latest: Loop | None = None
     asked: Loop | None = None
     failed: Loop | None = None
+    asking: Loop | None = None
+    askers = {id for id, node in program.nodes.items() if asks_the_world(node)} if asks_again else set()
     effects: dict[tuple[int, int, str], Value] = {}
     fans: dict[int, tuple[Fan, Event]] = {}  # by step, its last state and the event that followed
     for before, event, loop in walk(program, journal):
         if before.fan:
             if before.visit not in fans:
-                fans = {each.visit: fans[each.visit] for each in (asked, failed) if each and each.visit in fans}
+                wanted = asked, failed, asking
+                fans = {each.visit: fans[each.visit] for each in wanted if each and each.visit in fans}
             fans[before.visit] = before.fan, event
         if _begins_with_a_step(program, before, loop):
             latest = replace(before, visit=before.visit + 1)
             steps[latest.node] = latest.visit
             asked = latest if from_step in (latest.visit, latest.node) else asked
+            asking = latest if latest.node in askers else asking
         if _fails_its_step(before, event, loop) or _leaves_by_on_error(program, before, loop):
             failed = latest
         for stood in (*_waits_passed(program, before, event, loop), loop):
             if stood.arrived and not (stood.visits or (stood.fan and stood.fan.has_begun)):
                 latest, steps[stood.node] = stood, stood.visit
                 asked = stood if from_step in (stood.visit, stood.node) else asked
+                asking = stood if stood.node in askers else asking
         if isinstance(event, Started) and loop.kept:  # those that its first step takes over
             effects |= {(1, item, name): _effect(1, loop.node, name, item) for item, name in loop.kept.effects}
         for item, name in _effects_of(program, before, event):
@@ -69,7 +82,7 @@ def rerun_origin(
         steps[latest.node] = latest.visit
         asked = latest if from_step in (latest.visit, latest.node) else asked
     if from_step is None and loop.end != "completed":
-        asked = failed if failed and isinstance(program.nodes[loop.node], Fail) else latest
+        asked = (failed or asking or latest) if isinstance(program.nodes[loop.node], Fail) else latest
     if asked is None or not (from_step is None or type(from_step) in (int, str)):
         raise _no_such_step(steps, from_step)
     then, step = asked, asked.visit
@@ -79,6 +92,12 @@ def rerun_origin(
         kept = replace(kept, effects=tuple(key[1:] for key in sorted(effects) if key[:2] in done))
     origin = Origin(loop_id, step, then.node, then.state.value, then.last_result, then.counters, then.signals, kept)
     return origin, [effect for key, effect in sorted(effects.items()) if key[0] >= step and key[:2] not in done]
+
+
+def asks_the_world(node: Node) -> bool:
+    """Whether it is a step that may well get another answer when it is run again."""
+    calls = [operation for operation in node.calls().values() if not operation.startswith("core.")]
+    return bool((calls and not isinstance(node, Decide)) or node.works() or (isinstance(node, Wait) and node.answers))
 
 
 def _effect(step: int, node: str, operation: str, item: int | None) -> Value:

@@ -12,13 +12,13 @@ from spectre.engine.events import CLOSED, CRASHED, Event
 from spectre.engine.proposals import input_of
 from spectre.engine.state import Loop
 from spectre.errors import Invalid
-from spectre.program.nodes import Decide, Wait
 from spectre.program.program import Program
 from spectre.values.meter import charged
 from spectre.values.moments import moment
 from spectre.values.portable import Value
 from spectre.views.excerpts import Remark
 from spectre.views.history import HistoryEntry, entries
+from spectre.views.reruns import asks_the_world
 from spectre.views.scripts import plain_if_small
 
 _OUTCOMES = ("result", "error", "unknown", "invalid_result")
@@ -167,8 +167,6 @@ def rerun_point(program: Program, told: Timeline, node: str) -> str | None:
     if program.nodes[node].kind != "fail" or (told.cause and told.cause.entry.kind not in _ANSWERS):
         return None
     for name in reversed(told.steps):
-        step = program.nodes[name]
-        calls = [operation for operation in step.calls().values() if not operation.startswith("core.")]
-        if (calls and not isinstance(step, Decide)) or step.works() or (isinstance(step, Wait) and step.answers):
+        if asks_the_world(program.nodes[name]):
             return name
     return next(iter(told.steps), None)
