@@ -87,3 +87,20 @@ def test_of_several_who_ask_at_once_one_reruns_each_loop(agent, store, shop, run
 def test_a_bad_request_is_refused(agent, options):
     with Runtime(agent, ":memory:") as runtime, pytest.raises(Invalid):
         runtime.instance().rerun_loops(**options)
+
+
+def test_a_loop_that_chose_to_fail_asks_again_instead_of_failing_at_once(shop, calls):
+    refuse = {"id": "no", "kind": "fail", "reason": "rejected"}
+    decide = {"id": "decide", "kind": "decide", "when": "= state.answer", "on_true": "ship", "on_false": "no"}
+    asking = wait("ask", next="decide", payload="boolean", save_as="answer")
+    order = work(
+        "order", call("pay", "pay", "ask", input=1), asking, decide, refuse, call("ship", "ship", input=3), gives()
+    )
+    shop.run(skill(order), id="it")
+    shop.signal_loop("it", "go", False)
+    assert shop.wait_loop("it").status == "failed"
+    (outcome,) = shop.rerun_loops().loops
+    assert shop.wait_loop(outcome.rerun).status == "waiting"
+    shop.signal_loop(outcome.rerun, "go", True)
+    assert shop.wait_loop(outcome.rerun).status == "completed"
+    assert calls == [("pay", 1), ("ship", 3)]

@@ -101,6 +101,25 @@ def test_a_long_journal_is_read_outside_transactions_and_only_as_far_as_is_asked
     asyncio.run(main())
 
 
+def test_the_latest_steps_cost_the_same_wherever_the_snapshots_of_a_large_state_fall(store):
+    async def main():
+        async with AsyncRuntime(stepping(), store) as runtime:
+            instance, costs = runtime.instance(), []
+            for id, passes in zip("abcd", (360, 380, 400, 420), strict=True):
+                repeat = {"id": "r", "kind": "repeat", "max_iterations": passes, "body": "a", "next": "done"}
+                large = program(repeat, call("a", "step", "r"), budget=BUDGET, initial={"notes": "input"})
+                await instance.run(large, "x" * 30_000, id=id)
+                with engine_runs(runtime) as counts:
+                    assert len(await instance.history(id, last=70)) == 70
+                costs.append(counts["all"])
+            return costs
+
+    assert max(asyncio.run(main())) < 200
+    sizes = "SELECT length(body) FROM spectre.{} WHERE loop_id = 'd' ORDER BY revision"
+    waypoints, journal = ([size for (size,) in sql(store, sizes.format(table))] for table in ("waypoints", "journals"))
+    assert 0 < sum(waypoints[:-1]) <= sum(journal) / 4
+
+
 def test_a_signal_costs_no_more_for_those_before_it(store):
     waiting = repeating(300, {"id": "a", "kind": "wait", "signal": "go", "next": "r"})
 
