@@ -15,6 +15,7 @@ from spectre.server import create_app
 from tests.server import office
 from tests.server.desk import BEARER, TOKEN
 from tests.server.serving import DESKTOP, PHONE, chromium, serving
+from tests.store.support import sql
 
 UUID = "3f2b8c1e-7a54-4d09-b6e1-92c7d04a5f38"
 LOOPS = "instances/acme/loops"
@@ -35,6 +36,7 @@ PAGES = {
     "tree": f"{LOOPS}/recall",
     "children": "loops?instance=acme&parent=recall",
     "long": f"instances/{UUID}/loops/long",
+    "damaged": f"instances/{UUID}/loops/garbled",
     "failures": "?tray=failed",
     "reruns": "reruns?instance=acme",
     "instances": "instances",
@@ -69,6 +71,7 @@ def fill(runtime):
     acme.run("onboarding", {"tier": "plus"}, id="onboard-globex")
     acme.run("refund_batch", {"order_ids": [f"B-{number}" for number in range(1000)]}, id="recall")
     other.run(office.counting(5_000), {"blob": "x" * 1_000_000, "word": "and after it"}, id="long")
+    other.run(office.counting(1), {"word": "lost"}, id="garbled")
 
 
 def photograph(page, name, file):
@@ -92,6 +95,7 @@ def main(folder, *names):
     with Runtime(office.make_agent(), folder / "office.db") as runtime, sync_playwright() as playwright:
         if is_new:
             fill(runtime)
+            sql(str(folder / "office.db"), "UPDATE spectre.journals SET body = ? WHERE loop_id = 'garbled'", b"[")
         browser = chromium(playwright)
         with serving(create_app(runtime, token=TOKEN, allow=["schedule"])) as port:
             for (device, screen), scheme in product({"desktop": DESKTOP, "phone": PHONE}.items(), ("light", "dark")):
