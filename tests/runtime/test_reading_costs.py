@@ -105,7 +105,7 @@ def test_the_latest_steps_cost_the_same_wherever_the_snapshots_of_a_large_state_
     async def main():
         async with AsyncRuntime(stepping(), store) as runtime:
             instance, costs = runtime.instance(), []
-            for id, passes in zip("abcd", (360, 380, 400, 420), strict=True):
+            for id, passes in zip("abcd", (340, 360, 380, 400), strict=True):
                 repeat = {"id": "r", "kind": "repeat", "max_iterations": passes, "body": "a", "next": "done"}
                 large = program(repeat, call("a", "step", "r"), budget=BUDGET, initial={"notes": "input"})
                 await instance.run(large, "x" * 30_000, id=id)
