@@ -1,12 +1,15 @@
+import fcntl
 import gc
 import os
-import secrets
+import shutil
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.postgres import find_binaries, quick_postgres
 from tests.support.scratch import scratch_root
+from tests.support.stores import Schemas, make_tables, new_schema
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -21,7 +24,20 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)
         gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Processes take turns at each file, so that on a fresh clone only the first has to compile it."""
+    descriptor = os.open(collector.path, os.O_RDONLY)
+    try:
+        if isinstance(collector, pytest.Module):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return (yield)
+    finally:
+        os.close(descriptor)
 
 
 def pytest_sessionfinish(session):
@@ -39,13 +55,30 @@ def postgres():
         yield server
 
 
-@pytest.fixture
-def postgres_store(postgres):
-    return f"{postgres.url}?schema=test_{secrets.token_hex(6)}"
+@pytest.fixture(scope="session")
+def schemas(postgres):
+    with closing(Schemas(postgres.url)) as schemas:
+        yield schemas
+
+
+@pytest.fixture(scope="session")
+def empty_file(tmp_path_factory):
+    return make_tables(str(tmp_path_factory.mktemp("empty") / "spectre.db"))
 
 
 @pytest.fixture
-def sqlite_store(tmp_path):
+def postgres_store(request, postgres):
+    if request.node.get_closest_marker("new_store"):
+        yield f"{postgres.url}?schema={new_schema()}"
+    else:
+        with request.getfixturevalue("schemas").empty() as location:
+            yield location
+
+
+@pytest.fixture
+def sqlite_store(request, empty_file, tmp_path):
+    if not request.node.get_closest_marker("new_store"):
+        shutil.copy(empty_file, tmp_path)
     return str(tmp_path / "spectre.db")
 
 

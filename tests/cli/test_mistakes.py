@@ -134,6 +134,7 @@ def test_another_programs_database_is_left_as_it_was(spectre, line):
     assert Path("other.db").read_bytes() == before
 
 
+@pytest.mark.new_store
 def test_only_a_command_that_makes_a_store_gives_it_tables(spectre, store):
     assert refused(spectre, "list", "--store", store)[0] == "no_store"
     spectre("run", "hold.json", "--store", store, status=3)

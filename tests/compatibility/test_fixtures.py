@@ -11,6 +11,8 @@ from spectre import Runtime
 from tests.compatibility.shop import OUTCOMES, World, agent, finish, observe
 from tests.compatibility.write_fixtures import FIXTURES
 
+pytestmark = pytest.mark.new_store
+
 
 def fixture(name):
     return json.loads((FIXTURES / name).read_text())

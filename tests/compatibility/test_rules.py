@@ -5,11 +5,15 @@ import shutil
 from random import Random
 from unittest.mock import patch
 
+import pytest
+
 from spectre import Authority, Runtime
 from spectre.worker.dispatch import Dispatcher
 from tests.rules import vault
 from tests.rules.cheats import document, payments
 from tests.rules.clerk import Clerk
+
+pytestmark = pytest.mark.new_store
 
 
 def trial(store, names):

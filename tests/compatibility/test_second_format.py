@@ -11,6 +11,8 @@ from spectre import Conflict, Runtime
 from tests.compatibility.second_format import FOLDER, OUTCOMES, WRITTEN_AT, agent_with, finish, observe
 from tests.compatibility.test_fixtures import exactly
 
+pytestmark = pytest.mark.new_store
+
 PINNED = json.loads((FOLDER / "observed.json").read_text())
 A_DAY_LATER = WRITTEN_AT + 86_400
 

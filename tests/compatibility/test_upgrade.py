@@ -7,12 +7,15 @@ from collections import Counter
 from contextlib import closing
 
 import psycopg
+import pytest
 
 from spectre import Runtime
 from spectre.testing import Clock
 from tests.compatibility import depot
 from tests.compatibility.comparing import assert_no_effect_is_repeated, assert_reads_the_same
 from tests.test_docs import ROOT
+
+pytestmark = pytest.mark.new_store
 
 
 def upgrading(function, store):

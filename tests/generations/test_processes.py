@@ -2,30 +2,22 @@
 
 import random
 import signal
-import subprocess
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from spectre import Carry, Conflict, Runtime
 from tests.generations.planning import activate, agent, init, refused, skill
 from tests.support.building import eventually
+from tests.support.forks import Forked
 
 
 @pytest.fixture
 def spawn(store):
     with ExitStack() as processes:
-
-        def spawn(role, *arguments):
-            command = [sys.executable, "-m", "tests.generations.process", role, store, *arguments]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            process = processes.enter_context(subprocess.Popen(command, cwd=Path(__file__).parents[2], **pipes))
-            processes.callback(process.kill)
-            return process
-
-        yield spawn
+        yield lambda role, *arguments: processes.enter_context(
+            Forked("tests.generations.process", role, store, *arguments)
+        )
 
 
 def test_racing_processes_have_one_winner_for_each_revision_and_generation(acme, a, spawn):

@@ -1,6 +1,5 @@
 """Real worker processes, killed and frozen at the worst moments."""
 
-import multiprocessing
 import os
 import signal
 import sqlite3
@@ -12,13 +11,11 @@ from pathlib import Path
 import pytest
 
 from spectre import Runtime
-from tests.promises import bank
 from tests.promises.bank import EFFECTS, Bank
 from tests.support.building import call, eventually, program
+from tests.support.forks import exit_status
 
 ROOT = Path(__file__).parents[2]
-FORKS = multiprocessing.get_context("forkserver")
-FORKS.set_forkserver_preload(["pytest", "spectre.runtime.blocking", "spectre.store.postgres", bank.__name__])
 
 
 class World:
@@ -29,11 +26,7 @@ class World:
         return subprocess.Popen([sys.executable, "-m", "tests.promises.bank", self.store, self.folder, point], cwd=ROOT)
 
     def work(self, point):
-        """Run a worker to its end, and give its exit status. It is forked from a process that has done its imports."""
-        (worker := FORKS.Process(target=bank.work, args=(self.store, self.folder, point), daemon=True)).start()
-        worker.join(120)
-        assert worker.exitcode is not None, "the worker did not end"
-        return worker.exitcode
+        return exit_status("tests.promises.bank", self.store, self.folder, point)
 
     def crash(self, point):
         assert self.work(point) == -signal.SIGKILL

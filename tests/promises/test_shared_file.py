@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from spectre import Runtime
+
+pytestmark = pytest.mark.new_store
 
 ROOT = Path(__file__).parents[2]
 PRELUDE = """

@@ -1,6 +1,4 @@
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -11,6 +9,7 @@ from spectre.testing import Clock
 from tests.promises.bank import LEASE_MS, Bank
 from tests.rules.provider import LOOK, SEND, Provider, each_of, queued
 from tests.support.building import call, eventually, program
+from tests.support.forks import exit_status
 
 YEAR_MS = 365 * 86_400_000
 PARENT = "def _child(n: int):\n    return send(n)\n\ndef it():\n    return each(_child, [1, 2], concurrency=2)\n"
@@ -117,8 +116,7 @@ def test_a_dead_workers_loop_stops_counting_though_nobody_takes_it_over(store, t
     with Runtime(Bank(tmp_path).agent, store, drive="none") as runtime:
         runtime.instance().set_quota(Quota(running=1))
         runtime.instance().start(program(call("pay", "idempotent", input="input"), initial={}), "ann", id="orphan")
-    worker = [sys.executable, "-m", "tests.promises.bank", store, tmp_path, "before_effect"]
-    assert subprocess.run(worker, timeout=60).returncode == -signal.SIGKILL
+    assert exit_status("tests.promises.bank", store, tmp_path, "before_effect") == -signal.SIGKILL
     agent = Agent(name)
     agent.operation("look", side_effect="none")(lambda value: value)
     with Runtime(agent, store, drive=drive, lease_ms=LEASE_MS) as runtime:

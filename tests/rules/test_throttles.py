@@ -285,6 +285,7 @@ def rows_read(store):
         return eventually(lambda: connection.execute(counts, [schema]).fetchone()[0])
 
 
+@pytest.mark.new_store
 def test_a_loop_that_needs_no_permit_passes_100_000_that_wait_for_one(store, monkeypatch):
     provider, instructions = Provider(ONE_AN_HOUR), []
     with Runtime(provider.agent, store) as runtime:

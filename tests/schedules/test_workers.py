@@ -1,11 +1,8 @@
 import signal
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from itertools import pairwise
-from pathlib import Path
 from unittest.mock import patch
 
 from spectre import Runtime
@@ -14,18 +11,16 @@ from spectre.worker import ticks
 from tests.schedules.doomed import PERIOD_MS, make_agent
 from tests.schedules.support import JOBS, MINUTE, agent
 from tests.support.building import call, eventually, program
+from tests.support.forks import Forked
 
 PERIOD = timedelta(milliseconds=PERIOD_MS)
 
 
 def test_three_workers_and_two_kills_give_one_loop_for_each_tick_and_no_overlap(store, tmp_path):
-    command = [sys.executable, "-m", "tests.schedules.doomed", store, tmp_path]
     with Runtime(make_agent(tmp_path), store, drive="none") as host, ExitStack() as stack:
         (acme := host.instance()).install(program(call("work", "slow")))
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": Path(__file__).parents[2]}
-        workers = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(3)]
+        workers = [stack.enter_context(Forked("tests.schedules.doomed", store, tmp_path)) for _ in range(3)]
         for worker in workers:
-            stack.callback(worker.kill)
             assert worker.stdout.readline()
         acme.set_schedule("it", "work", every_ms=PERIOD_MS)
         eventually(lambda: acme.schedule("it").started >= 2)

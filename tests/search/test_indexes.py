@@ -2,11 +2,15 @@
 
 import re
 
+import pytest
+
 from spectre import Runtime
 from spectre.store.search import search
 from spectre.views.filters import LoopFilter
 from tests.search.crowd import INSTANCES, copy_loop, searches
 from tests.store.support import ONE_STEP, noting, transact
+
+pytestmark = pytest.mark.new_store
 
 SMALL, LARGE = 1_000, 12_000
 ROWS_READ = """SELECT SUM(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class

@@ -1,9 +1,8 @@
-import secrets
-
 import pytest
 
 from tests.support.pgbouncer import PgBouncer, find_pgbouncer
 from tests.support.proxy import Proxy
+from tests.support.stores import new_schema
 
 
 @pytest.fixture(params=["direct", "pgbouncer"])
@@ -20,7 +19,7 @@ def entrance(request, postgres):
 
 @pytest.fixture
 def schema():
-    return f"test_{secrets.token_hex(6)}"
+    return new_schema()
 
 
 @pytest.fixture

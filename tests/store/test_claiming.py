@@ -1,10 +1,14 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from spectre import Agent, AsyncRuntime, Runtime
 from spectre.store.records import LoopRow
 from tests.store.support import ONE_STEP, noting, sql, transact, until
 from tests.support.building import call, program, reaches
+
+pytestmark = pytest.mark.new_store
 
 
 async def queue(agent, store, backlogs):

@@ -6,6 +6,8 @@ from spectre import Invalid, Runtime, StoreUnavailable
 from spectre.store import schema
 from tests.store.support import ONE_STEP, noting, opened, sql
 
+pytestmark = pytest.mark.new_store
+
 
 def test_a_newer_format_is_refused(store):
     sql(store, "UPDATE spectre.format SET version = version + 1")

@@ -16,6 +16,8 @@ from tests.store.support import ONE_STEP, noting, opened, sql, transact, until
 from tests.support.building import call, eventually, program, reaches
 from tests.support.postgres import free_port, quick_postgres
 
+pytestmark = pytest.mark.new_store
+
 
 def test_recovery_goes_on_when_the_connection_drops_halfway(proxy, entrance, schema):
     store = f"{entrance.url}?schema={schema}"

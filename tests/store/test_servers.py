@@ -14,6 +14,8 @@ from tests.store.support import ONE_STEP, noting, opened, sql, until
 from tests.support.building import call, program
 from tests.support.postgres import quick_postgres
 
+pytestmark = pytest.mark.new_store
+
 NAME = "naïve-注文-🙂"
 
 

@@ -13,6 +13,8 @@ from spectre.store import sqlite as dialect
 from tests.store.support import ONE_STEP, noting, opened, until
 from tests.support.building import call, program
 
+pytestmark = pytest.mark.new_store
+
 MIB = 2**20
 
 

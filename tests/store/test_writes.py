@@ -9,6 +9,8 @@ from spectre.store.locations import database_at
 from tests.store.support import ONE_STEP, noting, sql
 from tests.support.building import call, program
 
+pytestmark = pytest.mark.new_store
+
 WAITING = program(
     {"id": "ask", "kind": "wait", "signal": "go", "next": "again"},
     {"id": "again", "kind": "wait", "signal": "go", "next": "done"},

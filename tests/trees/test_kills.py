@@ -1,16 +1,14 @@
 """Trees whose worker is killed at an awkward moment, and recovered by another."""
 
 import signal
-import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from spectre import Runtime, digest, rehearse
 from tests.support.building import call, eventually, reaches
+from tests.support.forks import Forked
 from tests.trees.building import gives, parallel, run, skill, wait, work
 from tests.trees.doomed import make_agent
 
@@ -23,15 +21,11 @@ class Trial:
     @contextmanager
     def doomed(self, *moment):
         """An Instance that another process drives, until that is killed at the end of the block."""
-        command = [sys.executable, "-m", "tests.trees.doomed", self.store, self.ledger, *moment]
         with (
             Runtime(make_agent(self.ledger), self.store, drive="none") as desk,
-            subprocess.Popen(command, stdin=subprocess.PIPE, cwd=Path(__file__).parents[2]) as self.worker,
+            Forked("tests.trees.doomed", self.store, self.ledger, *moment) as self.worker,
         ):
-            try:
-                yield desk.instance()
-            finally:
-                self.worker.kill()
+            yield desk.instance()
 
     def wait_for_its_death(self):
         assert self.worker.wait(60) == -signal.SIGKILL
@@ -79,8 +73,7 @@ def test_a_stop_that_is_cut_short_is_finished_by_the_next_worker(trial):
         shop.start(tree, work_id="main", id="root")
         eventually(lambda: len(trial.lines()) == 2 and shop.loops(awaiting_signal=True))
         before = intents(shop)
-        trial.worker.stdin.write(b"stop\n")
-        trial.worker.stdin.flush()
+        print("stop", file=trial.worker.stdin)
         trial.wait_for_its_death()
         assert shop.loop("root").stopping
     with trial.recovering() as shop:

@@ -1,13 +1,11 @@
-import subprocess
-import sys
 from collections import Counter
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
 from spectre import Runtime, digest, rehearse
 from tests.support.building import call, eventually, program, reaches
+from tests.support.forks import Forked
 from tests.waiting.doomed import make_agent
 from tests.waiting.nodes import DAY_MS, each, kinds, wait
 
@@ -23,15 +21,8 @@ def ledger(tmp_path):
 @contextmanager
 def until_killed(store, ledger):
     """An Instance that is driven by another process, which is killed at the end of the block."""
-    command = [sys.executable, "-m", "tests.waiting.doomed", store, ledger]
-    with (
-        Runtime(make_agent(ledger), store, drive="none") as desk,
-        subprocess.Popen(command, stdin=subprocess.PIPE, cwd=Path(__file__).parents[2]) as worker,
-    ):
-        try:
-            yield desk.instance()
-        finally:
-            worker.kill()
+    with Runtime(make_agent(ledger), store, drive="none") as desk, Forked("tests.waiting.doomed", store, ledger):
+        yield desk.instance()
 
 
 def lines(ledger):

@@ -1,15 +1,12 @@
 """Watching a tree: every entry once, in order, from any cursor and any process."""
 
 import asyncio
-import subprocess
-import sys
 import threading
 import zlib
 from base64 import urlsafe_b64encode
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, pairwise
-from pathlib import Path
 
 import pytest
 from msgspec import msgpack
@@ -21,6 +18,7 @@ from spectre.store import journals
 from spectre.views.cursors import Place, write_cursor
 from tests.store.support import sql
 from tests.support.building import call, program, reaches
+from tests.support.forks import Forked
 from tests.trees.building import gives, parallel, run, run_each, skill, wait, work
 from tests.trees.doomed import make_agent
 
@@ -63,10 +61,9 @@ def test_a_watcher_that_reconnects_in_the_middle_of_a_fan_out_has_no_gap_and_no_
     gate = {"id": "gate", "kind": "decide", "when": "= input == 0", "on_true": "ask", "on_false": "a"}
     middle = work("middle", gate, wait("ask", next="a"), run("a", "put"), gives())
     tree = skill(work("main", run_each("a", "middle", concurrency=4), gives()), middle, put)
-    command = [sys.executable, "-m", "tests.trees.doomed", store, tmp_path / "ledger"]
     with (
         Runtime(make_agent(tmp_path / "ledger"), store, drive="none") as desk,
-        subprocess.Popen(command, stdin=subprocess.PIPE, cwd=Path(__file__).parents[2]),
+        Forked("tests.trees.doomed", store, tmp_path / "ledger"),
     ):
         shop, seen = desk.instance(), []
         shop.start(tree, list(range(6)), work_id="main", id="root")

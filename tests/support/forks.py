@@ -1,0 +1,53 @@
+"""Real processes that start quickly, since they are forked from one that has done its imports."""
+
+import multiprocessing
+import os
+import runpy
+import sys
+from multiprocessing.connection import Connection
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    ["pytest", "pydantic.type_adapter", "spectre.runtime.blocking", "spectre.store.postgres", "spectre.worker.worker"]
+)
+
+
+class Forked:
+    """`python -m module arguments`, with pipes of text as `stdin` and `stdout`. Its `with` block ends by killing it."""
+
+    def __init__(self, module, *arguments):
+        (its_input, stdin), (stdout, its_output) = os.pipe(), os.pipe()
+        with Connection(its_input) as source, Connection(its_output) as sink:
+            self._process = _FORKS.Process(target=_run, args=(module, [*map(str, arguments)], source, sink))
+            self._process.start()
+        self.stdin, self.stdout = os.fdopen(stdin, "w", buffering=1), os.fdopen(stdout)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with self.stdin, self.stdout:
+            self.kill()
+            self.wait()
+
+    def kill(self):
+        self._process.kill()
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, seconds=120):
+        self._process.join(seconds)
+        assert self.poll() is not None, "the process did not end"
+        return self.poll()
+
+
+def exit_status(module, *arguments):
+    with Forked(module, *arguments) as process:
+        return process.wait()
+
+
+def _run(module, arguments, source, sink):
+    sys.stdin, sys.stdout = os.fdopen(source.fileno(), closefd=False), os.fdopen(sink.fileno(), "w", closefd=False)
+    sys.argv[1:] = arguments
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
