@@ -24,7 +24,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
-        gc.set_threshold(20_000)
+        gc.set_threshold(50_000)
         gc.enable()
 
 

@@ -13,7 +13,7 @@ from spectre import Runtime
 from spectre.testing import Clock
 from tests.compatibility import depot
 from tests.compatibility.comparing import assert_no_effect_is_repeated, assert_reads_the_same
-from tests.test_docs import ROOT
+from tests.support.pages import ROOT
 
 pytestmark = pytest.mark.new_store
 
