@@ -91,11 +91,11 @@ def photograph(page, name, file):
 def main(folder, *names):
     logging.getLogger("spectre").setLevel(logging.ERROR)  # loops block here on purpose
     (folder := Path(folder)).mkdir(exist_ok=True)
-    is_new = not (folder / "office.db").exists()
-    with Runtime(office.make_agent(), folder / "office.db") as runtime, sync_playwright() as playwright:
-        if is_new:
+    if not (store := folder / "office.db").exists():
+        with Runtime(office.make_agent(), store) as runtime:
             fill(runtime)
-            sql(str(folder / "office.db"), "UPDATE spectre.journals SET body = ? WHERE loop_id = 'garbled'", b"[")
+        sql(str(store), "UPDATE spectre.journals SET body = ? WHERE loop_id = 'garbled'", b"[")
+    with Runtime(office.make_agent(), store) as runtime, sync_playwright() as playwright:
         browser = chromium(playwright)
         with serving(create_app(runtime, token=TOKEN, allow=["schedule"])) as port:
             for (device, screen), scheme in product({"desktop": DESKTOP, "phone": PHONE}.items(), ("light", "dark")):
