@@ -9,13 +9,14 @@ from urllib.parse import quote
 import pytest
 from fastapi.testclient import TestClient
 
-from spectre import Quota, Runtime
+from spectre import Init, Quota, Runtime, Skill
 from spectre.runtime import inspection
 from spectre.server import create_app
 from tests.server import office
-from tests.server.desk import BEARER, TOKEN
+from tests.server.desk import BEARER, TOKEN, Page
 from tests.simulation.__main__ import KINDS
 from tests.simulation.database import Server
+from tests.store.support import sql
 
 
 def copies_of(kind, seed, every):
@@ -56,7 +57,7 @@ def open_every_page(store, agent=None):
 
 @pytest.mark.parametrize("kind", ["plain", "trees", "limits", "damage"])
 def test_every_page_answers_in_the_middle_of_any_faults(kind, tmp_path):
-    copies = [copy for seed in range(2) for copy in copies_of(kind, seed, 12)]
+    copies = [copy for seed in (1, 2) for copy in copies_of(kind, seed, 12)]
     stores = [restored(copy, tmp_path / f"{number}.db") for number, copy in enumerate(copies)]
     assert len({status for store in stores for status in open_every_page(store)}) > 1
 
@@ -82,3 +83,30 @@ def test_a_stop_may_lie_before_the_latest_entries(sqlite_store):
         assert acme.wait_loop("recall").status == "stopped"
     with patch.object(inspection, "_EVENTS_AT_A_TIME", 3):
         assert open_every_page(sqlite_store, agent) == {"stopped"}
+
+
+@pytest.mark.parametrize(
+    ("table", "named", "list_names_it", "own_status"),
+    [
+        ("skill_states", "the state of the Skill 'notes' is damaged", False, 200),
+        ("definitions", "the stored Definition", False, 200),
+        ("candidates", "the Candidate", True, 200),
+        ("activations", "an Activation of the Instance 'acme' is damaged", False, 422),
+        ("instances", "the record of the Instance 'acme' is damaged", True, 422),
+    ],
+)
+def test_a_damaged_row_is_named_and_hides_no_other_instance(sqlite_store, table, named, list_names_it, own_status):
+    notes = Skill.from_data({"id": "notes", "version": 1, "programs": [office.counting(1).to_data()]})
+    with Runtime(agent := office.make_agent(), sqlite_store) as runtime:
+        runtime.instance("acme").install(notes, skill_state_transitions={"notes": Init("notes/1", {})})
+        sql(sqlite_store, f"UPDATE spectre.{table} SET body = ?", b"[")
+        office.open_office(runtime, "globex")
+    with (
+        Runtime(agent, sqlite_store, drive="none") as runtime,
+        TestClient(create_app(runtime, token=TOKEN), headers=BEARER) as client,
+    ):
+        listed, other = Page(client.get("/instances")), Page(client.get("/instances/globex"))
+        own = Page(client.get("/instances/acme"), own_status)
+    assert [named in each.text for each in (listed, own, other)] == [list_names_it, True, False]
+    assert "/instances/globex" in listed.links
+    assert "offers none" not in own.text

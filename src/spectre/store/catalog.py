@@ -89,5 +89,10 @@ def candidates(tx: Transaction, definition_ref: str | None = None) -> list[Candi
 
 
 def _candidates(tx: Transaction, clause: str, *parameters: object) -> list[Candidate]:
-    rows = tx.rows(f"SELECT body FROM spectre.candidates {clause}", *parameters)
-    return [msgspec.json.decode(body, type=Candidate) for (body,) in rows]
+    rows = tx.rows(f"SELECT ref, body FROM spectre.candidates {clause}", *parameters)
+    return [_read_candidate(ref, body) for ref, body in rows]
+
+
+def _read_candidate(ref: str, body: bytes) -> Candidate:
+    with reading("the Candidate", ref[:12]):
+        return msgspec.json.decode(body, type=Candidate)

@@ -67,7 +67,9 @@ def activations(tx: Transaction, instance: str, before: int = 2**53, limit: int 
     query = (
         "SELECT body FROM spectre.activations WHERE instance = ? AND generation < ? ORDER BY generation DESC LIMIT ?"
     )
-    return [msgspec.json.decode(body, type=Activation) for (body,) in tx.rows(query, instance, before, limit)]
+    rows = tx.rows(query, instance, before, limit)
+    with reading("an Activation of the Instance", instance):
+        return [msgspec.json.decode(body, type=Activation) for (body,) in rows]
 
 
 def save_activation(tx: Transaction, instance: str, activation: Activation) -> None:
@@ -131,6 +133,7 @@ def save_event(tx: Transaction, instance: str, event: FlowEvent) -> None:
     tx.rows("INSERT INTO spectre.events VALUES (?, ?, ?, ?)", *row)
 
 
-def _events(tx: Transaction, condition: str, *parameters: object) -> list[FlowEvent]:
-    rows = tx.rows(f"SELECT body FROM spectre.events WHERE instance = ? AND {condition}", *parameters)
-    return [_event(body) for (body,) in rows]
+def _events(tx: Transaction, condition: str, instance: str, *parameters: object) -> list[FlowEvent]:
+    rows = tx.rows(f"SELECT body FROM spectre.events WHERE instance = ? AND {condition}", instance, *parameters)
+    with reading("an event of the Instance", instance):
+        return [_event(body) for (body,) in rows]

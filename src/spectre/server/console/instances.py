@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Literal
 
@@ -25,34 +25,49 @@ router = APIRouter(prefix="/instances")
 _ROWS, _RECENT, _SCHEDULES, _COUNTED = 50, 10, 20, 1_000
 
 
+class _Damage(list[str]):
+    """What is wrong with the rows that a page could not read. It names them, and shows the rest."""
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except Corrupt as error:
+            self.append(error.message)
+
+
 @router.get("")
 async def instances(caller: AnyCaller, after: str = "") -> Response:
-    listed, activations, lifecycles = await instance_page(caller, _ROWS, after), {}, {}
+    listed, activations, lifecycles, damage = await instance_page(caller, _ROWS, after), {}, {}, _Damage()
     for id in listed.instances:
         instance = (await caller.grant(id, "read")).instance
-        if activation := await instance.activation():
-            activations[id], lifecycles[id] = activation, (await instance.definitions())[activation.definition_ref]
-    found = {"activations": activations, "lifecycles": lifecycles, "listed": listed, "after": after}
-    return await page(caller, "instances.html", "", **found, candidates=await _candidates(caller, activations.values()))
+        with damage.noted():
+            if activation := await instance.activation():
+                lifecycles[id] = (await instance.definitions())[activation.definition_ref]
+            activations[id] = activation
+    candidates = await _candidates(caller, filter(None, activations.values()), damage)
+    found = {"activations": activations, "lifecycles": lifecycles, "candidates": candidates, "damage": damage}
+    return await page(caller, "instances.html", "", **found, listed=listed, after=after)
 
 
-async def _candidates(caller: Caller, activations: Iterable[Activation]) -> dict[str, Candidate]:
+async def _candidates(caller: Caller, activations: Iterable[Activation], damage: _Damage) -> dict[str, Candidate]:
     found = {}
     for ref in {activation.candidate_ref for activation in activations}:
-        with suppress(NotFound):  # a checkpoint leaves out the Definitions that were purged
+        with damage.noted(), suppress(NotFound):  # a checkpoint leaves out the Definitions that were purged
             found[ref] = await access_of(caller.request).runtime.candidate(ref)
     return found
 
 
 @router.get("/{instance}")
 async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") -> Response:
-    instance, access = grant.instance, access_of(caller.request)
+    instance, access, damage = grant.instance, access_of(caller.request), _Damage()
     activations, trees = await instance.activations(limit=_RECENT), defaultdict(list)
-    for depth, branch in _lineage(await instance.skill_state_branches(include_purged=True)):
-        trees[branch.skill_id].append((depth, branch))
-    works, authority = [], None
+    with damage.noted():
+        for depth, branch in _lineage(await instance.skill_state_branches(include_purged=True)):
+            trees[branch.skill_id].append((depth, branch))
+    works, authority = None, None
     if activations:
-        with suppress(Corrupt):  # the rest of the page tells what to activate in its place
+        with damage.noted():
             works = await instance.works(source=False)
             authority = (await access.inspector.definition(activations[0].definition_ref)).authority.to_data()
     schedules = await instance.schedules(limit=_SCHEDULES + 1, after=schedules_after)
@@ -61,7 +76,7 @@ async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") 
         "instance.html",
         instance.id,
         activations=activations,
-        candidates=await _candidates(caller, activations),
+        candidates=await _candidates(caller, activations, damage),
         definitions=await instance.definitions(),
         authority=authority,
         works=works,
@@ -72,6 +87,7 @@ async def instance(caller: AnyCaller, grant: Reader, schedules_after: str = "") 
         most_counted=_COUNTED,
         trees=trees,
         recent=await instance.loops(limit=_RECENT, newest_first=True),
+        damage=damage,
     )
 
 
