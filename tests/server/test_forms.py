@@ -4,10 +4,10 @@ import json
 from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from spectre import Invalid
+from spectre import Invalid, Skill
 from spectre.server.console.filling import value_of
 from spectre.server.console.forms import form_for
 from spectre.server.console.rendering import _templates
@@ -46,6 +46,8 @@ SCHEMAS = st.recursive(
 
 @settings(max_examples=300)
 @given(SCHEMAS, SCHEMAS, SCHEMAS)
+@example({"anyOf": [True, {"type": "number"}, {"type": "string"}]}, {}, {})
+@example({"$ref": "#/$defs/a"}, True, {})
 def test_any_schema_gives_a_form_whose_defaults_can_be_read_back(member, a, b):
     try:
         schema = Type({"type": "object", "properties": {"it": member}, "$defs": {"a": a, "b": b}}).schema
@@ -67,6 +69,7 @@ def test_any_schema_gives_a_form_whose_defaults_can_be_read_back(member, a, b):
         ("decimal:null", "19.90", "19.90"),
         ("datetime:null", "2030-07-01T09:30", "2030-07-01T09:30:00+02:00"),
         ('numbers:["a", "b"]', "1\r\n2.5", {"a": {"b": [1, 2.5]}}),
+        ("decimals:null", "0.10\n\n1.123456789012345678", ["0.10", "1.123456789012345678"]),
         ('pick:["a", 3]', '"x"', {"a": ["x"]}),
     ],
 )
@@ -76,7 +79,13 @@ def test_a_control_is_read_by_its_name(name, text, value):
 
 @pytest.mark.parametrize(
     ("name", "text"),
-    [('date:"due"', "31/02/2027 or so"), ('date:"due"', "2027-02-31"), ('number:"due"', "1e999"), ('json:"due"', "{")],
+    [
+        ('date:"due"', "31/02/2027 or so"),
+        ('date:"due"', "2027-02-31"),
+        ('number:"due"', "1e999"),
+        ('numbers:"due"', "1 000\n2 500"),
+        ('json:"due"', "{"),
+    ],
 )
 def test_what_cannot_be_read_is_refused_at_its_field(name, text):
     with pytest.raises(Invalid) as refusal:
@@ -93,3 +102,8 @@ def test_references_cannot_make_a_form_much_larger_than_its_schema():
     }
     page = _templates.get_template("fields.html").module.fields(form_for(schema), "payload")
     assert len(page) < 3 * len(json.dumps(schema))
+
+
+def test_a_list_of_decimals_is_never_read_as_floats():
+    (work,) = Skill.from_script("def total(prices: list[Decimal]): return sum(prices)").programs.values()
+    assert [field.control for field in form_for(work.to_data()["input"]).fields] == ["decimals"]

@@ -11,11 +11,12 @@ import pytest
 from fastapi import HTTPException
 from fastapi.testclient import TestClient
 
-from spectre import Agent, Quota, Runtime, Skill
+from spectre import Agent, OperationError, Quota, Runtime, Skill
 from spectre.runtime import repairing
 from spectre.server import create_app
 from spectre.server.console.sources import lines_of
 from spectre.server.tokens import SESSION_SECONDS
+from spectre.server.urls import to_segment
 from spectre.views.text import when
 from tests.server import office
 from tests.server.desk import BEARER, LOOPS, TOKEN, Page, asking, submit
@@ -53,6 +54,44 @@ def test_a_card_shows_what_is_decided_whatever_the_state(client, acme):
     assert "zz.cents 7431" in between(inbox, "address acme", "more values")
     assert "It may then call payout cents 8112 note not known yet" in inbox.words
     assert all(f"In doubt: refund amount_cents {900 + n} order_id L-{n}" in inbox.words for n in (1, 2, 3))
+
+
+def test_a_card_shows_the_calls_behind_the_first_and_says_when_there_are_more(client, acme):
+    def asks_and_pays(times):
+        payouts = "".join(f"\n    payout(amount_cents={n + 1}, supplier='S')" for n in range(times))
+        acme.run(Skill.from_script(f"def pay():\n    wait('approval'){payouts}"), id=f"pays-{times}")
+        return Page(client.get("/", params={"q": f"pays-{times}"})).words
+
+    three, five = asks_and_pays(3), asks_and_pays(5)
+    assert re.findall(r"call payout amount_cents (\d)", three + five) == list("123123")
+    assert ("More calls may follow" in three, "More calls may follow, such as payout" in five) == (False, True)
+
+
+def test_a_card_says_that_its_definition_is_revoked(client, acme):
+    ask_refund(acme, 1)
+    assert "revoked" not in Page(client.get("/")).words
+    acme.revoke_definition(acme.activation().definition_ref)
+    assert "Its Definition is revoked" in Page(client.get("/")).words
+
+
+def test_a_loop_that_waits_to_retry_says_until_when(sqlite_store):
+    agent = Agent("busy")
+
+    @agent.operation(side_effect="idempotent")
+    def ask(_):
+        raise OperationError("busy", "not now", retryable=True, retry_after_ms=500_000)
+
+    with Runtime(agent, sqlite_store) as runtime:
+        began = runtime.instance("acme").start(Skill.from_script("def asks(): ask(1)"), id="later").created_at
+        client = client_of(runtime)
+        eventually(lambda: "waits to be tried again" in client.get(f"{LOOPS}/later").text)
+        until = re.search(r'tried again.*?datetime="(.*?)"', client.get(f"{LOOPS}/later").text)[1]
+    assert began.timestamp() + 499 < datetime.fromisoformat(until).timestamp() < time.time() + 501
+
+
+def test_a_loop_that_chose_to_fail_before_any_step_offers_no_rerun(client, acme):
+    acme.run(program({"id": "no", "kind": "fail", "reason": "never"}), id="never")
+    assert [path for path in ("/", f"{LOOPS}/never") if "never/rerun" in client.get(path).text] == []
 
 
 def test_a_hosts_approval_shows_the_exact_calls_and_can_be_rejected(client, acme):
@@ -174,6 +213,26 @@ def test_a_search_finds_by_id_label_error_and_date(store):
             assert (query, refused.status_code, 'role="search"' in refused.text) == (query, 422, True)
 
 
+def test_a_search_with_two_meanings_offers_both(client, acme):
+    for name in ("customer", "order"):
+        acme.run("refund_order", {"order_id": "X-1"}, id=f"by-{name}", labels={name: "77"})
+    for path in ("/?tray=failed&", "/loops?", "/reruns?"):
+        choices = [link for link in Page(client.get(f"{path}q=77")).links if "%3D77" in link and "acme" not in link]
+        pages = [Page(client.get(link)) for link in choices]
+        assert [re.findall(r"by-[a-z]+", page.words) for page in pages] == [["by-customer"], ["by-order"]]
+        assert not any("more than one meaning" in page.words for page in pages)
+
+
+def test_the_links_of_labels_and_of_a_childs_work_find_their_loop(client, acme):
+    acme.run("triage", {"kind": "invoice"}, id="odd", labels={"long": "z" * 200, "spaced": " both ends "})
+    acme.run("refund_batch", {"order_ids": ["B-1"]}, id="batch")
+    (child,) = acme.loops(parent="batch")
+    for id, kind, number in [("odd", "q=", 2), (child.id, "work=", 1)]:
+        links = [link for link in Page(client.get(f"{LOOPS}/{to_segment(id)}")).links if kind in link]
+        assert [listed(Page(client.get(link))) for link in links] == [[to_segment(id)]] * number
+    assert [client.get(f"{path}?parent=batch").status_code for path in ("/", "/loops", "/reruns")] == [422] * 3
+
+
 def test_all_that_a_search_finds_is_rerun_after_a_preview(runtime, client, acme):
     globex = office.open_office(runtime, "globex")
     for instance, number in [(acme, 1), (acme, 2), (globex, 3)]:
@@ -212,7 +271,8 @@ def test_no_more_are_rerun_than_the_preview_said_though_the_quota_has_room_by_th
         return await rerun(*arguments)
 
     monkeypatch.setattr(repairing, "rerun", once_the_others_have_ended)
-    assert "2 loops were rerun" in Page(submit(client, next(form for form in preview.forms if form[1]))).words
+    done = Page(submit(client, next(form for form in preview.forms if form[1])))
+    assert "2 loops were rerun" in done.words and "quota_exceeded" in between(done, "Refused", "Rerun 2")
 
 
 def test_a_tenant_whose_host_raises_has_working_pages_and_no_link_that_is_refused(runtime, acme):
@@ -270,6 +330,7 @@ def test_a_takeover_is_dated_when_it_happened(sqlite_store):
 def test_an_instance_names_its_definition_works_schedules_and_spending(client, acme):
     acme.set_quota(Quota(unfinished=40, cost="0.03"))
     acme.set_schedule("nightly", "triage", {"kind": "invoice"}, cron="30 2 1 1 *", timezone="Europe/Berlin")
+    acme.set_schedule("drifting", "triage", {"kind": "invoice"}, every_ms=25 * 3_600_000 + 30_000)
     ask_refund(acme, 1, "B")
     acme.start("refund_order", {"order_id": "B-2"}, id="queued")
     eventually(lambda: acme.loop("queued").queued)
@@ -280,11 +341,13 @@ def test_an_instance_names_its_definition_works_schedules_and_spending(client, a
         "refunds version 3",
         "require_approval.payout = input.amount_cents > 50_000",
         "at 30 2 1 1 * in Europe/Berlin",
+        "every 1 d 1 h 30 s",
         "Unfinished 1 limit 40 Cost 0.02 limit 0.03",
     ]:
         assert words in page.words
     assert "nightly paused" in Page(submit(client, page.form("nightly/pause"))).words
 
+    acme.pause_schedule("drifting")
     acme.revoke_definition(acme.activation().definition_ref)
     for path in ("/instances", "/instances/acme"):
         badges = [badge["class"] for badge in Page(client.get(path)).having("badge")]
@@ -328,3 +391,16 @@ def test_what_a_script_gives_its_children_is_shown_with_no_tags(client, acme):
     for id in ("it", child.id):
         words = Page(client.get(f"{LOOPS}/{id}")).words.partition("Timeline")[2]
         assert '"9.50"' in words and '"4.75"' in words and "decimal" not in words
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("id: s\nversion: 1\nscript: |\n  def f():\n    return y", r"line 2 of its script .* return y$"),
+        ("id: s\nversion: 1\nodd: 1\nscript: 'def f(): return 1'", r"unknown_field line 3 odd .* odd: 1$"),
+        ("    def f():\n        return y", r"unknown_name line 2 .* return y$"),
+        ("async def f(): return 1", r"has no `async`"),
+    ],
+)
+def test_a_pasted_problem_quotes_its_own_line(client, text, told):
+    assert re.search(told, between(Page(client.post("/check", data={"text": text})), "1 problem", " Times are"))

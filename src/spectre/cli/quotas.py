@@ -9,7 +9,7 @@ from spectre import Invalid, Quota
 from spectre.cli.invocation import Invocation
 from spectre.cli.output import Styled
 from spectre.views.summaries import Spending
-from spectre.views.text import duration, when
+from spectre.views.text import period, when
 
 
 def quota(
@@ -39,7 +39,7 @@ def _show(cli: Invocation, spending: Spending) -> None:
     facts = {"running": _of(spending.running, quota.running), "unfinished": _of(spending.unfinished, quota.unfinished)}
     facts["cost"] = "not limited, and so not counted"
     if quota.cost is not None and spending.window_ends_at:
-        window = f"in this window of {duration(quota.per_ms)}, which ends {when(spending.window_ends_at)}"
+        window = f"in this window of {period(quota.per_ms)}, which ends {when(spending.window_ends_at)}"
         facts["cost"] = f"{spending.cost:f} of {quota.cost:f} {window}"
     cli.out.table([Styled(name, "dim"), text] for name, text in facts.items())
 

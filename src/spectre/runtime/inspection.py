@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from datetime import datetime
 from functools import partial, wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -19,7 +20,7 @@ from spectre.store import loops, quotas, search
 from spectre.store.database import Transaction
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.values.meter import TooCostly
-from spectre.values.moments import microseconds
+from spectre.values.moments import microseconds, moment
 from spectre.views.decisions import Call, Ending, call_in_doubt, calls_ahead, ending_of, open_decisions
 from spectre.views.history import late_entries
 from spectre.views.summaries import LoopSummary, LoopView, Spending
@@ -45,6 +46,8 @@ class Particulars(NamedTuple):
     """The one in doubt, or those that it may make once its wait is answered."""
     items: tuple[int, int] | None
     """In an `each` or a `parallel`: how many are done, and how many there are."""
+    retry_at: datetime | None
+    """The first moment at which a call that failed may be tried again."""
 
 
 def _inside(
@@ -73,6 +76,7 @@ class Inspector:
         if stored is None:
             return view, None
         loop = stored.loop
+        retries = [visit.ready_at for visit in loop.visits.values() if visit.phase == "due" and visit.retrying]
         particulars = Particulars(
             stored.definition,
             stored.definition.skills[stored.row.skill_id],
@@ -82,6 +86,7 @@ class Inspector:
             open_decisions(loop),
             await self._calls(stored),
             (loop.fan.results.length, len(loop.fan.items)) if loop.fan and not loop.end else None,
+            moment(min(retries)) if retries else None,
         )
         return view, particulars
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from spectre.scripts.reports import Reporter
 
 _TOO_COSTLY = "the script takes too much work to check; split it, or call its helpers from fewer places"
-_DEF = re.compile(rb"^def \w+\(", re.MULTILINE)
+_DEF = re.compile(rb"^(async )?def \w+\(", re.MULTILINE)
 
 
 @dataclass

@@ -34,7 +34,7 @@ _ENDINGS = {
     "retry_ordered": "Another attempt was ordered",
     "result": "Its result came late",
 }
-_MOST_CALLS = 3
+SHOWN_CALLS = 3
 _NODE = 2_000  # units of work
 
 
@@ -59,18 +59,22 @@ def call_in_doubt(program: Program, loop: Loop) -> list[Call]:
 
 
 def calls_ahead(program: Program, loop: Loop, named: Identity, harmless: set[str]) -> list[Call]:
-    """The first calls after a wait that are not `harmless`, with as much of their input as nothing can still change."""
+    """The calls after a wait that are not `harmless`, with as much of their input as nothing can still change.
+
+    The first of each path come before later ones. There is one more than a card shows, if there are more.
+    """
     graph = program.graph
     is_call = {name: _matters(node, harmless) for name, node in charged(program.nodes.items(), _NODE)}
     onward = {name: [] if is_call[name] else targets for name, targets in graph.successors.items()}
-    ahead = set(postorder(graph.successors, [loop.node]))
+    following = postorder(graph.successors, [loop.node])[::-1]
+    nearest_first, ahead = dict.fromkeys([*postorder(onward, [loop.node])[::-1], *following]), set(following)
     calls: list[Call] = []
-    for name in [name for name in postorder(onward, [loop.node])[::-1] if is_call[name]][:_MOST_CALLS]:
+    for name in [name for name in nearest_first if is_call[name]][: SHOWN_CALLS + 1]:
         back = {**graph.predecessors, name: [], loop.node: []}
         between = ahead.intersection(postorder(back, graph.predecessors[name])) - {name}
         written = [path for each in between for path in program.nodes[each].writes().values()]
         calls += _calls_of(program, program.nodes[name], _Foresight(loop, named, written))
-    return calls[:_MOST_CALLS]
+    return calls[: SHOWN_CALLS + 1]
 
 
 def _matters(node: Node, harmless: set[str]) -> bool:
@@ -104,7 +108,7 @@ class _Foresight(NamedTuple):
 
 
 def _calls_of(program: Program, node: Node, foresight: _Foresight) -> Iterator[Call]:
-    for step in program.branch_steps[node.id][:_MOST_CALLS] if isinstance(node, Parallel) else [node]:
+    for step in program.branch_steps[node.id][: SHOWN_CALLS + 1] if isinstance(node, Parallel) else [node]:
         (name,) = (step.calls() | step.works()).values()
         if isinstance(step, Each | EachWork):
             yield Call(name, foresight.value(step.items), is_for_each=True)

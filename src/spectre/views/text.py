@@ -33,5 +33,14 @@ def duration(ms: float | Decimal) -> str:
     return f"{ms:.0f} ms"
 
 
+def period(ms: int) -> str:
+    """A length of time that someone set, and so is not rounded."""
+    parts = []
+    for size, unit in [*TIME_UNITS, (1, "ms")]:
+        number, ms = divmod(ms, size)
+        parts += [f"{number:,} {unit}"] if number else []
+    return " ".join(parts)
+
+
 def when(moment: datetime) -> str:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")

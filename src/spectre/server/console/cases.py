@@ -14,6 +14,7 @@ from spectre.runtime.inspection import Particulars
 from spectre.server.access import Action, Caller, access_of
 from spectre.server.console.forms import Form, form_for
 from spectre.server.console.rendering import version_of
+from spectre.store.damage import Corrupt
 from spectre.views.advice import Remedy, remedy
 from spectre.views.scripts import plain_if_small
 from spectre.views.summaries import LoopView
@@ -30,6 +31,8 @@ class Case(NamedTuple):
     forms: dict[str, Form]
     """By name for the signals that it waits for, or under `result` for a resolution."""
     rerun_from: str | None = None
+    is_revoked: bool = False
+    """Of its Definition, if it waits for an answer."""
 
     @property
     def needs(self) -> Remedy | None:
@@ -59,6 +62,11 @@ class Case(NamedTuple):
         return version_of(self.loop.revision, self.loop.status, self.loop.error and self.loop.error.details)
 
     @property
+    def chose_to_fail(self) -> bool:
+        """Then no step failed, and a rerun must name one."""
+        return self.particulars is not None and self.particulars.program.nodes[self.loop.node].kind == "fail"
+
+    @property
     def description(self) -> str:
         """Of the node at which it stands."""
         if not self.particulars:
@@ -73,7 +81,7 @@ class Case(NamedTuple):
 
 
 async def case_of(caller: Caller, instance: str, id: str) -> Case:
-    await caller.grant(instance, "read")
+    owner = (await caller.grant(instance, "read")).instance
     access = access_of(caller.request)
     loop, particulars = await access.inspector.loop(instance, id)
     case = Case(loop, particulars, {action for action in _ACTIONS if await caller.may(instance, action)}, {})
@@ -81,6 +89,9 @@ async def case_of(caller: Caller, instance: str, id: str) -> Case:
         return case
     if loop.line and loop.work.startswith("_"):  # a script's `def` that runs as a child takes and gives tagged values
         case = case._replace(loop=replace(loop, input=plain_if_small(loop.input), output=plain_if_small(loop.output)))
+    if case.needs in ("signal", "approve"):
+        with suppress(Corrupt):  # the Instance's own page names that
+            case = case._replace(is_revoked=(await owner.definitions()).get(loop.definition_ref) == "revoked")
     if case.needs not in ("signal", "resolve"):
         return case
     return case._replace(forms=await access.inspector.aside(instance, partial(_forms, case, access.runtime.agent)))
@@ -98,7 +109,7 @@ def _forms(case: Case, agent: Agent | None) -> dict[str, Form]:
 async def with_rerun_point(caller: Caller, case: Case) -> Case:
     """It reads the journal, so it is left until a page is known to be needed."""
     loop, particulars = case.loop, case.particulars
-    if not (particulars and "rerun" in case.may and particulars.program.nodes[loop.node].kind == "fail"):
+    if not (particulars and "rerun" in case.may and case.chose_to_fail):
         return case
     told = await access_of(caller.request).inspector.timeline(loop.instance, loop.id)
     return case._replace(rerun_from=rerun_point(particulars.program, told, loop.node))

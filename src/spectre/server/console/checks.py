@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import partial
+from textwrap import dedent
 from typing import NamedTuple
 
 from fastapi import APIRouter, Response
@@ -24,6 +25,8 @@ router = APIRouter(prefix="/check")
 class Checked(NamedTuple):
     result: CheckResult
     drawings: list[tuple[Program, Drawing]]
+    script: str | None
+    """If a Skill's document holds one. The lines of its problems are then counted in that."""
 
 
 @router.get("")
@@ -35,14 +38,16 @@ async def blank(caller: AnyCaller, _: Checker, instance: str = "") -> Response:
 @router.post("")
 async def check(caller: AnyCaller, agent: Checker, form: FormFields, instance: str = "") -> Response:
     text = form.get("text", "").replace("\r\n", "\n")
-    checked = await access_of(caller.request).inspector.aside("", partial(_check, agent, text))
+    checked = await access_of(caller.request).inspector.aside("", partial(_check, agent, dedent(text)))
     return await page(caller, "check.html", instance, text=text, checked=checked)
 
 
 def _check(agent: Agent, text: str) -> Checked:
-    result, programs = agent.check_script(text) if is_script(text) else agent.check(text), []
+    result, programs, script = agent.check_script(text) if is_script(text) else agent.check(text), [], None
     with suppress(Invalid):  # the result has the same problems
-        is_a_skill = is_script(text) or is_skill(parse(text).data)
+        data = None if is_script(text) else parse(text).data
+        script = data["script"] if isinstance(data, dict) and isinstance(data.get("script"), str) else None
+        is_a_skill = is_script(text) or is_skill(data)
         programs = list(Skill.parse(text).programs.values()) if is_a_skill else [Program.parse(text)]
     programs.sort(key=lambda program: program.id not in result.works)  # a script's helpers come last
-    return Checked(result, [(program, drawing_of(program)) for program in programs])
+    return Checked(result, [(program, drawing_of(program)) for program in programs], script)

@@ -64,14 +64,19 @@ def _readers(zone: str) -> dict[str, Callable[[str], Value]]:
     return {
         "text": lambda text: text,
         "number": _number,
-        "decimal": lambda text: f"{Decimal(_digits(text)):f}",
+        "decimal": _decimal,
         "date": lambda text: read_date(text).isoformat(),
         "time": lambda text: _read(time.fromisoformat, text, "a time, such as 09:30").isoformat(),
         "datetime": lambda text: _instant(text, zone).isoformat(),
-        "lines": lambda text: [line.strip() for line in text.splitlines() if line.strip()],
-        "numbers": lambda text: list(map(_number, text.split())),
+        "lines": _lines,
+        "numbers": lambda text: list(map(_number, _lines(text))),
+        "decimals": lambda text: list(map(_decimal, _lines(text))),
         **dict.fromkeys(("json", "pick", "blank"), _json),
     }
+
+
+def _lines(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def read_date(text: str) -> date:
@@ -103,6 +108,10 @@ def _digits(text: str) -> str:
     if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text.strip()):
         raise ValueError("must be a number, such as 12 or 0.5")
     return text.strip()
+
+
+def _decimal(text: str) -> str:
+    return f"{Decimal(_digits(text)):f}"
 
 
 def _number(text: str) -> int | float:

@@ -14,10 +14,11 @@ from spectre.views.decisions import APPROVAL_KEYS, is_approval
 from spectre.views.text import amount, clipped, count
 
 Control: TypeAlias = Literal[
-    "text", "number", "decimal", "date", "time", "datetime", "lines", "numbers", "choice", "picks", "json"
+    "text", "number", "decimal", "date", "time", "datetime", "lines", "numbers", "decimals", "choice", "picks", "json"
 ]
 Place: TypeAlias = tuple[str, ...]
 _FORMATS: dict[str, Control] = {"date": "date", "time": "time", "date-time": "datetime"}
+_BY_LINES: dict[Control, Control] = {"text": "lines", "number": "numbers", "decimal": "decimals"}
 _DEEPEST, _LEAST_FIELDS, _MOST_FIELDS, _MOST_CHOICES, _MOST_REFERENCES = 3, 5, 100, 300, 10
 _MOST_CHARACTERS, _CHOICE_CHARACTERS = 200_000, 40
 _OPTION = 200  # units of work
@@ -58,11 +59,15 @@ class Field(NamedTuple):
         return name_of("pick", (*self.place, number))
 
     @property
+    def has_lines(self) -> bool:
+        return self.control in _BY_LINES.values()
+
+    @property
     def text(self) -> str:
         """What it holds at first."""
         if self.default is None:
             return ""
-        if self.control in ("lines", "numbers") and isinstance(self.default, list):
+        if self.has_lines and isinstance(self.default, list):
             return "\n".join(map(str, self.default))
         is_plain = isinstance(self.default, str) and self.control not in ("choice", "json")
         return self.default if is_plain else json.dumps(self.default, ensure_ascii=False)
@@ -106,7 +111,7 @@ class _Builder:
         has_room = len(members) + len(schema.get("required", ())) <= 2 * self._room
         is_spread = has_room and len(place) < _DEEPEST and (members or schema.get("additionalProperties") is False)
         control = None if is_spread else self._control(schema)
-        empty = "{}" if is_spread else "[]" if control in ("lines", "numbers", "picks") else None
+        empty = "{}" if is_spread else "[]" if control in ("picks", *_BY_LINES.values()) else None
         if schema.get("type") == "null" or (required and (takes_null or (empty and not schema.get("minItems")))):
             self.blanks[name_of("blank", place)] = empty if empty and not takes_null else "null"
             required = not takes_null and bool(is_spread)
@@ -132,17 +137,19 @@ class _Builder:
             rest = {key: value for key, value in schema.items() if key not in ("$ref", "anyOf")}
             options = [option for option in charged(schema.get("anyOf", []), _OPTION) if option != {"type": "null"}]
             takes_null |= len(options) < len(schema.get("anyOf", ()))
+            kinds = [str(option.get("type")) if isinstance(option, dict) else "" for option in options]
             if "$ref" in schema:
-                schema = self._root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"), {}) | rest
+                named = self._root.get("$defs", {}).get(schema["$ref"].removeprefix("#/$defs/"))
+                schema = (named if isinstance(named, dict) else {}) | rest
             elif len(options) == 1 and isinstance(options[0], dict):
                 schema = options[0] | rest
-            elif sorted(str(option.get("type")) for option in options if type(option) is dict) == ["number", "string"]:
-                schema = next(option for option in options if option["type"] == "number") | rest | {"x-decimal": True}
+            elif sorted(kinds) == ["number", "string"]:
+                schema = options[kinds.index("number")] | rest | {"x-decimal": True}
             else:
                 break
-        kinds = schema.get("type")
-        if isinstance(kinds, list) and len(others := [kind for kind in kinds if kind != "null"]) == 1:
-            return schema | {"type": others[0]}, takes_null or "null" in kinds
+        types = schema.get("type")
+        if isinstance(types, list) and len(others := [kind for kind in types if kind != "null"]) == 1:
+            return schema | {"type": others[0]}, takes_null or "null" in types
         return schema, takes_null
 
     def _control(self, schema: dict[str, Value]) -> Control:
@@ -155,15 +162,15 @@ class _Builder:
             return _FORMATS.get(schema.get("format", ""), "text")
         if kind == "array" and "prefixItems" not in schema:
             items, _ = self._plain(schema.get("items"))
-            lists: dict[Control, Control] = {"choice": "picks", "text": "lines", "number": "numbers"}
-            return "json" if items.get("type") == "array" else lists.get(self._control(items), "json")
+            each = "json" if items.get("type") == "array" else self._control(items)
+            return "picks" if each == "choice" else _BY_LINES.get(each, "json")
         return "number" if kind in ("integer", "number") else "json"
 
     def _field(self, schema: dict[str, Value], place: Place, control: Control, label: str, required: bool) -> Field:
         choices = _choices(self._plain(schema.get("items"))[0] if control == "picks" else schema)
         limits = [f"{words} {amount(schema[key])}" for key, words in _LIMITS.items() if key in schema]
         limits += [f"{words} {count(int(schema[key]), noun)}" for key, (words, noun) in _SIZES.items() if key in schema]
-        limits += ["one on each line"] if control in ("lines", "numbers") else []
+        limits += ["one on each line"] if control in _BY_LINES.values() else []
         description = clipped(schema.get("description", ""), 500, "…")
         hint = f"{description} {', '.join(limits).capitalize()}".strip()
         attributes = {}

@@ -21,7 +21,7 @@ async def inbox(
     caller: AnyCaller, search: Searching, place: Placed, tray: Tray | None = None, seen: str = ""
 ) -> Response:
     """If the lists are as they were `seen`, no loop is loaded."""
-    may_rerun = tray == "failed" and await caller.may(search.instance or None, "rerun")
+    may_rerun = tray == "failed" and not search.parent and await caller.may(search.instance or None, "rerun")
     shown = partial(page, caller, "inbox.html", search.instance, search=search, tray=tray, may_rerun=may_rerun)
     try:
         if tray:
@@ -38,7 +38,7 @@ async def inbox(
     for name, found in listed.items():
         cases = await cases_of(caller, [(loop.instance, loop.id) for loop in found.loops])
         trays[name] = [await with_rerun_point(caller, case) for case in cases if case.loop.status == name], found
-    return await shown(trays=trays, version=version, problem=None)
+    return await shown(trays=trays, version=version, problem=None, meanings=await search.meanings(caller))
 
 
 async def _tray(caller: Caller, search: Search, name: Tray, place: Place, size: int) -> Found:
@@ -60,14 +60,9 @@ async def loops(caller: AnyCaller, search: Searching, place: Placed, status: str
         return await shown(422, found=Found([], None, None), version="", problem=error)
     if (version := version_of(found)) == seen:
         return Response(status_code=204)
-    return await shown(found=found, version=version, problem=None)
+    return await shown(found=found, version=version, problem=None, meanings=await search.meanings(caller))
 
 
 async def _lister(caller: Caller, search: Search, **others: Any) -> Lister:
-    if search.instance:
-        loops: Lister = (await caller.grant(search.instance, "read")).instance.loops
-    elif search.parent:
-        raise Invalid.at("instance", "missing_field", "name the Instance of the parent")
-    else:
-        loops = (await caller.runtime("read")).loops
-    return partial(loops, **await search.filters(caller, **others))
+    owner = (await caller.grant(search.instance, "read")).instance if search.instance else await caller.runtime("read")
+    return partial(owner.loops, **await search.filters(caller, **others))

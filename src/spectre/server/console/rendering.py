@@ -19,10 +19,10 @@ from spectre.server.console.figures import Gauge
 from spectre.server.urls import from_segment, inner_path, url
 from spectre.values.portable import check_name, encode
 from spectre.views.captions import caption
-from spectre.views.decisions import ending_told_by
+from spectre.views.decisions import SHOWN_CALLS, ending_told_by
 from spectre.views.excerpts import facts
 from spectre.views.scripts import place
-from spectre.views.text import amount, count, duration
+from spectre.views.text import amount, count, duration, period
 
 _templates = Environment(
     loader=PackageLoader("spectre.server.console"),
@@ -33,12 +33,13 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_WORDS = (amount, caption, count, duration, ending_told_by, facts, place)
+_WORDS = (amount, caption, count, duration, ending_told_by, facts, period, place)
 _FORMATS = (formats.brief, formats.clipped, formats.highlighted, formats.when)
 _templates.filters |= {each.__name__: each for each in (*_WORDS, *_FORMATS)}
 _templates.filters["json"] = json.dumps
 _templates.globals |= {
     "STATUSES": STATUSES,
+    "SHOWN_CALLS": SHOWN_CALLS,
     "BOX_WIDTH": layout.WIDTH,
     "BOX_HEIGHT": layout.HEIGHT,
     "Gauge": Gauge,

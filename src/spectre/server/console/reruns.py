@@ -28,7 +28,8 @@ async def preview(caller: AnyCaller, search: Searching, status: Ended = "failed"
 
 @router.post("")
 async def rerun_all(caller: AnyCaller, search: Searching, form: FormFields, status: Ended = "failed") -> Response:
-    if version_of(chosen := _chosen(await _foresee(caller, search, status))) != form.get("previewed"):
+    foreseen = await _foresee(caller, search, status)
+    if version_of(chosen := _chosen(foreseen)) != form.get("previewed"):
         raise Conflict(
             "nothing was rerun, since the search now finds other loops; preview it again", code="stale_preview"
         )
@@ -36,12 +37,17 @@ async def rerun_all(caller: AnyCaller, search: Searching, form: FormFields, stat
     for name, number in Counter(instance for instance, _ in chosen).items():
         instance, by = await caller.grant(name, "rerun")
         outcomes += [(name, each) for each in (await instance.rerun_loops(limit=number, by=by, **filters)).loops]
+    reached = {(name, each.id) for name, each in outcomes}
+    outcomes += [
+        (name, each) for name, each in foreseen if each.outcome == "refused" and (name, each.id) not in reached
+    ]
     return await _page(caller, search, status, outcomes, is_done=True)
 
 
 async def _page(caller: Caller, search: Search, status: Ended, outcomes: Outcomes, is_done: bool) -> Response:
     errors = await access_of(caller.request).inspector.error_codes(chosen := _chosen(outcomes))
     shown = {"outcomes": outcomes, "errors": errors, "previewed": version_of(chosen), "is_done": is_done}
+    shown["meanings"] = [] if is_done else await search.meanings(caller)
     return await page(caller, "reruns.html", search.instance, search=search, status=status, most=_AT_A_TIME, **shown)
 
 

@@ -1,6 +1,7 @@
 """What a list's search form asks for, and the pages that it finds."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import datetime, time, timedelta
 from functools import partial
@@ -12,7 +13,7 @@ from spectre.errors import Invalid
 from spectre.server.access import Caller, access_of
 from spectre.server.console.filling import read_date, read_zone
 from spectre.server.listing import cursor_at, loop_page, page_from
-from spectre.values.labels import check_labels
+from spectre.values.labels import MAX_TEXT_LENGTH, check_labels
 from spectre.values.portable import check_name
 from spectre.views.summaries import LoopSummary
 
@@ -46,17 +47,34 @@ class Search:
         named: dict[str, Any] = {"work": self.work.strip(), "error_code": self.error.strip(), "parent": self.parent}
         named |= {"created_after": self._midnight("since", 0), "created_before": self._midnight("until", 1)}
         filters = {name: value for name, value in (named | others).items() if value}
+        if self.parent and not self.instance:
+            raise Invalid.at("instance", "missing_field", "name the Instance of the parent")
+        readings = await self._readings(caller)
+        found = await anext(self._fruitful(caller, readings, filters), None) if readings[1:] else None
+        return filters | (found or readings[0])
+
+    async def meanings(self, caller: Caller) -> list[str]:
+        """If `q` finds loops in more than one way, the searches that name one label each."""
+        readings = await self._readings(caller)
+        found = [reading async for reading in self._fruitful(caller, readings, {})] if readings[1:] else []
+        return [f"{name}={text}" for each in found if found[1:] for name, text in each.get("labels", {}).items()]
+
+    async def _readings(self, caller: Caller) -> list[dict[str, Any]]:
         if not (text := self.q.strip()):
-            return filters
-        instance, by_id = self.instance or None, {"id_prefix": check_name(text, "q")}
-        readings = [*_as_label(text), by_id]
-        readings += [
-            {"labels": {name: text}} for name in await access_of(caller.request).inspector.labels_with(instance, text)
-        ]
-        for reading in readings if len(readings) > 1 else ():
-            if (await loop_page(caller, instance, 1, None, **filters, **reading)).loops:
-                return filters | reading
-        return filters | readings[0]
+            return [{}]
+        as_label = _as_label(self.q)
+        if as_label and len(text) > MAX_TEXT_LENGTH:
+            return as_label
+        by_id = {"id_prefix": check_name(text, "q")}
+        names = await access_of(caller.request).inspector.labels_with(self.instance or None, text)
+        return [*as_label, by_id, *({"labels": {name: text}} for name in names)]
+
+    async def _fruitful(
+        self, caller: Caller, readings: list[dict[str, Any]], filters: dict[str, Any]
+    ) -> AsyncIterator[dict[str, Any]]:
+        for reading in readings:
+            if (await loop_page(caller, self.instance or None, 1, None, **filters, **reading)).loops:
+                yield reading
 
     def _midnight(self, field: str, days_later: int) -> datetime | None:
         if not (text := getattr(self, field)):
@@ -68,11 +86,13 @@ class Search:
 
 
 def _as_label(text: str) -> list[dict[str, Any]]:
+    """Spaces around a label's text may be a slip, or part of it."""
     name, _, value = text.partition("=")
-    try:
-        return [{"labels": check_labels({name.strip(): value.strip()}, to_set=False)}]
-    except Invalid:
-        return []
+    readings = []
+    for each in dict.fromkeys((value, value.strip())):
+        with suppress(Invalid):
+            readings.append({"labels": check_labels({name.strip(): each}, to_set=False)})
+    return readings
 
 
 Searching = Annotated[Search, Depends()]
