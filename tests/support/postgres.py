@@ -65,4 +65,5 @@ class Postgres:
 
 def quick_postgres(**settings):
     """A server that waits for no disk, which loses nothing while the machine stays up. It is not for benchmarks."""
-    return Postgres(root=scratch_root(), fsync="off", full_page_writes="off", autovacuum="off", **settings)
+    unneeded = dict.fromkeys(("fsync", "full_page_writes", "autovacuum", "update_process_title"), "off")
+    return Postgres(root=scratch_root(), shared_buffers="16MB", **unneeded, **settings)
