@@ -398,9 +398,10 @@ def test_what_a_script_gives_its_children_is_shown_with_no_tags(client, acme):
     [
         ("id: s\nversion: 1\nscript: |\n  def f():\n    return y", r"line 2 of its script .* return y$"),
         ("id: s\nversion: 1\nodd: 1\nscript: 'def f(): return 1'", r"unknown_field line 3 odd .* odd: 1$"),
+        ("id: s\nversion: 1\nroutes: [{id: a, match: b, work: z}]\nscript: 'def f(): no()'", r"def f\(\): no\(\) unk"),
         ("    def f():\n        return y", r"unknown_name line 2 .* return y$"),
         ("async def f(): return 1", r"has no `async`"),
     ],
 )
 def test_a_pasted_problem_quotes_its_own_line(client, text, told):
-    assert re.search(told, between(Page(client.post("/check", data={"text": text})), "1 problem", " Times are"))
+    assert re.search(told, between(Page(client.post("/check", data={"text": text})), " problem", " Times are"))
