@@ -63,7 +63,7 @@ class Host:
             view = await runtime.instance(instance_of(id)).loop(id)
             if view.status == "paused":
                 await self.resume(runtime, id)
-            elif view.status == "waiting" and not view.waiting.deadline:
+            elif view.status == "waiting" and view.waiting and not view.waiting.deadline:  # a parent may have none
                 await self.signal(runtime, id)
             elif view.status == "blocked" and view.error.details:
                 await self._resolve(runtime, id, view.error.details)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from spectre import Authority, Conflict, Init, Invalid, Runtime
+from spectre.worker import trees
 from tests.store.support import sql
 from tests.support.building import call, eventually, reaches
 from tests.trees.building import gives, parallel, run, run_each, skill, wait, work
@@ -152,6 +153,27 @@ def test_pause_resume_and_stop_reach_the_whole_tree(shop, calls):
     assert {shop.loop(id).status for id in leaves} == {"stopped"}
     stopped = shop.wait_loop("root")
     assert (stopped.status, stopped.error, stopped.children, stopped.usage.cost) == ("stopped", None, {"stopped": 2}, 2)
+
+
+@pytest.mark.parametrize("request_name", ["pause", "resume"])
+def test_children_stay_held_when_a_stop_overtakes_a_request_on_its_way_down(agent, store, request_name, monkeypatch):
+    pass_down = trees.pass_down
+
+    async def after_a_stop_that_has_reached_only_the_root(controls, parent, control):
+        await controls.carry_out(parent, trees.stop)
+        await pass_down(controls, parent, control)
+
+    with Runtime(agent, store) as runtime:
+        start(runtime.instance(), work("main", run_each("a", "ask"), gives()), ASK, input=[1, 2])
+    with Runtime(agent, store, drive="none") as runtime:
+        shop = runtime.instance()
+        if request_name == "resume":
+            shop.pause_loop("root")
+        monkeypatch.setattr(trees, "pass_down", after_a_stop_that_has_reached_only_the_root)
+        assert getattr(shop, f"{request_name}_loop")("root").children == {"paused": 2}
+    monkeypatch.setattr(trees, "pass_down", pass_down)
+    with Runtime(agent, store) as runtime:
+        assert reaches(runtime.instance(), "root", "stopped").children == {"stopped": 2}
 
 
 def test_revocation_reaches_the_whole_tree(shop, calls):

@@ -47,8 +47,14 @@ class _Order(NamedTuple):
 
 
 def _order(parent: Key, control: Control) -> _Order:
-    """A pause and a resume may cross on their way down. A child follows whichever its parent has had last."""
-    return _Order(parent, control, None if control is stop else partial(is_paused, parent, control is pause))
+    """Controls may cross on their way down. A child follows whichever its parent has had last."""
+    return _Order(parent, control, None if control is stop else partial(_is_held, parent, control is pause))
+
+
+def _is_held(key: Key, wanted: bool, tx: Transaction) -> bool:
+    """A stop ends a pause, but it may not have reached the children yet, so until then they must stand still."""
+    progress = progress_of(loops.row_of(tx, key))
+    return (progress.paused or progress.stopping) == wanted
 
 
 def _next_orders(key: Key, loop: Loop, control: Control) -> list[_Order]:
@@ -131,12 +137,8 @@ def _report_of_damage(row: LoopRow, reason: str) -> Report:
     return Report(row.instance, row.parent, row.id, row.revision, row.agent, row.lineage, True, encode(event))
 
 
-def is_paused(key: Key, wanted: bool, tx: Transaction) -> bool:
-    return progress_of(loops.row_of(tx, key)).paused == wanted
-
-
 def require_parent_goes_on(tx: Transaction, row: LoopRow) -> None:
-    if row.parent and is_paused((row.instance, row.parent), True, tx):
+    if row.parent and progress_of(loops.row_of(tx, (row.instance, row.parent))).paused:
         raise Conflict(f"its parent is paused; resume {quote(row.parent)}", code="parent_paused")
 
 
