@@ -183,8 +183,9 @@ def test_the_authority_limits_what_a_loop_stores_also_across_snapshots(agent, st
             program(repeat("again", "pay", "done", 50), pay, nap, initial={}), "x" * 9_000, authority=small, id="it"
         )
         assert reaches(instance, "it", "failed", "completed").error.code == "journal_too_large"
-        ((stored,),) = sql(store, "SELECT SUM(length(body)) FROM spectre.journals")
-        assert 100_000 < stored < 111_000
+        commits = [body for (body,) in sql(store, "SELECT body FROM spectre.journals ORDER BY revision")]
+        last_call = max(at for at, body in enumerate(commits) if b'"intent"' in body)
+        assert sum(map(len, commits[:last_call])) <= 100_000 < sum(map(len, commits[:-1]))
 
         instance.run(program(repeat("again", "ask", "done", 50), ask(next="again")), authority=small, id="asking")
         with pytest.raises(Conflict, match="100,000 bytes"):
