@@ -100,7 +100,7 @@ def catch_up(page):
 
 def keep_news_from(page):
     """As if what happens next fell between two polls."""
-    page.route(re.compile(r"/ops/\?seen="), lambda route: route.fulfill(status=204))
+    page.route(re.compile(re.escape(f"{page.url}?seen=")), lambda route: route.fulfill(status=204))
     catch_up(page)  # a poll may be under way
 
 
@@ -425,8 +425,10 @@ def test_updates_disturb_nothing_that_is_being_read(visit, acme):
     read = f"[getSelection().toString(), {scrolled}]"
     before = page.evaluate(read)
 
+    keep_news_from(page)
     acme.signal_loop("busy", "go")  # more steps than a page of the timeline holds
     assert acme.wait_loop("busy").node == "tick"
+    page.unroute_all()
     catch_up(page)
     expect(page.locator(".node.current .id")).to_have_text("tick")
     expect(page.locator("#entries li").last).to_contain_text("at tick")

@@ -195,6 +195,13 @@ def test_branches_are_shown_as_a_tree(runtime, client, acme):
     assert [attributes["aria-level"] for _, attributes in page.elements if "aria-level" in attributes] == list("1223")
 
 
+def test_an_earlier_definition_is_in_use_again_after_a_rollback(runtime, client, acme):
+    first, second = (runtime.publish(Skill.from_data(SKILL | {"version": version})) for version in (1, 2))
+    for candidate, transition, times in [(second, Carry(), 0), (first, Resume(), 1)]:
+        acme.activate(candidate, skill_state_transitions={"desk": transition})
+        assert Page(client.get("/instances/acme")).words.count("in use again") == times
+
+
 def test_a_damaged_loop_is_shown_and_can_be_stopped(store, client, acme):
     acme.run(program({"id": "ask", "kind": "wait", "signal": "go", "next": "done"}), id="bad")
     sql(store, "UPDATE spectre.journals SET body = ? WHERE loop_id = 'bad'", b"[")

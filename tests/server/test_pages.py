@@ -6,13 +6,15 @@ import sys
 import time
 from datetime import UTC, datetime
 from html import unescape
+from unittest.mock import create_autospec
 
 import pytest
 from fastapi import HTTPException
 from fastapi.testclient import TestClient
 
-from spectre import Agent, OperationError, Quota, Runtime, Skill
+from spectre import Agent, Instance, OperationError, Quota, Runtime, Skill
 from spectre.runtime import repairing
+from spectre.runtime.inspection import Inspector
 from spectre.server import create_app
 from spectre.server.console.sources import lines_of
 from spectre.server.tokens import SESSION_SECONDS
@@ -72,6 +74,29 @@ def test_a_card_says_that_its_definition_is_revoked(client, acme):
     assert "revoked" not in Page(client.get("/")).words
     acme.revoke_definition(acme.activation().definition_ref)
     assert "Its Definition is revoked" in Page(client.get("/")).words
+
+
+def test_a_page_reads_once_what_all_its_trays_or_cards_need(client, acme, monkeypatch):
+    for number in (1, 2, 3):
+        ask_refund(acme, number)
+    reads = [(Inspector, "labels_with"), (Instance, "definitions")]
+    for owner, name in reads:
+        monkeypatch.setattr(owner, name, create_autospec(getattr(owner, name), side_effect=getattr(owner, name)))
+    assert len(Page(client.get("/?q=refund")).having("decision")) == 3
+    assert [getattr(owner, name).call_count for owner, name in reads] == [1, 1]
+
+
+def test_a_cleared_control_shows_its_default_and_a_reason_is_as_long_as_it_may_be(client, acme):
+    payload = {"type": "object", "properties": {"note": {"type": "string", "default": "as agreed"}}}
+    acme.run(program(asking("ask", "done", payload)), id="note")
+    acme.run("pay_suppliers", {"amounts": [60_001]}, id="one")
+    inbox = Page(client.get("/"))
+    controls = [attributes for tag, attributes in inbox.elements if tag == "input"]
+    assert [each["placeholder"] for each in controls if each.get("value") == "as agreed"] == ["as agreed"]
+    (most,) = [int(each["maxlength"]) for each in controls if each["name"] == "reason"]
+    action, hidden = inbox.form("one/approve")
+    rejection = action.replace("approve", "reject"), hidden
+    assert [submit(client, rejection, {"reason": "x" * size}).status_code for size in (most + 1, most)] == [422, 200]
 
 
 def test_a_loop_that_waits_to_retry_says_until_when(sqlite_store):

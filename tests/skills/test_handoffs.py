@@ -6,6 +6,7 @@ import pytest
 
 from spectre import Denied, Handoff, Invalid, NotFound, Runtime, digest
 from tests.skills.desk import GOLD, active, faults, new_agent, refused, skill
+from tests.store.support import sql
 
 ORDER = {"order_id": "A-17"}
 
@@ -107,6 +108,13 @@ def test_admission_appends_a_flows_event_once(acme):
     assert [event.handoff for event in acme.events()] == [first.event(), second.event()]
     assert [event.handoff for event in acme.events(after=sequence)] == [second.event()]
     assert acme.loops() == []
+
+
+def test_a_damaged_event_is_named(acme, store):
+    acme.admit(to_flow(acme))
+    sql(store, "UPDATE spectre.events SET body = ?", b"[")
+    with refused(Invalid, "corrupt"):
+        acme.events()
 
 
 def test_admission_refuses_what_the_definition_lacks_or_what_has_changed(acme):

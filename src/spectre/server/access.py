@@ -1,9 +1,9 @@
 """Who may do what. Routes reach an Instance only through a Caller, which checks access first."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from fastapi import Depends, Request
 from starlette.concurrency import run_in_threadpool
@@ -24,6 +24,7 @@ OptIn: TypeAlias = Literal[
 Action: TypeAlias = Literal["read", "check", "start", "signal", "control", "resolve", "approve", "rerun"] | OptIn
 Authorize: TypeAlias = Callable[[Request, str | None, Action], Awaitable[str | None] | str | None]
 TOKEN_HOLDER = "operator"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Caller:
     def __init__(self, request: Request) -> None:
         self.request, self._access = request, access_of(request)
         self._names: dict[tuple[str | None, Action], str | None] = {}
+        self._found: dict[Hashable, Any] = {}
         if self._access.token:
             self._access.token.authenticate(request)
         else:
@@ -72,6 +74,13 @@ class Caller:
     async def runtime(self, action: Action) -> AsyncRuntime:
         await self._require(None, action)
         return self._access.runtime
+
+    async def once(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
+        """What several parts of a page need is read for the first of them."""
+        if key not in self._found:
+            self._found[key] = await read()
+        found: T = self._found[key]
+        return found
 
     async def _require(self, instance: str | None, action: Action) -> str:
         if action in self._access.switched_off:

@@ -91,7 +91,8 @@ async def case_of(caller: Caller, instance: str, id: str) -> Case:
         case = case._replace(loop=replace(loop, input=plain_if_small(loop.input), output=plain_if_small(loop.output)))
     if case.needs in ("signal", "approve"):
         with suppress(Corrupt):  # the Instance's own page names that
-            case = case._replace(is_revoked=(await owner.definitions()).get(loop.definition_ref) == "revoked")
+            lifecycles = await caller.once(("definitions", instance), owner.definitions)
+            case = case._replace(is_revoked=lifecycles.get(loop.definition_ref) == "revoked")
     if case.needs not in ("signal", "resolve"):
         return case
     return case._replace(forms=await access.inspector.aside(instance, partial(_forms, case, access.runtime.agent)))

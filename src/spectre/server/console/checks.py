@@ -43,11 +43,11 @@ async def check(caller: AnyCaller, agent: Checker, form: FormFields, instance: s
 
 
 def _check(agent: Agent, text: str) -> Checked:
-    result, programs, script = agent.check_script(text) if is_script(text) else agent.check(text), [], None
+    is_python = is_script(text)
+    result, programs, script = agent.check_script(text) if is_python else agent.check(text), [], None
     with suppress(Invalid):  # the result has the same problems
-        data = None if is_script(text) else parse(text).data
+        data = None if is_python else parse(text).data
         script = data["script"] if isinstance(data, dict) and isinstance(data.get("script"), str) else None
-        is_a_skill = is_script(text) or is_skill(data)
-        programs = list(Skill.parse(text).programs.values()) if is_a_skill else [Program.parse(text)]
+        programs = list(Skill.parse(text).programs.values()) if is_python or is_skill(data) else [Program.parse(text)]
     programs.sort(key=lambda program: program.id not in result.works)  # a script's helpers come last
     return Checked(result, [(program, drawing_of(program)) for program in programs], script)

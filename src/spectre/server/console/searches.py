@@ -66,7 +66,8 @@ class Search:
         if as_label and len(text) > MAX_TEXT_LENGTH:
             return as_label
         by_id = {"id_prefix": check_name(text, "q")}
-        names = await access_of(caller.request).inspector.labels_with(self.instance or None, text)
+        inspector = access_of(caller.request).inspector
+        names = await caller.once(("labels", self), partial(inspector.labels_with, self.instance or None, text))
         return [*as_label, by_id, *({"labels": {name: text}} for name in names)]
 
     async def _fruitful(
