@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from random import Random
 
-from spectre import Agent, Authority, Invalid, Program, Retry
+from spectre import Agent, Authority, Invalid, Program, Retry, Skill
 from spectre.contracts.authority import Limits
 from spectre.engine.commands import commands
 from spectre.engine.computing import compute, identity, surroundings_of
@@ -46,12 +46,22 @@ def random_program(rng: Random, size=8, decorate=None, *, tangled=True, computin
     `decorate(rng, document)` may change the document first. An `infer` node names the prompt `p`. With `computing`
     it has formulas, and the nodes and fields that came with them.
     """
+    return _first_valid(Program.from_data, rng, size, decorate, tangled, computing)
+
+
+def checked_program(agent, rng: Random, size=8, decorate=None, *, tangled=True, computing=False):
+    """What `random_program` gives, and the Agent's verdict on it. It is read only once."""
+    skill = _first_valid(lambda data: Skill.from_data(in_skill(data)), rng, size, decorate, tangled, computing)
+    return skill.programs["random"], agent.check(skill)
+
+
+def _first_valid(read, rng, size, decorate, tangled, computing):
     while True:
         document = random_document(rng, size, tangled=tangled, computing=computing)
         if decorate:
             decorate(rng, document)
         try:
-            return Program.from_data(document)
+            return read(document)
         except Invalid:
             continue
 

@@ -8,7 +8,7 @@ import pytest
 
 from spectre import Agent, Authority, Invalid, Program, Retry, Runtime, SpectreError
 from spectre.analysis import cycles
-from tests.analysis.programs import in_skill, make_agent, random_document, random_program, random_run
+from tests.analysis.programs import checked_program, make_agent, random_document, random_run
 from tests.analysis.search import figures_of, spent, worst_case
 from tests.analysis.shop import branch, document, each, make_shop, repeat, step
 
@@ -106,8 +106,8 @@ def test_no_random_run_exceeds_a_bound(batch, monkeypatch):
     agent, kinds = make_agent(), set()
     for seed in range(batch * 500, batch * 500 + 500):
         rng = Random(seed)
-        program = random_program(rng, rng.randint(4, 14), tangled=seed % 4 > 0, computing=seed % 3 > 0)
-        most = figures_of(agent.check(in_skill(program)).bounds)
+        program, result = checked_program(agent, rng, rng.randint(4, 14), tangled=seed % 4 > 0, computing=seed % 3 > 0)
+        most = figures_of(result.bounds)
         kinds |= {type(node) for node in program.nodes.values()}
         for _ in range(2):
             used = Counter()
@@ -122,8 +122,8 @@ def test_the_worst_of_all_runs_is_within_the_bounds(nesting, monkeypatch):
     monkeypatch.setattr(cycles, "MAX_NESTING", nesting)
     agent = make_agent()
     for seed in range(300):
-        program = random_program(Random(seed), 9, computing=seed % 3 > 0)
-        most, worst = figures_of(agent.check(in_skill(program)).bounds), worst_case(program, agent)
+        program, result = checked_program(agent, Random(seed), 9, computing=seed % 3 > 0)
+        most, worst = figures_of(result.bounds), worst_case(program, agent)
         assert all(worst[name] <= most[name] for name in most), seed
 
 

@@ -26,7 +26,7 @@ from pydantic.json_schema import SkipJsonSchema
 from spectre import Agent, Invalid, SpectreError
 from spectre.engine.events import Outcome, Signalled, TimedOut
 from spectre.program.nodes import Decide, Wait
-from tests.analysis.programs import in_skill, make_agent, random_program, random_run
+from tests.analysis.programs import checked_program, make_agent, random_run
 from tests.analysis.shop import FIND, ORDER_ID, branch, document, each, make_shop, repeat, step
 
 shop = make_shop()
@@ -471,12 +471,12 @@ def test_no_node_that_a_run_got_through_is_refused(batch):
     agent, refusals, passes, computing = typed_agent(), 0, 0, batch > 3
     for seed in range(batch * 500, batch * 500 + 500):
         rng = Random(seed)
-        program = random_program(rng, rng.randint(4, 9), with_formulas if computing else with_data, computing=computing)
-        problems = agent.check(in_skill(program)).problems
-        names = list(program.nodes)
-        refused = {names[int(note.path.split(".")[3])] if ".nodes." in note.path else "" for note in problems}
+        decorate = with_formulas if computing else with_data
+        program, result = checked_program(agent, rng, rng.randint(4, 9), decorate, computing=computing)
+        refused = {note.path.split(".")[3] if ".nodes." in note.path else "" for note in result.problems}
+        assert refused <= {"", *program.nodes}
         changes = list(runs(program, agent, rng))
         through = {name for change in changes for name in got_through(program, *change)} | ({""} if changes else set())
-        assert not refused & through, (seed, problems)
+        assert not refused & through, (seed, result.problems)
         refusals, passes = refusals + len(refused), passes + len(through)
     assert refusals > 200 and passes > (900 if computing else 1_000)

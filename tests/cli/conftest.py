@@ -47,12 +47,12 @@ def spectre(project, capsys, monkeypatch):
 
     def run(*arguments, status=0, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        out = io.StringIO()
+        out, loaded = io.StringIO(), set(sys.modules)
         try:
             result = Result(execute(arguments, out), out.getvalue(), capsys.readouterr().err)
         finally:  # a real command is a new process, which imports the user's files afresh
-            for name, module in list(sys.modules.items()):
-                if str(vars(module).get("__file__")).startswith(str(project)):
+            for name in sys.modules.keys() - loaded:
+                if str(vars(sys.modules[name]).get("__file__")).startswith(str(project)):
                     del sys.modules[name]
         assert result.status == status, result
         assert "Traceback" not in result.err

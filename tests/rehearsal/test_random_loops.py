@@ -9,17 +9,9 @@ from pathlib import Path
 from random import Random
 
 from spectre import Invalid, Runtime, Skill, digest, rehearse
-from tests.rehearsal.varied import make_agent, random_skill, run_loops, untouchable_agent
+from tests.rehearsal.varied import make_agent, random_skill, run_loops, untouchable_agent, variety
 
 ROOT = Path(__file__).parents[2]
-
-
-def variety(finished):
-    """The kinds of thing that these loops went through."""
-    seen = {view.status for view, _ in finished} | {view.error.code for view, _ in finished if view.error}
-    for recording in (recording for _, recordings in finished for recording in recordings):
-        seen |= {recording["kind"], recording.get("status"), recording.get("source")}
-    return seen
 
 
 def test_a_finished_loop_rehearses_to_its_own_end_in_a_process_whose_operations_all_raise(store):
@@ -29,7 +21,7 @@ def test_a_finished_loop_rehearses_to_its_own_end_in_a_process_whose_operations_
         *("reconciler", "late", "resolution", "signal", "amendment", "stop", "refusal", "start"),
         *("computation", "formula_failed"),
     }
-    finished = asyncio.run(run_loops(store, skill, 250, seed=1, enough=lambda finished: variety(finished) >= wanted))
+    finished = asyncio.run(run_loops(store, skill, 250, seed=1, wanted=wanted))
     cases = [(skill.programs[view.work].to_data(), view.input, recordings) for view, recordings in finished]
     command = [sys.executable, "-m", "tests.rehearsal.varied"]
     elsewhere = json.loads(subprocess.check_output(command, input=json.dumps(cases), text=True, cwd=ROOT))

@@ -198,13 +198,21 @@ async def _see_through(instance, view, rng):
     return view
 
 
-async def run_loops(store, skill, count, seed, enough=lambda finished: True, works=None):
+def variety(finished):
+    """The kinds of thing that these loops went through."""
+    seen = {view.status for view, _ in finished} | {view.error.code for view, _ in finished if view.error}
+    for recording in (recording for _, recordings in finished for recording in recordings):
+        seen |= {recording["kind"], recording.get("status"), recording.get("source")}
+    return seen
+
+
+async def run_loops(store, skill, count, seed, wanted=(), works=None):
     """`count` finished loops on the Instance `default`, some of them reruns. Gives each view with its recordings.
 
-    What they go through depends on timing, so up to ten times as many run while they are not `enough`.
+    What they go through depends on timing, so up to ten times as many run while their variety lacks what is `wanted`.
     """
-    finished = []
-    numbers = takewhile(lambda number: number < count or not enough(finished), range(count * 10))
+    finished, missing = [], set(wanted)
+    numbers = takewhile(lambda number: number < count or missing, range(count * 10))
 
     async def lane(instance):
         view = None
@@ -218,6 +226,7 @@ async def run_loops(store, skill, count, seed, enough=lambda finished: True, wor
                 view = await instance.start(rng.choice(works or list(skill.programs)), input, id=id)
             view = await _see_through(instance, view, rng)
             finished.append((view, await instance.recordings(id)))
+            missing.difference_update(variety(finished[-1:]))
 
     async with AsyncRuntime(make_agent(), store, deps=Random(seed)) as runtime:
         await runtime.instance().activate(await runtime.publish(skill), expected_generation=0)

@@ -40,7 +40,7 @@ def shop(ids, runtime):
 
 
 def assert_prunes(shop, store):
-    assert shop.prune_loops() == 1
+    assert eventually(shop.prune_loops) == 1  # the descendants of a corrupt loop may settle after it
     assert sql(store, "SELECT id, status FROM spectre.loops") == [("root", "pruned")]
     assert sql(store, "SELECT * FROM spectre.reports") == sql(store, "SELECT * FROM spectre.journals") == []
 
