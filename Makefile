@@ -1,8 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 SCHEDULES ?= 50000
-# Many tests only wait for a lease or a timeout, so there are three more processes than cores.
-JOBS ?= $(shell expr 3 + $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN))
+# Many tests only wait for a lease or a timeout, so there are two more processes than cores.
+JOBS ?= $(shell expr 2 + $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN))
 BIN := $(VENV)/bin
 
 # Tests start many processes, and each would compile all of the source again.
