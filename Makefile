@@ -54,7 +54,7 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	@touch $@
 
 # The pip that comes with Python 3.11 takes twice as long as a new one, and either would compile on one core.
-# Like pip, this passes over files that are meant for another Python. What is never imported is left out.
+# Like pip, this passes over files that are meant for another Python. What is hardly imported is left out.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
