@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,3 +97,17 @@ def test_it_exits_with_an_error_if_its_worker_ends(driving, operation):
     process = driving(operation)
     _, err = process.communicate(timeout=60)
     assert (process.returncode, "error[worker_ended]" in err) == (2, True), err
+
+
+HASTY_CTRL_C = """
+import asyncio, signal
+from spectre.cli.interruption import Interruption
+
+with Interruption() as interruption:
+    print(interruption.wait(lambda: (asyncio.sleep(1), signal.raise_signal(signal.SIGINT))))
+"""
+
+
+def test_ctrl_c_before_a_call_has_begun_prints_no_warning():
+    ended = subprocess.run([sys.executable, "-c", HASTY_CTRL_C], capture_output=True, text=True, check=True)
+    assert (ended.stdout, ended.stderr) == ("None\n", "")

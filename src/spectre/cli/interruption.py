@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Self, TypeVar
@@ -51,6 +52,8 @@ class Interruption:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         if self._waiting:
+            # The call may have made its coroutine and not yet begun it, which is no fault.
+            warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
             raise _Interrupted
 
 
