@@ -18,6 +18,7 @@ from benchmarks.speed.tables import table
 from benchmarks.speed.workloads import WORKLOADS, Workload
 
 STEPS = 20_000
+LOOK_SECONDS = 0.001
 PROFILED = ("chain", "chain-pg", "many", "children", "free")
 WAITING, LOOP = "Waiting for the commit", "asyncio"
 AREAS = {
@@ -31,11 +32,12 @@ AREAS = {
 
 
 def area_of(frame: FrameType | None) -> str:
+    if frame:
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+        if 'execute("COMMIT")' in line or frame.f_code.co_name == "select":
+            return WAITING
     places = []
     while frame:
-        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
-        if not places and ('execute("COMMIT")' in line or frame.f_code.co_name == "select"):
-            return WAITING
         places.append(frame.f_code.co_filename)
         frame = frame.f_back
     return next((area for area, parts in AREAS.items() if any(p in each for p in parts for each in places)), LOOP)
@@ -50,13 +52,17 @@ async def microseconds(workload: Workload, store: str) -> Counter[str]:
         elapsed = perf_counter() - last
         spent[area_of(frame)] += elapsed * 1e6 / (loops * workload.steps_in_all)
         last = perf_counter()
+        # A repeating timer would interrupt a slow look with another, without end.
+        signal.setitimer(signal.ITIMER_REAL, LOOK_SECONDS)
 
     async with asynchronous(workload, store) as run:
         wave, last = Wave(workload._replace(loops=loops), seed=0), perf_counter()
         signal.signal(signal.SIGALRM, look)
-        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
-        await asyncio.gather(*[wave.async_lane(run) for _ in range(workload.at_once)])
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_REAL, LOOK_SECONDS)
+        try:
+            await asyncio.gather(*[wave.async_lane(run) for _ in range(workload.at_once)])
+        finally:
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
     return spent
 
 

@@ -40,7 +40,7 @@ def shop(ids, runtime):
 
 
 def assert_prunes(shop, store):
-    assert eventually(shop.prune_loops) == 1  # the descendants of a corrupt loop may settle after it
+    assert shop.prune_loops() == 1
     assert sql(store, "SELECT id, status FROM spectre.loops") == [("root", "pruned")]
     assert sql(store, "SELECT * FROM spectre.reports") == sql(store, "SELECT * FROM spectre.journals") == []
 
@@ -63,6 +63,7 @@ def test_a_stop_of_the_root_passes_through_damage(shop, store, ids, damaged):
     shop.stop_loop("root")
     assert shop.loop(ids["leaf"]).status == "stopped"
     assert is_corrupt(reaches(shop, "root", "stopped"), "stopped")
+    reaches(shop, ids["middle"], "stopped")  # the child of a corrupt loop may settle after it
     marked = sql(store, "SELECT id FROM spectre.loops WHERE damage IS NOT NULL")
     assert marked == [(ids[damaged],)]
     assert_prunes(shop, store)
