@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.costly import worst_programs
 from benchmarks.costly.programs import doubling, nested, program, step
 from benchmarks.costly_formulas import COSTLY
-from spectre import Agent, AsyncInstance, Program
+from spectre import Agent, AsyncInstance, Program, Skill
 
 Load = Callable[[AsyncInstance], Awaitable[None]]
 LOOPS = 150
@@ -75,6 +75,19 @@ async def flood_of_starts(noisy: AsyncInstance) -> None:
         await asyncio.gather(*(noisy.start(work) for _ in range(10_000)))
 
 
+async def flood_by_name(noisy: AsyncInstance) -> None:
+    """Each of these starts first reads the Instance's Activation."""
+    await noisy.install(Skill.from_script("def once():\n    return pay(0)\n", id="flood"))
+    while True:
+        await asyncio.gather(*(forgetting(noisy.start("flood/once")) for _ in range(10_000)))
+
+
+async def flood_of_views(noisy: AsyncInstance) -> None:
+    await noisy.run(Program.from_data(program({"once": call("pay", 0)})), id="done")
+    while True:
+        await asyncio.gather(*(forgetting(noisy.loop("done")) for _ in range(10_000)))
+
+
 async def flood_of_reads(noisy: AsyncInstance, last: int | None) -> None:
     await noisy.run(Program.from_data(program(repeated(5_000, step("value", 1)))), id="long")
     while True:
@@ -124,6 +137,8 @@ def loads() -> dict[str, Load]:
         "large results": of(repeated(30, call("fetch", 100_000, save_as="out"))),
         "large definitions": large_definitions,
         "flood of starts": flood_of_starts,
+        "flood of starts by name": flood_by_name,
+        "flood of views": flood_of_views,
         "flood of timers": flood_of_timers,
         "flood of histories": partial(flood_of_reads, last=None),
         "flood of last entries": partial(flood_of_reads, last=1),

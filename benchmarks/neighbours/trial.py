@@ -15,7 +15,7 @@ from typing import NamedTuple
 from benchmarks.costly.programs import program
 from benchmarks.neighbours.loads import agent, call, loads
 from benchmarks.speed.sample import RSS_UNITS_IN_MB
-from spectre import AsyncRuntime, Program
+from spectre import AsyncRuntime, Program, Skill
 from spectre.store import loops
 
 MOST_SECONDS, MEMORY_MB, LEASE_SECONDS = 1, 1_024, 15
@@ -23,7 +23,9 @@ INTERVAL_SECONDS = 0.1
 PATIENCE_SECONDS = 10
 """A quiet loop that takes longer is counted as this long."""
 PAYMENT = Program.from_data(program({"pay": call("pay", "input.seconds")}))
-LOOKUP = Program.from_data(program({"look": call("lookup", False)}))
+LOOKUP = Skill.from_script("def look(seconds: float):\n    return lookup(False)\n", id="quiet")
+WORKS: tuple[Program | str, ...] = (PAYMENT, "quiet/look")
+"""One is started by name, which takes a read of the store."""
 
 
 class Trial(NamedTuple):
@@ -45,12 +47,12 @@ async def quiet_loops(runtime: AsyncRuntime, instance: str, seconds: float) -> l
     """Each is timed from when it was due to start, so a stall counts against every loop that it delays."""
     began = monotonic()
 
-    async def one(due: float, work: Program) -> float:
+    async def one(due: float, work: Program | str) -> float:
         view = await runtime.instance(instance).run(work, {"seconds": 0}, timeout=PATIENCE_SECONDS)
         return monotonic() - due if view.status == "completed" else PATIENCE_SECONDS
 
     tasks = []
-    for number, work in zip(range(round(seconds / INTERVAL_SECONDS)), cycle([PAYMENT, LOOKUP]), strict=False):
+    for number, work in zip(range(round(seconds / INTERVAL_SECONDS)), cycle(WORKS), strict=False):
         await asyncio.sleep((due := began + number * INTERVAL_SECONDS) - monotonic())
         tasks.append(asyncio.create_task(one(due, work)))
     return await asyncio.gather(*tasks)
@@ -65,7 +67,9 @@ def work(name: str, store: str, seconds: float, pipe: Connection) -> None:
         logging.getLogger("spectre").setLevel(logging.ERROR)  # the noisy loops block by the hundred
         load = loads()[name]
         async with AsyncRuntime(agent, store) as runtime:
-            for each in (PAYMENT, LOOKUP):
+            for instance in ("inside", "outside"):
+                await runtime.instance(instance).install(LOOKUP)
+            for each in WORKS:
                 await runtime.instance("inside").run(each, {"seconds": 0})
             await runtime.instance("payer").start(PAYMENT, {"seconds": seconds}, id="long")
             idle_mb, noise = peak_mb(), asyncio.ensure_future(load(runtime.instance("noisy")))

@@ -14,12 +14,12 @@ from spectre.analysis.rules import require_sound_rules
 from spectre.contracts.rates import NO_QUOTA, Quota
 from spectre.errors import Conflict, Invalid
 from spectre.generations.instances import Claimant
-from spectre.runtime.gates import Gates
 from spectre.runtime.lookout import Lookout
 from spectre.store.database import Transaction
 from spectre.store.definition_cache import DefinitionCache
 from spectre.store.records import Key, LoopRow, StoredLoop
 from spectre.store.store import Store
+from spectre.store.turns import NO_INSTANCE, Gates, in_turn_of
 from spectre.values.portable import check_name
 from spectre.worker.controls import Controlled, Controls
 from spectre.worker.event_loop import worker_ended
@@ -78,6 +78,10 @@ class Backend:
         return self.registered.quota if self.registered else NO_QUOTA
 
     async def open(self) -> None:
+        """An Instance's call may be the first, and the worker's tasks must not go on in that Instance's turn."""
+        await in_turn_of(NO_INSTANCE, self._open())
+
+    async def _open(self) -> None:
         if self.state == "inherited":
             raise inherited_runtime()
         async with self._opening, AsyncExitStack() as stack:

@@ -1,9 +1,11 @@
 """The asynchronous Instance. Its methods are the public surface; the modules beside it do the work."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Self, Unpack
+from functools import wraps
+from inspect import iscoroutinefunction
+from typing import Any, Self, TypeVar, Unpack
 
 from spectre.contracts.authority import Authority, check_authority
 from spectre.contracts.rates import Quota, check_quota
@@ -41,6 +43,7 @@ from spectre.skills.materialization import Materialization
 from spectre.skills.works import WorkView
 from spectre.store import instances, quotas
 from spectre.store.records import StoredLoop
+from spectre.store.turns import in_turn_of
 from spectre.values.labels import check_labels
 from spectre.values.paths import MISSING
 from spectre.values.portable import Value, check_integer, check_name
@@ -50,7 +53,26 @@ from spectre.views.history import HistoryEntry
 from spectre.views.repairs import ErasureReport, RerunReport
 from spectre.views.summaries import LoopSummary, LoopView, Spending
 
+T = TypeVar("T")
 
+
+def _taking_turns(handle: type[T]) -> type[T]:
+    """Each method's transactions wait for the Instance's turn at the store."""
+
+    def in_own_turn(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        @wraps(method)
+        async def call(self: "AsyncInstance", /, *args: Any, **kwargs: Any) -> Any:
+            return await in_turn_of(self.id, method(self, *args, **kwargs))
+
+        return call
+
+    for name, method in vars(handle).items():
+        if iscoroutinefunction(method):
+            setattr(handle, name, in_own_turn(method))
+    return handle
+
+
+@_taking_turns
 class AsyncInstance:
     """One subject's loops, Skill state and events."""
 

@@ -66,24 +66,9 @@ async def start(
     labels, by = check_labels(labels), optional_name(by, "by")
     for races_left in reversed(range(_RACES)):
         try:
-            if isinstance(work, str):
-                record, definition = await active_definition(backend, instance)
-                starter = await backend.input_types.starter(backend.agent, definition)
-                seal = partial(
-                    materialize_selection,
-                    starter.registry,
-                    definition,
-                    record.generation,
-                    work,
-                    input,
-                    context,
-                    authority,
-                )
-            else:
-                definition = await shortcut(backend, instance, work, authority)
-                route = {"kind": "selection"}
-                seal = partial(materialize, definition, *definition.find_only(work_id), input, route, context)
-            return await _launch(backend, instance, definition, seal, id, labels, by)
+            async with backend.starts.of(instance):
+                definition, seal = await _selected(backend, instance, work, input, authority, work_id, context)
+                return await _launch(backend, instance, definition, seal, id, labels, by)
         except StoreUnavailable:
             raise
         except SpectreError as error:
@@ -98,6 +83,25 @@ async def start(
                 raise NotFound(message, code=error.code) from None
             raise
     raise AssertionError
+
+
+async def _selected(
+    backend: Backend,
+    instance: str,
+    work: Startable,
+    input: Value,
+    authority: Authority | None,
+    work_id: str | None,
+    context: Mapping[str, Value] | None,
+) -> tuple[Definition, Callable[[], Materialization]]:
+    if not isinstance(work, str):
+        definition = await shortcut(backend, instance, work, authority)
+        route = {"kind": "selection"}
+        return definition, partial(materialize, definition, *definition.find_only(work_id), input, route, context)
+    record, definition = await active_definition(backend, instance)
+    registry = (await backend.input_types.starter(backend.agent, definition)).registry
+    seal = partial(materialize_selection, registry, definition, record.generation, work, input, context, authority)
+    return definition, seal
 
 
 async def route_message(
@@ -142,7 +146,8 @@ async def start_materialized(
         check_start(own.program, own.input)
         return own
 
-    return await _launch(backend, instance, definition, own_copy, id, check_labels(labels), by)
+    async with backend.starts.of(instance):
+        return await _launch(backend, instance, definition, own_copy, id, check_labels(labels), by)
 
 
 async def admit(
@@ -169,7 +174,8 @@ async def admit(
         return sealed
 
     id = f"handoff-{handoff.digest[:32]}"
-    return await shown(backend, await _launch(backend, instance, definition, seal, id, by=by))
+    async with backend.starts.of(instance):
+        return await shown(backend, await _launch(backend, instance, definition, seal, id, by=by))
 
 
 async def shown(backend: Backend, begun: Begun) -> LoopView:
@@ -223,16 +229,18 @@ async def _launch(
     labels: Labels | None = None,
     by: str | None = None,
 ) -> Begun:
-    """`seal` gives a Materialization that this Definition would have made, and whose input has been checked."""
+    """`seal` gives a Materialization that this Definition would have made, and whose input has been checked.
+
+    The caller has passed its Instance's gate for starts.
+    """
     starter = await backend.input_types.starter(backend.agent, definition)
-    async with backend.starts.of(instance):
-        first = await backend.sidelane.run(
-            Account(instance),
-            lambda: first_commit(backend, starter, instance, definition, seal(), id, labels=labels, by=by),
-        )
-        if backend.worker and backend.worker.has_room_for(first.after):
-            return begun(backend, first, await backend.worker.start(first), leased=True)
-        return begun(backend, first, await patiently(lambda: backend.store.committer.start(first)))
+    first = await backend.sidelane.run(
+        Account(instance),
+        lambda: first_commit(backend, starter, instance, definition, seal(), id, labels=labels, by=by),
+    )
+    if backend.worker and backend.worker.has_room_for(first.after):
+        return begun(backend, first, await backend.worker.start(first), leased=True)
+    return begun(backend, first, await patiently(lambda: backend.store.committer.start(first)))
 
 
 def first_commit(

@@ -24,6 +24,7 @@ from spectre.store import journals, loops
 from spectre.store.damage import CORRUPT, Corrupt
 from spectre.store.journals import Glimpse
 from spectre.store.records import Key
+from spectre.store.turns import in_turn_of
 from spectre.values.portable import MIB
 from spectre.views.cursors import Place, WatchedEntry, foreign_cursor, read_cursor, write_cursor
 from spectre.views.history import HistoryEntry, detached, entries, late_entries
@@ -41,7 +42,9 @@ async def watch(backend: Backend, key: Key, after: str | None, timeout: float | 
     top = _Reader(backend, key[1], key, Place() if after is None else read_cursor(key[1], after))
     moved: set[Key] | None = None
     while True:
-        async for id, entry in _catch_up(backend, [top], moved, _ROOM):
+        news = _catch_up(backend, [top], moved, _ROOM)
+        while found := await in_turn_of(key[0], anext(news, None)):
+            id, entry = found
             yield WatchedEntry(**asdict(entry), loop=id, cursor=write_cursor(key[1], top.place))
             await asyncio.sleep(0)  # a long journal must not hold up the worker
         if top.has_ended or (seconds := deadline - clock()) <= 0:

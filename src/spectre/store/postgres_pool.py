@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar, get_ar
 import psycopg
 
 from spectre.agent.threads import Threads
+from spectre.store.turns import NO_INSTANCE, whose_turn
 
 T = TypeVar("T")
 Connection = TypeVar("Connection", bound=psycopg.Connection[Any])
@@ -25,10 +26,14 @@ _UNUSED_SECONDS = 60
 
 
 class _Job(NamedTuple):
-    ticket: int
     use: Callable[[Any], Any]
     context: Context
     answer: asyncio.Future[Any]
+
+
+class _Turn(NamedTuple):
+    ticket: int
+    instance: str
 
 
 class Pool(Generic[Connection]):
@@ -36,12 +41,14 @@ class Pool(Generic[Connection]):
 
     Urgent jobs go first, and the host's leave a connection free for them. Long jobs leave one for short ones. These
     shares are counted from the connections that are open, so they also hold on a server that allows only a few.
+    Instances take turns: each has one ticket for all its jobs of a kind, and takes another when one of them begins.
     """
 
     def __init__(self, connect: Callable[[], Connection], on_refusal: Callable[[], None]) -> None:
         self._connect, self._on_refusal = connect, on_refusal
         self._threads = Threads("spectre-store")
-        self._waiting: dict[Kind, deque[_Job]] = {kind: deque() for kind in get_args(Kind)}
+        self._waiting: dict[Kind, deque[_Turn]] = {kind: deque() for kind in get_args(Kind)}
+        self._jobs: dict[tuple[Kind, str], deque[_Job]] = {}
         self._running: Counter[Kind] = Counter()
         self._idle: deque[tuple[Connection, float]] = deque()
         """Each with the time of its last use, the latest on the right."""
@@ -54,7 +61,10 @@ class Pool(Generic[Connection]):
         if self._is_closed:
             raise psycopg.OperationalError("the store is closed")
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting[kind].append(_Job(next(self._tickets), use, copy_context(), answer))
+        instance = NO_INSTANCE if kind == "urgent" else whose_turn.get()
+        if not (jobs := self._jobs.setdefault((kind, instance), deque())):
+            self._take_ticket(kind, instance)
+        jobs.append(_Job(use, copy_context(), answer))
         self._serves_worker = self._serves_worker or kind == "urgent"
         self._dispatch()
         return await answer
@@ -81,12 +91,24 @@ class Pool(Generic[Connection]):
         return self._running.total() - self._running["urgent"] < for_hosts
 
     def _kinds_with_share(self, size: int) -> list[Kind]:
-        return [kind for kind, jobs in self._waiting.items() if jobs and self._has_share(kind, size)]
+        return [kind for kind, turns in self._waiting.items() if turns and self._has_share(kind, size)]
+
+    def _take_ticket(self, kind: Kind, instance: str) -> None:
+        self._waiting[kind].append(_Turn(next(self._tickets), instance))
+
+    def _next_job(self, kind: Kind) -> _Job:
+        instance = self._waiting[kind].popleft().instance
+        job = (jobs := self._jobs[kind, instance]).popleft()
+        if jobs:
+            self._take_ticket(kind, instance)
+        else:
+            del self._jobs[kind, instance]
+        return job
 
     def _dispatch(self) -> None:
         while self._idle and (kinds := self._kinds_with_share(self._size)):
             kind = "urgent" if "urgent" in kinds else min(kinds, key=lambda each: self._waiting[each][0].ticket)
-            job = self._waiting[kind].popleft()
+            job = self._next_job(kind)
             if not job.answer.cancelled():
                 connection, _ = self._idle.pop()
                 self._running[kind] += 1
@@ -143,7 +165,7 @@ class Pool(Generic[Connection]):
             self._idle.pop()[0].close()
 
     def _fail_waiting(self, error: BaseException) -> None:
-        for jobs in self._waiting.values():
-            while jobs:
-                if not (answer := jobs.popleft().answer).cancelled():
+        for kind, turns in self._waiting.items():
+            while turns:
+                if not (answer := self._next_job(kind).answer).cancelled():
                     answer.set_exception(error)

@@ -19,6 +19,7 @@ from spectre.agent.threads import Threads
 from spectre.errors import Invalid, SpectreError, StoreUnavailable
 from spectre.store.database import BATCH, Database, Row, Transaction, batch_columns
 from spectre.store.sqlite_connection import Connection
+from spectre.store.turns import Gates, whose_turn
 from spectre.values.portable import MIB
 
 T = TypeVar("T")
@@ -111,10 +112,13 @@ class _Lane:
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     hosts_turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     """The host's transactions queue here first, so at most one of them is ever ahead of a worker's."""
+    instances_turns: Gates = field(default_factory=lambda: Gates(1))
+    """Each Instance has at most one transaction in that queue."""
 
     async def acquire(self, urgent: bool) -> None:
         if not urgent:
-            await self.hosts_turn.acquire()
+            async with self.instances_turns.of(whose_turn.get()):
+                await self.hosts_turn.acquire()
         try:
             await self.turn.acquire()
         except BaseException:

@@ -9,9 +9,11 @@ from spectre.store import schema
 from spectre.store.committer import Committer
 from spectre.store.database import Database, Transaction
 from spectre.store.retries import patiently
+from spectre.store.turns import Gates, whose_turn
 
 T = TypeVar("T")
 _WRITES_KEPT_MS = 3_600_000
+_TRANSACTIONS_A_ROUND = 50
 
 
 class Store:
@@ -20,6 +22,7 @@ class Store:
         self.now = database.clock
         self.committer = Committer(database)
         self._swept_at = self._last_us = 0
+        self._rounds = Gates(_TRANSACTIONS_A_ROUND)
 
     def next_creation_us(self) -> int:
         """The time in microseconds, made to rise, so that loops list in the order they were started."""
@@ -40,12 +43,12 @@ class Store:
         await self.database.close()
 
     async def read(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
-        await asyncio.sleep(0)  # a quick transaction never yields, and a caller that polls must not starve the worker
+        await self._next_round()
         return await patiently(lambda: self.database.run(work, write=False, long=long))
 
     async def write(self, work: Callable[[Transaction], T], *, long: bool = False) -> T:
         """Make one of the host's writes exactly once: a token in its transaction shows whether it was committed."""
-        await asyncio.sleep(0)
+        await self._next_round()
         token, results = (self.now(), secrets.token_hex(8)), []
 
         def once(tx: Transaction) -> T:
@@ -57,3 +60,8 @@ class Store:
             return results[-1]
 
         return await patiently(lambda: self.database.run(once, write=True, long=long))
+
+    async def _next_round(self) -> None:
+        """A quick transaction never yields, so neither a caller that polls nor a flood of them may keep the loop."""
+        async with self._rounds.of(whose_turn.get()):
+            await asyncio.sleep(0)

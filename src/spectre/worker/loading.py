@@ -15,6 +15,7 @@ from spectre.store.damage import Corrupt, unreadable_definition
 from spectre.store.database import Database, Transaction
 from spectre.store.loops import Fetched
 from spectre.store.records import Key, LoopRow, StoredLoop
+from spectre.store.turns import in_turn_of
 from spectre.worker.sidelane import UNLIMITED, Account, Sidelane
 
 Read: TypeAlias = Callable[[Callable[[Transaction], Any]], Awaitable[Any]]
@@ -39,7 +40,7 @@ class Loader:
         if (found := self._definitions.get(ref)) is None:
             async with self._parsing.setdefault(ref, asyncio.Lock()):
                 if (found := self._definitions.get(ref)) is None:
-                    body = await self._read(partial(catalog.definition_body, ref=ref))
+                    body = await in_turn_of(ref, self._read(partial(catalog.definition_body, ref=ref)))
                     parse = partial(catalog.parse_definition, ref, body)
                     found = await self._sidelane.run_aside(Account(ref, UNLIMITED), parse)
                     self._definitions.remember(ref, found)
