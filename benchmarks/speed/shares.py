@@ -16,6 +16,7 @@ from benchmarks.speed.sample import Wave
 from benchmarks.speed.systems.spectre import asynchronous
 from benchmarks.speed.tables import table
 from benchmarks.speed.workloads import WORKLOADS, Workload
+from spectre.store.turns import in_turn_of
 
 STEPS = 20_000
 LOOK_SECONDS = 0.001
@@ -38,7 +39,8 @@ def area_of(frame: FrameType | None) -> str:
             return WAITING
     places = []
     while frame:
-        places.append(frame.f_code.co_filename)
+        if frame.f_code is not in_turn_of.__code__:  # it belongs to the store, but lies under every call of the host
+            places.append(frame.f_code.co_filename)
         frame = frame.f_back
     return next((area for area, parts in AREAS.items() if any(p in each for p in parts for each in places)), LOOP)
 
@@ -72,7 +74,8 @@ def main() -> None:
         for workload in workloads:
             with stores.empty(workload) as store:
                 columns.append(asyncio.run(microseconds(workload, store)))
-    rows = [[area, *(f"{spent[area]:.0f}" for spent in columns)] for area in (WAITING, *AREAS, LOOP)]
+    areas = [area for area in (WAITING, *AREAS, LOOP) if any(round(spent[area]) for spent in columns)]
+    rows = [[area, *(f"{spent[area]:.0f}" for spent in columns)] for area in areas]
     rows.append(["In all", *(f"{spent.total():.0f}" for spent in columns)])
     print(table(["Microseconds a step", *(workload.title for workload in workloads)], rows))
 
