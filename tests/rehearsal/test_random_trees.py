@@ -118,5 +118,6 @@ def test_real_trees_rehearse_and_replay_as_they_went(grown, store):
     with Runtime(untouchable_agent(calls), store, drive="none") as runtime:
         report = runtime.replay(skill)
         assert (report.same, report.changed, report.needs_live) == (16, [], [])
-        assert runtime.replay(random_trees(Random(7), 30)[0]).total == 16
+        report = runtime.replay(random_trees(Random(8), 30)[0])
+        assert report.total == 16 and report.same < 16
     assert calls == []
