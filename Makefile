@@ -53,10 +53,10 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-# The pip that comes with Python 3.11 takes twice as long as a new one, and either would compile on one core.
-# Like pip, this passes over files that are meant for another Python. What is hardly imported is left out.
+# The pip that comes with Python 3.11 takes twice as long as a new one. Libraries are compiled when they are first
+# imported, since half of their code never is.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade pip
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/(mypyc?|pip|setuptools|lexers)/' $(VENV)/lib src || true
+	$(BIN)/python -m compileall -q -j 0 src
 	@touch $@ $(VENV)/.package

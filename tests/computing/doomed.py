@@ -9,6 +9,7 @@ import signal
 import sys
 from itertools import count
 
+import spectre.store.postgres  # noqa: F401  # imported once here, and not in each child
 from spectre import Agent, Runtime
 from spectre.store.committer import Committer
 from tests.support.building import call, program
