@@ -24,19 +24,21 @@ def schema():
         yield schemathesis.openapi.from_asgi("/openapi.json", app, headers=BEARER)
 
 
+def real_names(route, loop):
+    """Generated names would only ever get 404."""
+    real = {"instance": "acme", "id": loop, "skill": "desk", "work": "echo"}
+    return {name: real[name] for name in route.param_convertors}
+
+
 @pytest.mark.parametrize("route", api.router.routes, ids=lambda route: route.operation_id)
 def test_generated_requests_get_only_documented_answers(schema, route):
     operation = schema[route.path][next(iter(route.methods))]
+    paths = [*(real_names(route, loop) for loop in ("waiting", "blocked", "failed", "completed")), None]
+    cases = [operation.as_strategy(mode, path_parameters=path) for mode in GenerationMode for path in paths]
 
     @settings(max_examples=40, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
-    @given(
-        st.one_of(operation.as_strategy(generation_mode=mode) for mode in GenerationMode),
-        st.sampled_from(["waiting", "blocked", "failed", "completed", None]),
-    )
-    def send(case, loop):
-        if loop:  # generated names would only ever get 404
-            real = {"instance": "acme", "id": loop, "skill": "desk", "work": "echo"}
-            case.path_parameters = {name: real[name] for name in route.param_convertors}
+    @given(st.one_of(cases))
+    def send(case):
         if route.operation_id == "watch_loop":  # or it would last as long as its loop
             case.query = {**(case.query or {}), "timeout": 0}
         case.validate_response(case.call(headers=BEARER), checks=CHECKS)
