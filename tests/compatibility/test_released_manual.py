@@ -1,8 +1,12 @@
 """The examples in the release's manual run on the present code."""
 
+import os
+from unittest.mock import patch
+
 import pytest
 
-from tests.support.pages import ROOT, run_script
+from tests.support.forks import Forked
+from tests.support.pages import plain_environment
 
 PAGES_WITH_EXAMPLES = [
     "README.md",
@@ -13,5 +17,10 @@ PAGES_WITH_EXAMPLES = [
 
 @pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
 def test_the_released_examples_run(release, page, tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    run_script(tmp_path, "-m", "tests.compatibility.released_page", release.folder / page, release.shop)
+    monkeypatch.chdir(tmp_path)
+    with (
+        patch.dict(os.environ, plain_environment(), clear=True),
+        Forked("tests.compatibility.released_page", release.folder / page, release.shop) as process,
+    ):
+        printed = process.stdout.read()
+        assert process.wait() == 0, printed

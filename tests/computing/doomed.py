@@ -1,4 +1,4 @@
-"""`python -m tests.computing.doomed STORE LEDGER` runs one loop for each point of WORK, in a process killed there.
+"""`python -m tests.computing.doomed POINT STORE LEDGER` runs a loop of WORK, and is killed at that point of it.
 
 The points are just before and after each commit, and inside each call.
 """
@@ -9,7 +9,6 @@ import signal
 import sys
 from itertools import count
 
-import spectre.store.postgres  # noqa: F401  # imported once here, and not in each child
 from spectre import Agent, Runtime
 from spectre.store.committer import Committer
 from tests.support.building import call, program
@@ -62,9 +61,4 @@ def run_until(fatal_point, store, ledger):
 
 
 if __name__ == "__main__":
-    for point in count():
-        if not (child := os.fork()):
-            run_until(point, *sys.argv[1:])
-            break
-        if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
-            sys.exit(code)
+    run_until(int(sys.argv[1]), *sys.argv[2:])

@@ -1,10 +1,9 @@
 """A formula is evaluated once, and charged for what it reads."""
 
 import json
-import subprocess
-import sys
+import signal
 from collections import defaultdict
-from pathlib import Path
+from itertools import count
 
 import pytest
 
@@ -17,12 +16,13 @@ from spectre.values.meter import Meter
 from tests.computing.doomed import WORK, make_agent
 from tests.computing.test_nodes import set_
 from tests.support.building import call, program, reaches
+from tests.support.forks import exit_status
 
 
 def test_after_a_kill_at_any_point_a_value_is_the_one_that_an_operation_has_seen(store, tmp_path, clock):
     ledger = tmp_path / "ledger"
-    command = [sys.executable, "-m", "tests.computing.doomed", store, ledger]
-    subprocess.run(command, check=True, cwd=Path(__file__).parents[2])
+    statuses = (exit_status("tests.computing.doomed", point, store, ledger) for point in count())
+    assert next(status for status in statuses if status != -signal.SIGKILL) == 0
     clock.advance(hours=1)  # past the dead workers' leases
     with Runtime(make_agent(ledger), store, clock=clock) as runtime:
         shop = runtime.instance()

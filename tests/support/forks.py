@@ -13,12 +13,15 @@ _FORKS.set_forkserver_preload(
 
 
 class Forked:
-    """`python -m module arguments`, with pipes of text as `stdin` and `stdout`. Its `with` block ends by killing it."""
+    """`python -m module arguments`, with pipes of text as `stdin` and `stdout`. Its `with` block ends by killing it.
+
+    It has this process's folder and environment as they are now.
+    """
 
     def __init__(self, module, *arguments):
         (its_input, stdin), (stdout, its_output) = os.pipe(), os.pipe()
         with Connection(its_input) as source, Connection(its_output) as sink:
-            self._process = _FORKS.Process(target=_run, args=(module, [*map(str, arguments)], source, sink))
+            self._process = _FORKS.Process(target=_run, args=(module, arguments, dict(os.environ), source, sink))
             self._process.start()
         self.stdin, self.stdout = os.fdopen(stdin, "w", buffering=1), os.fdopen(stdout)
 
@@ -47,7 +50,9 @@ def exit_status(module, *arguments):
         return process.wait()
 
 
-def _run(module, arguments, source, sink):
+def _run(module, arguments, environment, source, sink):
+    os.environ.clear()
+    os.environ.update(environment)
     sys.stdin, sys.stdout = os.fdopen(source.fileno(), closefd=False), os.fdopen(sink.fileno(), "w", closefd=False)
-    sys.argv[1:] = arguments
+    sys.argv[1:] = map(str, arguments)
     runpy.run_module(module, run_name="__main__", alter_sys=True)

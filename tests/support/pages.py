@@ -48,8 +48,12 @@ def run_page(page, run_command=in_a_shell):
             run_console(block, run_command, page in WITH_EXACT_OUTPUT)
 
 
+def plain_environment():
+    return {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
+
+
 def run_script(folder, *arguments):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
+    environment = plain_environment()
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
     command = [sys.executable, *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
