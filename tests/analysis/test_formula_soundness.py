@@ -59,6 +59,7 @@ SCHEMAS = {
     "item": RECORD,
     "index": INT,
 }
+DECLARED = {name: shape_of(schema, Shapes(10**6)) for name, schema in SCHEMAS.items()}
 LOOSE_VALUES = {
     "u": [0, 2, 1.0, "", "a", None],
     "v": [{"a": 1}, {"a": 0, "b": "x"}, {"a": 2, "b": None}, [], [1, 2], None],
@@ -161,7 +162,7 @@ def allows(shape, value):
 def roots_for(rng, shapes, scopes):
     """Shapes that allow all these scopes: those of their types, those of the values themselves, or none at all."""
     if (style := rng.random()) < 0.6:
-        return {name: shape_of(schema, shapes) for name, schema in SCHEMAS.items()}
+        return dict(DECLARED)
     if style < 0.9:
         return {name: shapes.union(*(shapes.literal(scope[name]) for scope in scopes)) for name in SCHEMAS}
     return dict.fromkeys(SCHEMAS, ANY)

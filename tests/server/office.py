@@ -3,6 +3,7 @@
 from datetime import date
 from decimal import Decimal
 from enum import Enum
+from functools import cache
 
 import pytest
 from pydantic import BaseModel, Field
@@ -142,6 +143,7 @@ def counting(passes, pause=False):
     return program(repeat, count, *tick, ask, id="counting", budget={"steps": 50_000, "attempts": 50_000})
 
 
+@cache
 def skills():
     programs = [goodwill(), triage(), onboarding(), program(call("book", "book", save_as="booking"), id="shipment")]
     documents = {"id": "desk", "version": 2, "programs": [each.to_data() for each in programs]}

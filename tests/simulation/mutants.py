@@ -14,15 +14,18 @@ from tests.simulation.database import Transaction
 from tests.simulation.schedule import prepared
 
 
-def assert_caught(run, mutant, promise, most):
-    """One of the first `most` schedules breaks the promise under the mutant, and breaks nothing without it."""
+def assert_caught(run, mutant, promise, most, likely=0):
+    """One of the first `most` schedules breaks the promise under the mutant, and breaks nothing without it.
+
+    The search begins at the seed `likely`, and goes round.
+    """
 
     def breaks_it(seed):
         with mutant():
             return promise in [breach.promise for breach in run(seed).breaches]
 
     prepared()  # the store that schedules begin from is made by the sound code
-    seed = next(filter(breaks_it, range(most)), None)
+    seed = next(filter(breaks_it, [*range(likely, most), *range(likely)]), None)
     assert seed is not None, f"no schedule breaks {promise}"
     assert run(seed).breaches == []
 

@@ -32,13 +32,13 @@ def with_claims_that_never_end():
 
 
 @pytest.mark.parametrize(
-    ("mutant", "promise"),
+    ("mutant", "promise", "likely"),
     [
-        (without_the_fence, "one_loop_for_each_tick"),
-        (without_the_fence, "no_tick_in_a_pause"),
-        (without_looking_at_the_last_loop, "no_overlap"),
-        (with_claims_that_never_end, "no_tick_forgotten"),
+        (without_the_fence, "one_loop_for_each_tick", 3),
+        (without_the_fence, "no_tick_in_a_pause", 23),
+        (without_looking_at_the_last_loop, "no_overlap", 1),
+        (with_claims_that_never_end, "no_tick_forgotten", 10),
     ],
 )
-def test_a_fault_in_ticking_is_caught(mutant, promise):
-    assert_caught(run_ticking, mutant, promise, 200)
+def test_a_fault_in_ticking_is_caught(mutant, promise, likely):
+    assert_caught(run_ticking, mutant, promise, 200, likely)
