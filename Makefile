@@ -14,7 +14,7 @@ demo: $(VENV)/.package
 	$(BIN)/spectre demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
@@ -53,10 +53,9 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 
-# The pip that comes with Python 3.11 takes twice as long as a new one. Libraries are compiled when they are first
-# imported, since half of their code never is.
+# uv installs this many packages five times as fast as pip, and leaves each module to be compiled if it is imported.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/python -m compileall -q -j 0 src
 	@touch $@ $(VENV)/.package
