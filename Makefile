@@ -14,7 +14,7 @@ demo: $(VENV)/.package
 	$(BIN)/spectre demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses $(JOBS) --dist worksteal
 
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
-from xdist.scheduler import LoadFileScheduling
 
 from tests.support.postgres import find_binaries, quick_postgres
 from tests.support.scratch import scratch_root
@@ -39,18 +38,6 @@ def pytest_make_collect_report(collector):
         return (yield)
     finally:
         os.close(descriptor)
-
-
-class SharingSetUp(LoadFileScheduling):
-    """A file's tests go to one process. So do a folder's, where each process would pay seconds to set them up."""
-
-    def _split_scope(self, nodeid):
-        folders = ("tests/compatibility/", "tests/models/")  # the release's filled stores, and the providers' libraries
-        return next(filter(nodeid.startswith, folders), None) or super()._split_scope(nodeid)
-
-
-def pytest_xdist_make_scheduler(config, log):
-    return SharingSetUp(config, log) if config.option.dist == "loadfile" else None
 
 
 def pytest_sessionfinish(session):
