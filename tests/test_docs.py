@@ -4,8 +4,7 @@ import re
 
 import pytest
 
-from tests.support import pages
-from tests.support.pages import BLOCK, ROOT, run_script
+from tests.support.pages import BLOCK, ROOT, run_page_in_a_process
 
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "examples" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -16,7 +15,7 @@ def name_of(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_the_examples_run(page, tmp_path):
-    run_script(tmp_path, pages.__file__, page)
+    run_page_in_a_process(page, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -10,6 +10,7 @@ import pytest
 
 from spectre.cli.commands import execute
 from tests.cli.project import write_project
+from tests.support.pages import plain_environment
 
 
 @dataclass
@@ -26,9 +27,8 @@ class Result:
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):
     """Each test runs in a folder with the shop and a few more operations, and SPECTRE_AGENT names their Agent."""
-    for name in [name for name in os.environ if name.startswith(("SPECTRE_", "SHOP_"))]:
-        if name != "SPECTRE_NO_SKIPS":
-            monkeypatch.delenv(name)
+    for name in os.environ.keys() - {*plain_environment(), "SPECTRE_NO_SKIPS"}:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("SPECTRE_AGENT", "more.py:agent")
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.chdir(tmp_path)

@@ -1,8 +1,5 @@
 """The examples in the release's manual run on the present code."""
 
-import os
-from unittest.mock import patch
-
 import pytest
 
 from tests.support.forks import Forked
@@ -18,9 +15,7 @@ PAGES_WITH_EXAMPLES = [
 @pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES)
 def test_the_released_examples_run(release, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with (
-        patch.dict(os.environ, plain_environment(), clear=True),
-        Forked("tests.compatibility.released_page", release.folder / page, release.shop) as process,
-    ):
+    arguments = release.folder / page, release.shop
+    with Forked("tests.compatibility.released_page", *arguments, environment=plain_environment()) as process:
         printed = process.stdout.read()
         assert process.wait() == 0, printed

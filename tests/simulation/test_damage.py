@@ -1,8 +1,10 @@
 from collections import Counter
+from functools import partial
 from unittest.mock import patch
 
 from tests.simulation.damage import run_damaged_schedule
 from tests.simulation.database import Transaction
+from tests.simulation.mutants import assert_caught
 
 
 def test_a_damaged_row_stops_only_the_loops_that_need_it():
@@ -17,6 +19,5 @@ def test_damage_that_spreads_is_caught():
     def marking_the_whole_instance(tx, query, *values):
         return rows(tx, query.replace("AND id = ? AND epoch = ?\n", "AND ? <> ?\n"), *values)
 
-    with patch.object(Transaction, "rows", marking_the_whole_instance):
-        breaches = (breach for seed in range(1_000) for breach in run_damaged_schedule(seed).breaches)
-        assert any(breach.promise == "damage_stays_local" for breach in breaches)
+    mutant = partial(patch.object, Transaction, "rows", marking_the_whole_instance)
+    assert_caught(run_damaged_schedule, mutant, "damage_stays_local", 1_000)

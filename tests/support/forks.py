@@ -15,13 +15,13 @@ _FORKS.set_forkserver_preload(
 class Forked:
     """`python -m module arguments`, with pipes of text as `stdin` and `stdout`. Its `with` block ends by killing it.
 
-    It has this process's folder and environment as they are now.
+    It has this process's folder as it is now, and by default its environment.
     """
 
-    def __init__(self, module, *arguments):
+    def __init__(self, module, *arguments, environment=os.environ):
         (its_input, stdin), (stdout, its_output) = os.pipe(), os.pipe()
         with Connection(its_input) as source, Connection(its_output) as sink:
-            self._process = _FORKS.Process(target=_run, args=(module, arguments, dict(os.environ), source, sink))
+            self._process = _FORKS.Process(target=_run, args=(module, arguments, dict(environment), source, sink))
             self._process.start()
         self.stdin, self.stdout = os.fdopen(stdin, "w", buffering=1), os.fdopen(stdout)
 

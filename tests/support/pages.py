@@ -49,13 +49,14 @@ def run_page(page, run_command=in_a_shell):
 
 
 def plain_environment():
+    """This process's environment, without the settings of Spectre and of the shop."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("SPECTRE_", "SHOP_"))}
 
 
-def run_script(folder, *arguments):
+def run_page_in_a_process(page, folder):
     environment = plain_environment()
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    command = [sys.executable, *arguments]
+    command = [sys.executable, __file__, page]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 
