@@ -3,6 +3,7 @@
 import re
 import sys
 import traceback
+import warnings
 from collections import Counter
 from keyword import iskeyword
 from random import Random
@@ -56,6 +57,9 @@ def check_mutants(seeds):
             result = agent.check_script(source)
             if [problem.code for problem in result.problems] != ["invalid_encoding"]:
                 assert_in_script_terms(result.problems + result.warnings, source)
+            if result.ok:  # whatever is a script is also Python
+                with warnings.catch_warnings(action="ignore", category=SyntaxWarning):
+                    compile(source, "script", "exec")
             verdicts["accepted" if result.ok else "refused"] += 1
         except Exception:
             verdicts["raised"] += 1

@@ -20,6 +20,13 @@ def run(text, **input):
 COMPLETES = {
     "one argument, keywords or none": "return [number(n), add(b=1, a=[price]), number(), call('is it?', when)]",
     "assignment": "a = b = n\na += (c := number(a))\na, *d = [*given, b]\n(e, f), g = (a, c), d\nreturn [e, f, g]",
+    "an assignment that a shorthand moves into a comprehension": """
+        texts = list(map(str, (ys := numbers(n))))
+        pairs = zip((zs := given[:2]), texts)
+        kept = [e for e in pairs]
+        return [kept, "{}{}".format(a := number(n), a), ys, zs, a]
+    """,
+    "a guarded name before other cases": "match n:\n    case a if a < 0: return a\n    case _: return 'other'",
     "changes at any path": """
         r = {"a": {"xs": [3], "s": set(), "d": {}}}
         r["a"]["xs"].append(1)

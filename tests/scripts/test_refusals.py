@@ -1,5 +1,6 @@
 """What is refused, where, and what the author is told to write. In each case, a « stands where a problem is."""
 
+import ast
 import re
 
 import pytest
@@ -55,6 +56,34 @@ def cases(*rows):
     ("def main(): pass\ndef _unused(): return «missing", "no 'missing'"),
 )
 def test_the_top_level(text, said):
+    assert_told(text, said)
+
+
+@cases(
+    ("return [e for e in [(«x := 1)]]", "assign first"),
+    ("for y in (echo(e) for e in [1, («x := 2)]): pass", "assign first"),
+    ("for y in (e for e in (f for f in [(«x := 1)])): pass", "assign first"),
+    ("parallel(*[echo(e) for e in [(«x := 1)]])", "assign first"),
+    ("first(*[echo(e) for e in [(«x := 1)]])", "assign first"),
+    ("for y in ((«e := echo(e)) for e in [1]): pass", "another name"),
+    ("for y in (e for e in [1] if («e := 2)): pass", "another name"),
+    ("return [[(«e := 1) for f in xs] for e in xs]", "another name"),
+    ("def unused(y, «y): pass", "rename one"),
+    ("def main(y, *, «y): pass", "rename one"),
+    ("try: echo(1)\n«except: pass\nexcept ValueError: pass", "move it to the end"),
+    ("match x:\n    case «_: pass\n    case «y: pass\n    case 'a': pass", "to the end", "to the end"),
+    ("match x:\n    case «f'a': pass", "compare with `if`"),
+    ("«__debug__ = dict(«__debug__=1)", "choose another", "choose another"),
+    ("y = {}\n«y.__debug__ = 1", "choose another"),
+    ("import «json as __debug__", "choose another"),
+    ("«from typing import *", "move it to the top"),
+    ("import json\n«from __future__ import annotations\ndef main(): pass", "move it up"),
+    ("'Words.'\nfrom __future__ import annotations, «braces\ndef main(): pass", "take it out"),
+)
+def test_what_python_parses_but_would_not_compile(text, said):
+    ast.parse(source := unmarked(text)[0])
+    with pytest.raises(SyntaxError):
+        compile(source, "script", "exec")
     assert_told(text, said)
 
 

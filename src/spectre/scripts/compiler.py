@@ -1,6 +1,7 @@
 """Compiles a script to the documents of its Programs. Nothing in the script is run.
 
 source       read the text
+legality     refuse what Python itself would not compile
 module       find the imports, the constants and the `def`s
 shorthands   write `map`, a Counter, an inner `def` and the like in plainer Python
 aliases      write a name for a part of a variable as the path to it, and again if `sharing` refuses one
@@ -28,6 +29,7 @@ from spectre.scripts.changes import expand_changes
 from spectre.scripts.emission import Emitted, emit
 from spectre.scripts.graph import Routine
 from spectre.scripts.kinds import infer_kinds
+from spectre.scripts.legality import refuse_illegal
 from spectre.scripts.liveness import refuse_unassigned
 from spectre.scripts.lowering.builder import Script, TooLarge
 from spectre.scripts.lowering.computed import expanded
@@ -59,7 +61,10 @@ class Compiled:
 def compile_script(text: str, version: Value = 1, declared_prompts: Collection[str] = ()) -> Compiled:
     """`text` is normalized. Raises nothing but `TooCostly`."""
     source = Source(text)
-    if (syntax := source.parse()) is None or not rewrite_shorthands(module := read_module(syntax, source), source):
+    if (syntax := source.parse()) is None:
+        return Compiled(in_order(source.problems), [])
+    refuse_illegal(syntax, source)
+    if not rewrite_shorthands(module := read_module(syntax, source), source):
         return Compiled(in_order(source.problems), [])
     rewrite_aliases(module)
     draft = _draft(module, source.branch(), declared_prompts)

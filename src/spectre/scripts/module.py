@@ -115,17 +115,13 @@ def _is_new(name: str, statement: ast.stmt, module: Module, source: Source) -> b
 
 
 def _check_signature(function: Def, source: Source) -> None:
-    given, seen = function.args, set()
+    given = function.args
     if isinstance(function, ast.AsyncFunctionDef):
         source.refuse(function, "a script has no `async`; write a plain `def`, and plain calls")
     for decorator in function.decorator_list:
         source.refuse(decorator, "a `def` takes no decorator; take it out")
     for starred in filter(None, [given.vararg, given.kwarg]):
         source.refuse(starred, "a `def` takes no * or ** parameter; take a list or a dict")
-    for parameter in [*given.posonlyargs, *given.args, *given.kwonlyargs]:
-        if parameter.arg in seen:
-            source.refuse(parameter, f"two parameters are called {quote(parameter.arg)}; rename one", "duplicate_name")
-        seen.add(parameter.arg)
 
 
 def read_import(statement: ast.Import | ast.ImportFrom, module: Module, source: Source) -> None:

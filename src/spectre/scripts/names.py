@@ -84,9 +84,11 @@ def resolve_names(module: Module, source: Source) -> Names:
         for node in nodes[name]:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 read_import(node, module, source)
+                if node.names[0].name == "*":
+                    source.refuse(node, "`import *` cannot stand in a `def`; move it to the top", "syntax")
             elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                 module.refused.add(node.name)
-    _resolve_calls(module, source, names)
+    _resolve_calls(module, names)
     _refuse_recursion(module, source, names)
     levels: dict[str, int] = {}
     for name in names.order:
@@ -99,7 +101,7 @@ def resolve_names(module: Module, source: Source) -> Names:
             names.computing[name], levels[name] = expression, level
     if names.called_in_formulas & names.computing.keys():  # those calls do not act after all
         names.acting, names.changing = set(), set()
-        _resolve_calls(module, source, names)
+        _resolve_calls(module, names)
     return names
 
 
@@ -115,14 +117,14 @@ def _kept_errors(nodes: list[ast.AST], bindings: dict[str, int]) -> set[str]:
     return {name for name in errors.keys() - caught if errors[name] + nones[name] == bindings[name]}
 
 
-def _resolve_calls(module: Module, source: Source, names: Names) -> None:
+def _resolve_calls(module: Module, names: Names) -> None:
     at_the_top = list(module.constants.values())
     for function in module.functions.values():
         function.calls = []
-        _Resolver(module, source, names, function.calls).shadow(list(function.bindings), function.body)
+        _Resolver(module, names, function.calls).shadow(list(function.bindings), function.body)
         at_the_top += [default for _, default in function.parameters.values() if default]
     for expression in at_the_top:
-        _Resolver(module, source, names, []).visit(expression)
+        _Resolver(module, names, []).visit(expression)
 
 
 def given_in(body: ast.expr, names: list[str], value: ast.expr) -> ast.expr:
@@ -199,14 +201,11 @@ def _refuse_recursion(module: Module, source: Source, names: Names) -> None:
 
 
 class _Resolver:
-    def __init__(self, module: Module, source: Source, names: Names, calls: list[tuple[str, ast.expr]]) -> None:
-        self._module, self._source, self._names, self._calls = module, source, names, calls
+    def __init__(self, module: Module, names: Names, calls: list[tuple[str, ast.expr]]) -> None:
+        self._module, self._names, self._calls = module, names, calls
         self._locals: Counter[str] = Counter()
-        self._formulas: list[list[str]] = []
-        """The variables of each comprehension and lambda that is open."""
-        self._sources: set[ast.AST] = set()
-        """What the comprehensions go through."""
-        self._open_sources = 0
+        self._open_formulas = 0
+        """How many comprehensions and lambdas are around what is visited."""
 
     def shadow(self, local_names: list[str], nodes: Iterable[ast.AST]) -> None:
         for name in local_names:
@@ -217,47 +216,37 @@ class _Resolver:
             self._locals[name] -= 1
 
     def visit(self, node: ast.AST) -> None:
-        if node in self._sources:
-            self._open_sources += 1
-            self._visit(node, parts_of(node))
-            self._open_sources -= 1
-        elif children := parts_of(node):
-            self._visit(node, children)
-
-    def _visit(self, node: ast.AST, children: list[ast.AST]) -> None:
+        if not (children := parts_of(node)):
+            return
         names = self._names
         own: list[str] = []
         match node:
             case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
                 first = node.generators[0]
-                self._sources.update(clause.iter for clause in node.generators)
                 self.visit(first.iter)  # Python reads this one outside the comprehension
                 own = [name for clause in node.generators for name in bound_in(clause.target)]
                 rest = [child for child in children if child is not first] + [first.target, *first.ifs]
-                self._formulas.append(own)
-                self.shadow(own, rest)
-                self._formulas.pop()
+                self._visit_formula(own, rest)
                 self._inherit(node, [first.iter, *rest])
                 return
             case ast.Lambda(parameters, body):
-                self._formulas.append(own := [parameter.arg for parameter in parameters.args])
-                self.shadow(own, [body])
-                self._formulas.pop()
+                self._visit_formula([parameter.arg for parameter in parameters.args], [body])
                 self._inherit(node, [body])
                 return
             case ast.ExceptHandler(_, str(name)):
                 own = [name]
-            case ast.NamedExpr(ast.Name(name)):
-                if self._open_sources:
-                    self._source.refuse(node, "Python allows no := in a comprehension's items; assign first", "syntax")
-                if any(name in variables for variables in self._formulas):
-                    self._source.refuse(node, f"{quote(name)} belongs to the comprehension; assign to another name")
+            case ast.NamedExpr():
                 names.acting.add(node)
                 names.changing.add(node)
             case ast.Call():
                 self._call(node)
         self.shadow(own, children)
         self._inherit(node, children)
+
+    def _visit_formula(self, local_names: list[str], nodes: Iterable[ast.AST]) -> None:
+        self._open_formulas += 1
+        self.shadow(local_names, nodes)
+        self._open_formulas -= 1
 
     def _inherit(self, node: ast.AST, children: list[ast.AST]) -> None:
         for found in (self._names.acting, self._names.changing):
@@ -271,7 +260,7 @@ class _Resolver:
                 self._callee(key)
         if callee is None:
             return
-        if self._formulas and callee.kind == "def" and call.func not in self._names.children:
+        if self._open_formulas and callee.kind == "def" and call.func not in self._names.children:
             self._names.called_in_formulas.add(callee.name)
             if callee.name in self._names.computing:
                 return
