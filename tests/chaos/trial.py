@@ -2,12 +2,11 @@
 
 import asyncio
 import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -23,6 +22,7 @@ from tests.simulation.forest import TreeHost
 from tests.simulation.host import is_at_rest, prepare
 from tests.simulation.ledger import Fact
 from tests.simulation.workload import agent
+from tests.support.forks import Forked
 from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -55,17 +55,14 @@ def run_trial(loops, *, pooled, seed=0):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="spectre-chaos-")))
         ledger = stack.enter_context(closing(FileLedger(folder)))
         workers = stack.enter_context(closing(Workers(proxy.url, folder)))
-        return asyncio.run(Trial(postgres, proxy, workers, ledger, Random(seed)).run(loops))
+        trial = stack.enter_context(closing(Trial(postgres, proxy, workers, ledger, Random(seed))))
+        return asyncio.run(trial.run(loops))
 
 
 class Workers:
     def __init__(self, url, folder):
-        self._command, self._log = [sys.executable, "-m", "tests.chaos.worker", url, folder], folder / "errors"
+        self._spawn, self._log = partial(Forked, "tests.chaos.worker", url, folder), folder / "errors"
         self.processes = [self._spawn() for _ in range(WORKERS)]
-
-    def _spawn(self):
-        with self._log.open("a") as log:
-            return subprocess.Popen(self._command, stdin=subprocess.PIPE, stderr=log, cwd=Path(__file__).parents[2])
 
     def replace(self, process):
         with process:
@@ -73,7 +70,7 @@ class Workers:
         self.processes[self.processes.index(process)] = self._spawn()
 
     def errors(self):
-        died = [f"a worker exited with {each.returncode}" for each in self.processes if each.poll() is not None]
+        died = [f"a worker exited with {each.poll()}" for each in self.processes if each.poll() is not None]
         return died + list(filter(None, [self._log.read_text()]))
 
     def close(self):
@@ -85,7 +82,10 @@ class Workers:
 class Trial:
     def __init__(self, postgres, proxy, workers, ledger, random):
         self.postgres, self.proxy, self.workers, self.ledger, self.random = postgres, proxy, workers, ledger, random
-        self.tally = Counter()
+        self.tally, self._connection = Counter(), self._connect()
+
+    def close(self):
+        self._connection.close()
 
     async def run(self, loops):
         async with AsyncRuntime(agent, self.proxy.url, drive="none") as runtime:
@@ -183,6 +183,12 @@ class Trial:
             return self._query(sql.replace("?", "%s"), values)
 
     def _query(self, sql, values=None):
-        with psycopg.connect(self.postgres.url) as connection:
-            cursor = connection.execute(sql, values)
-            return cursor.fetchall() if cursor.description else None
+        try:
+            cursor = self._connection.execute(sql, values)
+        except psycopg.OperationalError:  # the server has restarted since the last query
+            self._connection = self._connect()
+            cursor = self._connection.execute(sql, values)
+        return cursor.fetchall() if cursor.description else None
+
+    def _connect(self):
+        return psycopg.connect(self.postgres.url, autocommit=True)

@@ -1,7 +1,11 @@
-"""One worker process: python -m tests.chaos.worker STORE FOLDER. It ends when its standard input does."""
+"""One worker process: python -m tests.chaos.worker STORE FOLDER. It ends when its standard input does.
+
+Its standard error goes to the file `errors` in the folder, and any line there fails the trial.
+"""
 
 import asyncio
 import logging
+import os
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -28,5 +32,6 @@ async def work(store, folder):
 
 
 if __name__ == "__main__":
+    os.dup2(os.open(Path(sys.argv[2], "errors"), os.O_WRONLY | os.O_CREAT | os.O_APPEND), sys.stderr.fileno())
     logging.basicConfig(level=logging.ERROR)
     asyncio.run(work(*sys.argv[1:]))

@@ -1,8 +1,6 @@
 """The upgrade from the released store format to the present one, whatever that is."""
 
 import sqlite3
-import subprocess
-import sys
 from collections import Counter
 from contextlib import closing
 
@@ -13,13 +11,13 @@ from spectre import Runtime
 from spectre.testing import Clock
 from tests.compatibility import depot
 from tests.compatibility.comparing import assert_no_effect_is_repeated, assert_reads_the_same
-from tests.support.pages import ROOT
+from tests.support.forks import exit_status
 
 pytestmark = pytest.mark.new_store
 
 
 def upgrading(function, store):
-    subprocess.run([sys.executable, "-m", "tests.compatibility.upgrading", function, store], cwd=ROOT, check=True)
+    assert exit_status("tests.compatibility.upgrading", function, store) == 0
 
 
 def contents(store):

@@ -36,6 +36,10 @@ class Forked:
     def kill(self):
         self._process.kill()
 
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self._process.pid, number)
+
     def poll(self):
         return self._process.exitcode
 
