@@ -6,6 +6,9 @@ import re
 import pytest
 
 from spectre import Authority, Invalid, Skill
+from spectre.formulas import tree
+from spectre.formulas.retelling import as_written
+from spectre.formulas.scripting import SCRIPT_FUNCTIONS
 from tests.scripts.shop import make_shop, script
 from tests.scripts.support import assert_in_script_terms
 
@@ -212,9 +215,17 @@ def test_the_forms(text, said):
     ("wait('a', timeout=«x)", "timeout= takes seconds or a timedelta"),
     ("wait('a', until=«x)", "until= takes a datetime"),
     ("sleep(«x)", "sleep() takes seconds"),
+    ("return «[date.today().isocalendar()[1]][1]", "`[date.today().isocalendar()[1]]` has no item 1"),
+    ("return «[len(Counter(xs))][1]", "`[len(Counter(xs))]` has no item 1"),
 )
 def test_what_the_check_finds_is_in_the_scripts_terms(text, said):
     assert_told(text, said)
+
+
+@pytest.mark.parametrize("name", SCRIPT_FUNCTIONS)
+def test_no_function_of_the_compilers_own_is_shown_by_its_name(name):
+    calls = [tree.Call(name, (tree.Constant("a"),) * arguments, ()) for arguments in range(5)]
+    assert any(as_written(call, str, (), {}) != call for call in calls)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,10 @@ def as_written(part: Part, name_of: Callable[[str], str], items: Collection[str]
                 return whole(value)
             case tree.Call("$keywords", (), keywords):
                 return tree.Call("dict", (), inner(keywords))
+            case tree.Call("$counted", [counted]):
+                return tree.Call("Counter", (whole(counted),), ())
+            case tree.Call("$week", [day]):
+                return tree.MethodCall(inner(day), "isocalendar", ())
             case tree.Call("$has", [owner, Constant(str(method))]):
                 return tree.Attribute(inner(owner), method)
             case tree.Call("$key", [owner, index, *_]):
