@@ -37,7 +37,7 @@ def as_written(part: Part, name_of: Callable[[str], str], items: Collection[str]
             case tree.Call("$keywords", (), keywords):
                 return tree.Call("dict", (), inner(keywords))
             case tree.Call("$counted", [counted]):
-                return tree.Call("Counter", (whole(counted),), ())
+                return tree.Call("Counter", (inner(counted),), ())
             case tree.Call("$week", [day]):
                 return tree.MethodCall(inner(day), "isocalendar", ())
             case tree.Call("$has", [owner, Constant(str(method))]):
