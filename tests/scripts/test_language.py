@@ -26,6 +26,14 @@ COMPLETES = {
         kept = [e for e in pairs]
         return [kept, "{}{}".format(a := number(n), a), ys, zs, a]
     """,
+    "an inner def sees what a comprehension assigns": """
+        a = 0
+        def note(e):
+            return add(a=e, b=a)
+        seen = [note(e) for e in given if (a := e + n)]
+        return [seen, [note(e) for e in [a for a in given]], a]
+    """,
+    "a tuple takes no assignment": "p = (n, [n])\ntry:\n    p[0] += 1\nexcept TypeError:\n    return p",
     "a guarded name before other cases": "match n:\n    case a if a < 0: return a\n    case _: return 'other'",
     "changes at any path": """
         r = {"a": {"xs": [3], "s": set(), "d": {}}}
@@ -232,6 +240,14 @@ def test_it_completes_as_in_python(title):
 def test_it_fails_as_in_python(title):
     text, outcome = FAILS[title]
     assert differential.compare(main(text)) == outcome
+
+
+@pytest.mark.parametrize(
+    "change", ["p[1] += [8]", "p[-3] *= 2", "p[2] |= {'a': 1}", "p[3] -= {1}", "q[n - n][1] += [8]"]
+)
+def test_what_python_would_change_inside_a_tuple_before_it_raises_cannot_be_caught(change):
+    text = f"p = (n, [n], {{}}, {{1}})\nq = [(n, [n])]\ntry:\n    {change}\nexcept Exception:\n    pass\nreturn [p, q]"
+    assert "nothing inside a tuple can be changed in place" in run(text).loop.error.message
 
 
 def test_random_scripts():

@@ -32,12 +32,17 @@ def _has(owner: Any, method: Any, /) -> bool:
 
 
 def _position(items: Any, index: Any, is_through: Any) -> int:
-    if type(items) is tuple and is_through:
+    if type(items) is tuple and (is_through or _is_changeable(items, index)):
         raise Refusal(_IN_A_TUPLE)
     if type(items) is not list:
         raise TypeError(f"'{type(items).__name__}' object does not support item assignment")
     items[index]  # for the error that Python raises
     return int(index) % len(items)
+
+
+def _is_changeable(items: tuple[Any, ...], index: Any) -> bool:
+    """Python's `pair[1] += more` changes such an item and only then raises, which an `except` could tell."""
+    return isinstance(index, int) and -len(items) <= index < len(items) and type(items[index]) in _KINDS
 
 
 def _key(owner: Any, key: Any, is_tagged: Any, is_through: Any, /) -> str | int:

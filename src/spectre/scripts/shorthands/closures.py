@@ -79,7 +79,9 @@ def _variables(function: ast.AST) -> set[str]:
 def _hides(use: ast.AST, names: list[str], parents: dict[ast.AST, ast.AST], root: ast.AST) -> bool:
     """Whether one of the names means something else where the function is used."""
     while (use := parents[use]) is not root:
-        is_scope = isinstance(use, Comprehension | ast.Lambda | ast.FunctionDef)
-        if is_scope and not set(map(binding, nodes_of(use))).isdisjoint(names):
+        binders: list[ast.AST] = [use] if isinstance(use, ast.Lambda | ast.FunctionDef) else []
+        if isinstance(use, Comprehension):  # a := in it gives a value to the outer variable
+            binders += [clause.target for clause in use.generators]
+        if not set(map(binding, nodes_of(*binders))).isdisjoint(names):
             return True
     return False
