@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from spectre import Agent, Runtime
-from tests.cli.test_processes import free_port
 from tests.support.building import call, eventually, program
+from tests.support.postgres import free_port
 
 HOST = """
 import asyncio, atexit, multiprocessing, time
@@ -70,7 +70,7 @@ def driving(request, spawn):
         starter.operation(operation, side_effect="none")(lambda _: None)
         with Runtime(starter, "spectre.db", drive="none") as runtime:
             runtime.instance().start(program(call("go", operation)))
-        port = ["--port", free_port()] if request.param == "serve" else []
+        port = ["--port", str(free_port())] if request.param == "serve" else []
         return spawn(request.param, "--agent", "host.py:agent", *port, start_new_session=True)
 
     return start

@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,13 +13,9 @@ import pytest
 
 from tests.cli.project import order, payments
 from tests.support.building import eventually
+from tests.support.postgres import free_port
 
 A_DAY = "--lease-ms", "86400000"  # so that a loop goes on only if its lease was given back
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
 
 
 def first_document(process):
@@ -137,7 +132,7 @@ def test_the_demo_kills_a_worker_pays_once_and_leaves_nothing_behind(spawn, proj
 
 
 def test_the_served_demo_has_an_approval_waiting(spawn):
-    port = free_port()
+    port = str(free_port())
     process = spawn("demo", "--serve", "--port", port, env={"SPECTRE_TOKEN": "a-token-that-the-user-chose"})
     told = "".join(takewhile(lambda line: not line.startswith("Token:"), process.stdout))
     assert "has 1 payment for A-18" in told
@@ -151,7 +146,7 @@ def test_the_served_demo_has_an_approval_waiting(spawn):
 
 
 def test_serve_makes_a_token_and_refuses_a_port_that_is_taken(spawn):
-    port = free_port()
+    port = str(free_port())
     process = spawn("serve", "--port", port, "--json")
     served = first_document(process)
     assert served["url"] == f"http://127.0.0.1:{port}/"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_processes import free_port
+from tests.support.postgres import free_port
 
 AGENT = """
 from pathlib import Path
@@ -92,7 +92,7 @@ def test_a_customer_is_erased_on_every_instance(spectre, any_store):
 
 def test_serve_says_what_becomes_of_its_loops(spectre, spawn):
     start(spectre, "acme", "c1")
-    process = spawn("serve", "--port", free_port())
+    process = spawn("serve", "--port", str(free_port()))
     assert any(process.stdout.readline().startswith("acme/c1 failed at line 2") for _ in range(3))
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 0

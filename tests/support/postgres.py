@@ -6,7 +6,9 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+from random import SystemRandom
 
 from tests.support.scratch import scratch_root
 
@@ -18,9 +20,11 @@ def find_binaries():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the kernel hands out, or any connection could take it before its server has started."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := SystemRandom().randrange(12_000, 32_768)))
+            return port
 
 
 class Postgres:
