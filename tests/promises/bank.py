@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from spectre import Agent, NotApplied, OperationError, Retry, Runtime
+from spectre import Agent, NotApplied, OperationError, Retry, Runtime, StoreUnavailable
 
 LEASE_MS = 300
 EFFECTS = ("none", "idempotent", "reconcilable", "non_idempotent")
@@ -76,8 +76,15 @@ class Bank:
 
 
 def work(store, folder, point):
-    with Runtime(Bank(folder, point).agent, store, lease_ms=LEASE_MS) as runtime:
-        runtime.wait_idle()
+    bank = Bank(folder, point)
+    with Runtime(bank.agent, store, lease_ms=LEASE_MS) as runtime:
+        try:
+            runtime.wait_idle()
+        except StoreUnavailable:
+            if not bank.lines("thawed"):
+                raise
+            # It froze inside this call's transaction, which PostgreSQL ended, and the call's ten seconds have passed.
+            runtime.wait_idle()
 
 
 if __name__ == "__main__":
